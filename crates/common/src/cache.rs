@@ -1,0 +1,193 @@
+//! The objects of one kind as a watch last reported them, with a secondary index.
+
+use std::{hash::Hash, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+use kube::runtime::watcher::Event;
+use slab::Slab;
+
+use crate::Key;
+
+/// Objects of type `T`, found by key or by index terms of type `I`.
+pub struct Cache<T, I = ()> {
+    key_of: fn(&T) -> Key,
+    terms_of: fn(&T) -> Vec<I>,
+    entries: Slab<Entry<T>>,
+    slots: HashMap<Key, usize>,
+    index: HashMap<I, HashSet<usize>>,
+    /// Counts lists. An entry from an earlier one has vanished when a list ends.
+    listing: u64,
+}
+
+struct Entry<T> {
+    object: Arc<T>,
+    listing: u64,
+}
+
+/// One object before and after an event.
+#[derive(Debug, PartialEq)]
+pub struct Delta<T> {
+    /// Absent for a new object.
+    pub old: Option<Arc<T>>,
+    /// Absent for a deleted object.
+    pub new: Option<Arc<T>>,
+}
+
+impl<T> Delta<T> {
+    /// The old state, then the new, where they exist.
+    pub fn both(&self) -> impl Iterator<Item = &T> {
+        self.old.iter().chain(&self.new).map(|object| &**object)
+    }
+}
+
+impl<T> Cache<T> {
+    /// A cache without an index.
+    pub fn new(key_of: fn(&T) -> Key) -> Self {
+        Self::indexed(key_of, |_| Vec::new())
+    }
+}
+
+impl<T, I: Eq + Hash> Cache<T, I> {
+    /// A cache that files each object under `terms_of` it.
+    pub fn indexed(key_of: fn(&T) -> Key, terms_of: fn(&T) -> Vec<I>) -> Self {
+        let (slots, index) = Default::default();
+        Self { key_of, terms_of, entries: Slab::new(), slots, index, listing: 0 }
+    }
+
+    /// Takes in a watch event and returns what it touched. A relist replaces objects one by one, so it
+    /// never holds two copies, and its end removes those that it did not mention.
+    pub fn apply(&mut self, event: Event<T>) -> Vec<Delta<T>> {
+        match event {
+            Event::Init => {
+                self.listing += 1;
+                Vec::new()
+            }
+            Event::Apply(object) | Event::InitApply(object) => vec![self.insert(object)],
+            Event::Delete(object) => self.remove(&(self.key_of)(&object)).into_iter().collect(),
+            Event::InitDone => {
+                let vanished = self.entries.iter().filter(|(_, entry)| entry.listing != self.listing);
+                let vanished: Vec<_> = vanished.map(|(_, entry)| (self.key_of)(&entry.object)).collect();
+                vanished.iter().filter_map(|key| self.remove(key)).collect()
+            }
+        }
+    }
+
+    /// The object of that key.
+    pub fn get(&self, key: &Key) -> Option<&Arc<T>> {
+        self.slots.get(key).map(|&slot| &self.entries[slot].object)
+    }
+
+    /// The objects filed under `term`, in no order.
+    pub fn find(&self, term: &I) -> impl Iterator<Item = &Arc<T>> + use<'_, T, I> {
+        self.index.get(term).into_iter().flatten().map(|&slot| &self.entries[slot].object)
+    }
+
+    /// How many objects are filed under `term`.
+    pub fn count(&self, term: &I) -> usize {
+        self.index.get(term).map_or(0, HashSet::len)
+    }
+
+    /// Every object, in no order.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.entries.iter().map(|(_, entry)| &entry.object)
+    }
+
+    /// Every key, in no order.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &Key> {
+        self.slots.keys()
+    }
+
+    fn insert(&mut self, object: T) -> Delta<T> {
+        let (key, terms) = ((self.key_of)(&object), (self.terms_of)(&object));
+        let new = Arc::new(object);
+        let entry = Entry { object: new.clone(), listing: self.listing };
+        let Some(&slot) = self.slots.get(&key) else {
+            let slot = self.entries.insert(entry);
+            self.slots.insert(key, slot);
+            self.file(slot, terms);
+            return Delta { old: None, new: Some(new) };
+        };
+        let old = std::mem::replace(&mut self.entries[slot], entry).object;
+        let old_terms = (self.terms_of)(&old);
+        if old_terms != terms {
+            self.unfile(slot, &old_terms);
+            self.file(slot, terms);
+        }
+        Delta { old: Some(old), new: Some(new) }
+    }
+
+    fn remove(&mut self, key: &Key) -> Option<Delta<T>> {
+        let slot = self.slots.remove(key)?;
+        let old = self.entries.remove(slot).object;
+        self.unfile(slot, &(self.terms_of)(&old));
+        Some(Delta { old: Some(old), new: None })
+    }
+
+    fn file(&mut self, slot: usize, terms: Vec<I>) {
+        for term in terms {
+            self.index.entry(term).or_default().insert(slot);
+        }
+    }
+
+    fn unfile(&mut self, slot: usize, terms: &[I]) {
+        for term in terms {
+            let Some(slots) = self.index.get_mut(term) else { continue };
+            slots.remove(&slot);
+            if slots.is_empty() {
+                self.index.remove(term);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    type Tagged = (u8, Vec<u8>);
+
+    fn cache() -> Cache<Tagged, u8> {
+        Cache::indexed(|object| Key::global(&object.0.to_string()), |object| object.1.clone())
+    }
+
+    #[test]
+    fn a_restarted_relist_removes_what_its_last_attempt_did_not_mention() {
+        let mut cache = cache();
+        let first_attempt = [Event::Init, Event::InitApply((1, vec![7]))];
+        for event in first_attempt.into_iter().chain([Event::Init, Event::InitApply((2, vec![7]))]) {
+            cache.apply(event);
+        }
+        assert_eq!(cache.apply(Event::InitDone), [Delta { old: Some(Arc::new((1, vec![7]))), new: None }]);
+        assert_eq!(cache.find(&7).map(|object| object.0).collect::<Vec<_>>(), [2]);
+    }
+
+    proptest! {
+        #![proptest_config(trimtab_lab::seeded(128))]
+
+        #[test]
+        fn the_index_holds_exactly_what_a_scan_finds(
+            steps in prop::collection::vec((0..6_u8, prop::collection::vec(0..5_u8, 0..3), any::<bool>()), 0..40)
+        ) {
+            let (mut cache, mut model) = (cache(), BTreeMap::new());
+            for (name, tags, present) in steps {
+                if present {
+                    model.insert(name, tags.clone());
+                    cache.apply(Event::Apply((name, tags)));
+                } else {
+                    model.remove(&name);
+                    cache.apply(Event::Delete((name, tags)));
+                }
+            }
+            for tag in 0..5 {
+                let found: BTreeSet<_> = cache.find(&tag).map(|object| object.0).collect();
+                let scanned = model.iter().filter(|(_, tags)| tags.contains(&tag)).map(|(name, _)| *name);
+                prop_assert_eq!(found, scanned.collect());
+            }
+            prop_assert_eq!(cache.index.len(), model.values().flatten().collect::<BTreeSet<_>>().len());
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! The API client: failover, a deadline on every request, and no retries, which are the queue's job.
+
+mod collection;
+mod error;
+mod failover;
+mod server_url;
+mod transport;
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use http::{
+    HeaderMap, HeaderValue, Method, Request,
+    header::{ACCEPT, CONTENT_TYPE, USER_AGENT, WARNING},
+};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use prometheus::{HistogramVec, IntCounterVec};
+use serde::de::DeserializeOwned;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, timeout},
+};
+
+pub use self::{
+    collection::Collection,
+    error::{ApiError, Refusal},
+    server_url::ServerUrl,
+};
+use self::{failover::Failover, transport::Patience};
+use crate::{metrics, proto, watch::Watches};
+
+pub(crate) const JSON: &str = "application/json";
+/// The server gives up on a read after 60 s, and says why.
+pub(crate) const READ_DEADLINE: Duration = Duration::from_secs(65);
+/// The server gives up on a write after 34 s, admission webhooks included.
+const WRITE_DEADLINE: Duration = Duration::from_secs(35);
+/// The largest answer that is held in memory at once.
+const LARGEST_ANSWER: usize = 256 << 20;
+
+static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Requests to API servers. The code is \"none\" when no answer came.";
+    metrics::counter("trimtab_api_requests_total", help, &["verb", "code"])
+});
+static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let help = "Time until an API server began to answer.";
+    metrics::histogram("trimtab_api_request_duration_seconds", help, &["verb"], metrics::SECONDS)
+});
+
+/// A client of one cluster. Clones share its connections.
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    failover: Failover,
+    agent: String,
+    warnings_logged: Mutex<HashSet<HeaderValue>>,
+    forbidden: Notify,
+    watches: Watches,
+}
+
+impl Api {
+    /// A client of `servers` with the credentials of `config`. `agent` is also its field manager.
+    pub fn new(mut config: kube::Config, servers: &[ServerUrl], agent: &str) -> anyhow::Result<Self> {
+        config.headers.push((USER_AGENT, format!("{agent}/{}", env!("CARGO_PKG_VERSION")).try_into()?));
+        let patience = if servers.len() > 1 { Patience::SHORT } else { Patience::LONG };
+        REQUESTS.with_label_values(&["GET", "200"]);
+        DURATION.with_label_values(&["GET"]);
+        Self::assemble(config, servers, patience, agent)
+    }
+
+    /// A client of one more server of this cluster, verified against the same CA, for health checks.
+    pub fn peer(&self, server: ServerUrl) -> anyhow::Result<Self> {
+        // The check is of the address that Pods will dial, and they take no proxy.
+        let mut config = self.0.failover.config.clone();
+        config.proxy_url = None;
+        Self::assemble(config, &[server], Patience::SHORT, &self.0.agent)
+    }
+
+    fn assemble(
+        config: kube::Config,
+        servers: &[ServerUrl],
+        patience: Patience,
+        agent: &str,
+    ) -> anyhow::Result<Self> {
+        let failover =
+            Failover::new(config, servers, patience).map_err(|error| anyhow::anyhow!("{error}"))?;
+        let (warnings_logged, forbidden, watches) = Default::default();
+        Ok(Self(Arc::new(Shared { failover, agent: agent.to_owned(), warnings_logged, forbidden, watches })))
+    }
+
+    /// The namespace of the kubeconfig's context, or of the Pod.
+    pub fn namespace(&self) -> &str {
+        self.0.failover.config.default_namespace.trim()
+    }
+
+    /// The server in use.
+    pub fn server(&self) -> &ServerUrl {
+        self.0.failover.url()
+    }
+
+    /// Asks the most preferred server's `/readyz`.
+    pub async fn probe(&self, deadline: Duration) -> Result<(), ApiError> {
+        self.0.failover.probe(0, deadline).await
+    }
+
+    /// Reads one object, consistently.
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        from: &Collection,
+        name: &str,
+    ) -> Result<Option<T>, ApiError> {
+        let body = self.read(from, name, JSON).await?;
+        Ok(body.map(|body| serde_json::from_slice(&body)).transpose()?)
+    }
+
+    /// Reads one object, consistently, as protobuf.
+    pub async fn get_protobuf<T>(
+        &self,
+        from: &Collection,
+        name: &str,
+        decode: fn(&[u8]) -> Result<T, proto::Malformed>,
+    ) -> Result<Option<T>, ApiError> {
+        let body = self.read(from, name, proto::MEDIA_TYPE).await?;
+        Ok(body.map(|body| decode(proto::unwrap_envelope(&body)?)).transpose()?)
+    }
+
+    /// Reads a whole collection, consistently. For small ones: a large one goes through a `Source`.
+    pub async fn list<T: DeserializeOwned>(&self, from: &Collection) -> Result<Vec<T>, ApiError> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Option<Vec<T>>,
+        }
+        let body = self.call(get(&from.selection_url(&[])?, JSON)?).await?;
+        Ok(serde_json::from_slice::<List<T>>(&body)?.items.unwrap_or_default())
+    }
+
+    async fn read(
+        &self,
+        from: &Collection,
+        name: &str,
+        accept: &'static str,
+    ) -> Result<Option<Bytes>, ApiError> {
+        match self.call(get(&from.url(&[name], &[])?, accept)?).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Sends JSON outside any plan: the Lease, Events, access reviews.
+    pub(crate) async fn send_json(
+        &self,
+        method: Method,
+        to: &Collection,
+        segments: &[&str],
+        body: &serde_json::Value,
+    ) -> Result<serde_json::Value, ApiError> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let url = to.url(segments, &[("fieldManager", self.agent())])?;
+        let answer =
+            self.call(request(method, &url, JSON, Some((content_type, body.to_string().into())))?).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+
+    /// Sends a request and reads all of its answer, within one deadline.
+    pub(crate) async fn call(&self, request: Request<Bytes>) -> Result<Bytes, ApiError> {
+        let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
+        let exchange = async { collect(self.exchange(&request).await?).await };
+        timeout(deadline, exchange).await.map_err(|_| ApiError::timed_out(deadline))?
+    }
+
+    /// Starts a list or a watch. The caller puts deadlines on the body.
+    pub(crate) async fn open(&self, url: &str, accept: &'static str) -> Result<Incoming, ApiError> {
+        let request = get(url, accept)?;
+        timeout(READ_DEADLINE, self.exchange(&request))
+            .await
+            .map_err(|_| ApiError::timed_out(READ_DEADLINE))?
+    }
+
+    async fn exchange(&self, request: &Request<Bytes>) -> Result<Incoming, ApiError> {
+        let (verb, started) = (request.method().as_str(), Instant::now());
+        let outcome = self.0.failover.send(request).await;
+        let status = outcome.as_ref().map(http::Response::status).ok();
+        REQUESTS.with_label_values(&[verb, status.as_ref().map_or("none", http::StatusCode::as_str)]).inc();
+        DURATION.with_label_values(&[verb]).observe(started.elapsed().as_secs_f64());
+        let (head, body) = outcome?.into_parts();
+        self.log_warnings(&head.headers);
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        if head.status == http::StatusCode::FORBIDDEN {
+            self.0.forbidden.notify_one();
+        }
+        Err(ApiError::Refused(Refusal::from_response(head.status, &head.headers, &collect(body).await?)))
+    }
+
+    fn log_warnings(&self, headers: &HeaderMap) {
+        const MOST_DISTINCT: usize = 100;
+        for warning in headers.get_all(WARNING) {
+            let mut logged = self.0.warnings_logged.lock();
+            // A header's value shares its buffer with the whole response, so keep a copy.
+            let Ok(copy) = HeaderValue::from_bytes(warning.as_bytes()) else { continue };
+            if logged.len() < MOST_DISTINCT && logged.insert(copy) {
+                let text = String::from_utf8_lossy(warning.as_bytes());
+                let text = text.trim_start_matches("299 - ");
+                // Using a deprecated API is our choice, and nothing that a user could act on.
+                if text.contains("is deprecated in") {
+                    tracing::debug!("the API server notes: {text}");
+                } else {
+                    tracing::warn!("the API server notes: {text}");
+                }
+            }
+        }
+    }
+
+    pub(crate) fn agent(&self) -> &str {
+        &self.0.agent
+    }
+
+    pub(crate) fn watches(&self) -> &Watches {
+        &self.0.watches
+    }
+
+    /// Wakes after a request was forbidden.
+    pub(crate) async fn forbidden(&self) {
+        self.0.forbidden.notified().await;
+    }
+
+    /// Signals each change of server, upon which a watch moves too.
+    pub(crate) fn server_changes(&self) -> watch::Receiver<usize> {
+        self.0.failover.active.subscribe()
+    }
+
+    pub(crate) async fn find_ready_server(&self) -> Result<(), Vec<(ServerUrl, ApiError)>> {
+        self.0.failover.find_ready(Duration::from_secs(5)).await
+    }
+
+    pub(crate) async fn supervise(&self) {
+        self.0.failover.supervise().await;
+    }
+}
+
+fn get(url: &str, accept: &'static str) -> Result<Request<Bytes>, ApiError> {
+    request(Method::GET, url, accept, None)
+}
+
+pub(crate) fn request(
+    method: Method,
+    url: &str,
+    accept: &'static str,
+    content: Option<(&'static str, Bytes)>,
+) -> Result<Request<Bytes>, ApiError> {
+    let builder = Request::builder().method(method).uri(url).header(ACCEPT, accept);
+    let request = match content {
+        Some((content_type, body)) => builder.header(CONTENT_TYPE, content_type).body(body),
+        None => builder.body(Bytes::new()),
+    };
+    request.map_err(|error| ApiError::Invalid(error.to_string()))
+}
+
+async fn collect(body: Incoming) -> Result<Bytes, ApiError> {
+    let body = Limited::new(body, LARGEST_ANSWER).collect().await;
+    Ok(body.map_err(|error| ApiError::interrupted(&*error))?.to_bytes())
+}

@@ -1,0 +1,143 @@
+//! The connection to one API server: proxy, TLS, HTTP/2 with pings, credentials.
+
+use std::{error::Error, io, time::Duration};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{Request, Response, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::{
+        legacy::{
+            Client,
+            connect::{HttpConnector, proxy::Tunnel},
+        },
+        proxy::matcher::Matcher,
+    },
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+};
+use kube::{Config, client::ConfigExt};
+use rustls::{CertificateError, pki_types::ServerName};
+use tokio::net::TcpStream;
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::Timeout, util::BoxCloneSyncService};
+
+use super::{ApiError, ServerUrl, error::root_cause};
+
+/// Every API server's certificate has this name, while few have each server's own address.
+const SERVICE_NAME: &str = "kubernetes.default.svc";
+
+pub(super) type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
+type Tcp = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
+
+/// How long a server may be silent.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    pub connect: Duration,
+    pub ping_after: Duration,
+    pub ping_timeout: Duration,
+}
+
+impl Patience {
+    /// With somewhere else to go, a silent server is left within 3 s.
+    pub const SHORT: Self = Self {
+        connect: Duration::from_secs(2),
+        ping_after: Duration::from_secs(1),
+        ping_timeout: Duration::from_millis(1500),
+    };
+
+    /// With one address, bear with a busy server, but reconnect in time to renew the Lease.
+    pub const LONG: Self = Self {
+        connect: Duration::from_secs(10),
+        ping_after: Duration::from_secs(2),
+        ping_timeout: Duration::from_secs(4),
+    };
+}
+
+/// Builds a transport with no connection yet. Certificate files are read now.
+pub(super) fn build(config: &Config, server: &ServerUrl, patience: Patience) -> Result<Transport, BoxError> {
+    let tcp = tcp(config, server);
+    let by_address = tls(config, config.tls_server_name.as_deref(), tcp.clone())?;
+    // The kubeconfig's own address is checked exactly as kubectl checks it.
+    let replaced = config.tls_server_name.is_none() && server.uri() != &config.cluster_url;
+    let by_service_name = replaced.then(|| tls(config, Some(SERVICE_NAME), tcp)).transpose()?;
+    let connect = service_fn(move |uri: Uri| {
+        let first = by_address.clone().oneshot(uri.clone()).boxed();
+        let second = by_service_name.clone().map(|connector| connector.oneshot(uri).boxed());
+        async move {
+            match (first.await, second) {
+                (Err(error), Some(second)) if is_name_mismatch(&*error) => second.await,
+                (outcome, _) => outcome,
+            }
+        }
+    });
+    let client = Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .http2_keep_alive_interval(patience.ping_after)
+        .http2_keep_alive_timeout(patience.ping_timeout)
+        .http2_keep_alive_while_idle(true)
+        .http2_max_frame_size(1 << 18)
+        .build(BoxCloneSyncService::new(Timeout::new(connect, patience.connect)));
+    // As kubectl, send no credentials in clear.
+    let credentials = if server.is_tls() { config.auth_layer()? } else { None };
+    let stack = ServiceBuilder::new().layer(config.extra_headers_layer()?).option_layer(credentials);
+    Ok(BoxCloneSyncService::new(stack.map_err(BoxError::from).service(client)))
+}
+
+/// Tells a request that never left from one whose fate is unknown.
+pub(super) fn classify(error: &BoxError) -> ApiError {
+    match error.downcast_ref::<hyper_util::client::legacy::Error>() {
+        Some(cause) if !cause.is_connect() => ApiError::interrupted(cause),
+        _ => ApiError::Unreachable(root_cause(&**error)),
+    }
+}
+
+fn tcp(config: &Config, server: &ServerUrl) -> Tcp {
+    let mut direct = HttpConnector::new();
+    direct.enforce_http(false);
+    direct.set_nodelay(true);
+    direct.set_keepalive(Some(Duration::from_secs(15)));
+    let proxies = match &config.proxy_url {
+        Some(proxy) if server.uri() == &config.cluster_url => {
+            Matcher::builder().all(proxy.to_string()).build()
+        }
+        Some(proxy) => {
+            let exceptions = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
+            Matcher::builder().all(proxy.to_string()).no(exceptions.unwrap_or_default()).build()
+        }
+        None => Matcher::builder().build(),
+    };
+    let Some(proxy) = proxies.intercept(server.uri()) else {
+        return Tcp::new(direct.map_err(BoxError::from));
+    };
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    Tcp::new(tunnel.map_err(BoxError::from))
+}
+
+fn tls(config: &Config, name: Option<&str>, tcp: Tcp) -> Result<HttpsConnector<Tcp>, BoxError> {
+    let mut builder =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = name {
+        let name = ServerName::try_from(name.to_owned())?;
+        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    Ok(builder.enable_all_versions().wrap_connector(tcp))
+}
+
+fn is_name_mismatch(error: &(dyn Error + 'static)) -> bool {
+    // `io::Error::source` steps over the error that it wraps.
+    if let Some(inner) = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        return is_name_mismatch(inner);
+    }
+    matches!(
+        error.downcast_ref(),
+        Some(rustls::Error::InvalidCertificate(
+            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. }
+        ))
+    )
+}

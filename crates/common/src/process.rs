@@ -1,0 +1,324 @@
+//! A controller's life: connect, fill the caches, lead, and stop in order.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::coordination::v1::Lease;
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+use tracing::{info, warn};
+
+use crate::{
+    Api, Collection, Pass, Queue, Reconciler,
+    cli::SharedArgs,
+    connection::Connection,
+    events::Recorder,
+    health::{Check, Health},
+    leader::{Elector, LEADER, Term},
+    metrics,
+    permissions::{self, Permission},
+    reconciler::{Driver, Pace},
+    watch::{Event, Source, WatchStatus},
+    write::WRITES,
+};
+
+/// How long writes in flight get to finish: well inside a Pod's default grace period of 30 s.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
+
+/// A running controller's services. Clones share them.
+#[derive(Clone)]
+pub struct Process(Arc<Shared>);
+
+struct Shared {
+    api: Api,
+    identity: String,
+    namespace: String,
+    dry_run: bool,
+    health: Health,
+    recorder: Option<Recorder>,
+    terms: watch::Sender<Option<Term>>,
+    /// The watches that must have listed before anything is planned.
+    required: Mutex<Vec<watch::Receiver<WatchStatus>>>,
+    needed: Mutex<Vec<Permission>>,
+    /// First the reconcilers finish what they have begun...
+    stopping: CancellationToken,
+    reconcilers: TaskTracker,
+    /// ...and then everything else is cancelled.
+    stopped: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// A watch that ends when this is dropped.
+pub struct WatchHandle {
+    status: watch::Receiver<WatchStatus>,
+    _task: AbortOnDropHandle<Option<()>>,
+}
+
+impl WatchHandle {
+    /// How the watch is doing, now and as that changes.
+    pub fn status(&self) -> &watch::Receiver<WatchStatus> {
+        &self.status
+    }
+}
+
+/// Runs the controller `name` until SIGTERM or SIGINT. `set_up` registers its watches and reconcilers
+/// once an API server is ready.
+pub async fn serve(
+    name: &str,
+    args: &SharedArgs,
+    set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let connection = Connection::resolve(args).await?;
+    let process = Process::new(connection.client(name)?, args);
+    let listener = match args.http_address {
+        Some(address) => {
+            Some(TcpListener::bind(address).await.with_context(|| format!("--http-address {address}"))?)
+        }
+        None => None,
+    };
+    let servers: Vec<_> = connection.servers.iter().map(ToString::to_string).collect();
+    info!(
+        "{name} {} uses API server {}, named by {}",
+        env!("CARGO_PKG_VERSION"),
+        servers.join(", then "),
+        connection.named_by
+    );
+    let starting = process.check("starting");
+    if let Some(listener) = listener {
+        info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
+        process.spawn(axum::serve(listener, process.0.health.routes()).into_future());
+    }
+    let shared = &process.0;
+    let mut elector = (args.leader_elect && !args.dry_run)
+        .then(|| Elector::new(shared.api.clone(), &shared.namespace, shared.identity.clone()));
+    let outcome = {
+        let mut life = pin!(async {
+            process.wait_for_server(&connection, &starting).await?;
+            set_up(&process).await?;
+            process.check_permissions(name, elector.is_some());
+            starting.report(None);
+            process.lead(elector.as_mut()).await;
+            anyhow::Ok(())
+        });
+        let outcome = tokio::select! {
+            outcome = &mut life => outcome,
+            () = signalled() => Ok(()),
+            () = shared.stopping.cancelled() => Ok(()),
+        };
+        if outcome.is_ok() {
+            info!("stopping");
+            shared.stopping.cancel();
+            shared.reconcilers.close();
+            // The Lease is renewed while the last writes finish.
+            tokio::select! {
+                biased;
+                () = shared.reconcilers.wait() => {}
+                _ = &mut life => {}
+                () = signalled() => warn!("second signal: not waiting for writes in flight"),
+                () = tokio::time::sleep(DRAIN_DEADLINE) => warn!("not waiting any longer for writes in flight"),
+            }
+        }
+        outcome
+    };
+    // A write that we gave up on may still land, so then the Lease is left to expire.
+    let drained = shared.reconcilers.is_empty();
+    shared.stopped.cancel();
+    shared.tasks.close();
+    shared.tasks.wait().await;
+    if let Some(elector) = elector.as_mut().filter(|_| drained && shared.terms.borrow().is_some()) {
+        elector.resign().await;
+    }
+    outcome
+}
+
+impl Process {
+    fn new(api: Api, args: &SharedArgs) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let identity = format!("{host}_{:016x}", fastrand::u64(..));
+        let (recorder, recording) = Recorder::new(api.clone(), identity.clone());
+        let build = metrics::gauge(
+            "trimtab_build_info",
+            "Always 1; the labels name the build.",
+            &["controller", "version"],
+        );
+        build.with_label_values(&[api.agent(), env!("CARGO_PKG_VERSION")]).set(1);
+        LEADER.set(0);
+        for verb in ["create", "update", "patch", "delete"] {
+            drop(
+                ["ok", "conflict", "error", "dry_run"]
+                    .map(|result| WRITES.with_label_values(&[verb, result])),
+            );
+        }
+        let process = Self(Arc::new(Shared {
+            namespace: args.leader_elect_namespace.clone().unwrap_or_else(|| api.namespace().to_owned()),
+            api,
+            identity,
+            dry_run: args.dry_run,
+            health: Health::default(),
+            recorder: (!args.dry_run).then_some(recorder),
+            terms: watch::Sender::default(),
+            required: Mutex::default(),
+            needed: Mutex::default(),
+            stopping: CancellationToken::new(),
+            reconcilers: TaskTracker::new(),
+            stopped: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }));
+        process.spawn(recording);
+        process
+    }
+
+    /// The client.
+    pub fn api(&self) -> &Api {
+        &self.0.api
+    }
+
+    /// Unique to this process.
+    pub fn identity(&self) -> &str {
+        &self.0.identity
+    }
+
+    /// Where this controller's Leases live.
+    pub fn lease_namespace(&self) -> &str {
+        &self.0.namespace
+    }
+
+    /// Adds a condition of readiness, which fails with `problem` until told otherwise.
+    pub fn check(&self, problem: impl Into<String>) -> Check {
+        self.0.health.check(problem)
+    }
+
+    /// Keeps the process unready while it lacks any of these. A dry run needs none of them.
+    pub fn require(&self, permissions: Vec<Permission>) {
+        self.0.needed.lock().extend(permissions);
+    }
+
+    /// Watches `source` for as long as the process lives. Nothing is reconciled, and the process is not
+    /// ready, until it has been listed.
+    pub fn watch<T: Send + 'static>(&self, source: Source<T>, handle: impl FnMut(Event<T>) + Send + 'static) {
+        let waiting = format!("listing {}", source.collection());
+        let check = self.check(&waiting);
+        let watch = self.watch_while_held(self.api(), source, handle);
+        self.0.required.lock().push(watch.status.clone());
+        self.spawn(async move {
+            let mut watch = (watch.status.clone(), watch);
+            while watch.0.changed().await.is_ok() {
+                let status = watch.0.borrow_and_update().clone();
+                check.report(status.problem.or_else(|| (!status.synced).then(|| waiting.clone())));
+            }
+        });
+    }
+
+    /// Watches `source`, in any cluster, until the handle is dropped. Readiness does not depend on it.
+    pub fn watch_while_held<T: Send + 'static>(
+        &self,
+        api: &Api,
+        source: Source<T>,
+        handle: impl FnMut(Event<T>) + Send + 'static,
+    ) -> WatchHandle {
+        let (api, (reports, status)) = (api.clone(), watch::channel(WatchStatus::default()));
+        WatchHandle {
+            status,
+            _task: self.spawn_while_held(async move { source.run(&api, &reports, handle).await }),
+        }
+    }
+
+    /// Feeds `reconciler` from `queue` whenever this process leads.
+    pub fn reconcile<R: Reconciler>(&self, queue: &Queue<R::Key>, reconciler: R, pace: Pace) {
+        let driver = Driver::new(self.clone(), queue.clone(), reconciler, pace);
+        self.spawn(self.0.reconcilers.track_future(driver.run()));
+    }
+
+    /// Runs `task` until it ends or the process does.
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) {
+        self.spawn_while_held(task).detach();
+    }
+
+    /// Runs `task` until it ends, the process does, or the handle is dropped.
+    pub fn spawn_while_held<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropHandle<Option<T>> {
+        AbortOnDropHandle::new(self.0.tasks.spawn(self.0.stopped.clone().run_until_cancelled_owned(task)))
+    }
+
+    /// Stops the process as SIGTERM does.
+    pub fn stop(&self) {
+        self.0.stopping.cancel();
+    }
+
+    pub(crate) fn pass(&self, term: &Term) -> Pass {
+        Pass::new(self.0.api.clone(), self.0.dry_run, term.clone(), self.0.recorder.clone())
+    }
+
+    /// Waits until this process leads; none if it stops first.
+    pub(crate) async fn next_term(&self) -> Option<Term> {
+        let mut terms = self.0.terms.subscribe();
+        let begun = async {
+            terms.wait_for(|term| term.as_ref().is_some_and(|term| !term.is_over())).await.ok()?.clone()
+        };
+        self.0.stopping.run_until_cancelled(begun).await.flatten()
+    }
+
+    async fn wait_for_server(&self, connection: &Connection, check: &Check) -> anyhow::Result<()> {
+        // A server that has only just started refuses service account tokens for a moment.
+        const REFUSALS_TO_GIVE_UP: u32 = 8;
+        let mut refusals = 0;
+        while let Err(failures) = self.api().find_ready_server().await {
+            refusals =
+                if failures.iter().all(|(_, error)| error.code() == Some(401)) { refusals + 1 } else { 0 };
+            if refusals == REFUSALS_TO_GIVE_UP {
+                bail!("the API server refuses the credentials from {} (401)", connection.credentials_from);
+            }
+            let failures: Vec<_> = failures.iter().map(|(server, why)| format!("{server}: {why}")).collect();
+            let problem = format!("waiting for an API server to be ready: {}", failures.join("; "));
+            if check.report(Some(problem.clone())) {
+                warn!("{problem}");
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        check.report(Some("starting".into()));
+        let api = self.api().clone();
+        self.spawn(async move { api.supervise().await });
+        Ok(())
+    }
+
+    fn check_permissions(&self, name: &str, elected: bool) {
+        if self.0.dry_run {
+            return;
+        }
+        let mut needed = std::mem::take(&mut *self.0.needed.lock());
+        if elected {
+            let leases = Collection::of::<Lease>().within(self.lease_namespace());
+            needed.extend(permissions::on(&leases, &["create"]));
+            needed.extend(permissions::on(&leases.named(name), &["get", "update"]));
+        }
+        self.spawn(permissions::monitor(self.api().clone(), needed, self.check("checking permissions")));
+    }
+
+    /// Never returns. Only a process with warm caches stands for election, so a new leader starts at once.
+    async fn lead(&self, elector: Option<&mut Elector>) {
+        let required = std::mem::take(&mut *self.0.required.lock());
+        for mut status in required {
+            let _ = status.wait_for(|status| status.synced).await;
+        }
+        info!("caches are filled");
+        if let Some(elector) = elector {
+            elector.run(&self.0.terms, &self.0.stopping).await;
+        } else {
+            LEADER.set(1);
+            self.0.terms.send_replace(Some(Term::until(self.0.stopping.clone())));
+        }
+        std::future::pending::<()>().await;
+    }
+}

@@ -1,0 +1,111 @@
+//! The command line.
+
+use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
+
+use clap::{Args, Parser, builder::RangedU64ValueParser};
+use trimtab_common::{
+    cli::{self, Program, SharedArgs},
+    process,
+};
+
+use crate::{
+    NAME,
+    commands::Command,
+    controller,
+    plan::{Part, Scope, Settings},
+};
+
+/// Keeps every Service's Endpoints and EndpointSlices following its Pods.
+#[derive(Parser)]
+#[command(name = NAME, version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    shared: SharedArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Which of the three controllers to run
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = cli::listed::<Part>,
+          default_value = "endpoints,endpointslice,mirroring")]
+    controllers: Vec<Part>,
+
+    /// Which Services to keep
+    #[arg(long, global = true, value_name = "WHICH", default_value = "all")]
+    services: Scope,
+
+    /// The most endpoints in a slice made from Pods, from 1 to 1000
+    #[arg(long, global = true, value_name = "N", default_value_t = 100, value_parser = up_to_1000())]
+    max_endpoints_per_slice: usize,
+
+    /// The most addresses mirrored from one subset of an Endpoints, from 1 to 1000
+    #[arg(long, global = true, value_name = "N", default_value_t = 1000, value_parser = up_to_1000())]
+    mirroring_max_endpoints_per_subset: usize,
+
+    /// Services in progress at once, for each controller, from 1 to 1000
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = up_to_1000())]
+    workers: usize,
+
+    /// Wait this long after a Pod changes, so that more changes share one write
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = cli::duration)]
+    pub batch_period: Duration,
+
+    /// Time between checks of every Service against the cache; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = cli::duration)]
+    pub resync_period: Duration,
+}
+
+fn up_to_1000() -> RangedU64ValueParser<usize> {
+    (1..=1000).into()
+}
+
+impl Options {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            scope: self.services,
+            slice_size: self.max_endpoints_per_slice,
+            mirror_size: self.mirroring_max_endpoints_per_subset,
+        }
+    }
+
+    /// Mirroring is for Services without Pods, which `--services annotated` leaves to upstream.
+    pub fn parts(&self) -> Vec<Part> {
+        let runs = |part: &Part| {
+            self.controllers.contains(part) && (*part != Part::Mirror || self.services == Scope::All)
+        };
+        Part::ALL.into_iter().filter(runs).collect()
+    }
+
+    pub fn workers(&self) -> NonZeroUsize {
+        NonZeroUsize::new(self.workers).unwrap_or(NonZeroUsize::MIN)
+    }
+}
+
+impl Program for Cli {
+    fn shared(&self) -> &SharedArgs {
+        &self.shared
+    }
+
+    fn failure(&self) -> ExitCode {
+        ExitCode::from(if self.command.is_some() { 2 } else { 1 })
+    }
+
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        anyhow::ensure!(
+            !self.options.parts().is_empty(),
+            "--controllers mirroring has nothing to do under --services annotated"
+        );
+        if let Some(command) = self.command {
+            return command.run(&self.shared, &self.options).await;
+        }
+        let set_up = async |process: &process::Process| {
+            controller::set_up(process, &self.options, self.shared.dry_run);
+            Ok(())
+        };
+        process::serve(NAME, &self.shared, set_up).await.map(|()| ExitCode::SUCCESS)
+    }
+}

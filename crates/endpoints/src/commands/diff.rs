@@ -1,0 +1,108 @@
+//! `diff`: what Trimtab would change, less what is merely in flight.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use trimtab_common::{Api, Collection, Key, text::one_line};
+
+use super::differences::{self, Difference, Side};
+use crate::{
+    cli::Options,
+    cluster::Cluster,
+    plan,
+    sources::{self, Needs},
+};
+
+const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
+/// With differences in more namespaces than this, one read of the whole cluster is cheaper.
+const NAMESPACES_READ_SINGLY: usize = 20;
+
+#[derive(Serialize)]
+pub struct Report {
+    /// The names that were compared: Services, and objects that lack one.
+    checked: usize,
+    /// Those that differ.
+    pub services: Vec<Differing>,
+}
+
+#[derive(Serialize)]
+pub struct Differing {
+    #[serde(flatten)]
+    service: Key,
+    differences: BTreeSet<Difference>,
+}
+
+pub async fn run(api: &Api, namespace: Option<&str>, options: &Options) -> anyhow::Result<Report> {
+    if let Some(namespace) = namespace {
+        super::check_namespace(api, namespace).await?;
+    }
+    let parts = options.parts();
+    let progress = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{spinner} {prefix}: {human_pos} objects, now {msg}")?);
+    let read = async |prefix: &'static str, namespaces: &[&str]| {
+        progress.set_prefix(prefix);
+        progress.set_position(0);
+        let tick = |kind: &Collection| {
+            progress.inc(1);
+            if progress.position() % 100 == 1 {
+                progress.set_message(kind.to_string());
+            }
+            // Without a terminal there is no bar, and a large cluster would give no sign of life.
+            if progress.is_hidden() && progress.position().is_multiple_of(10_000) {
+                eprintln!("{prefix}: {} objects, now {kind}", progress.position());
+            }
+        };
+        sources::read(api, namespaces, &Needs(&parts), tick).await
+    };
+    let compare = |cluster: &Cluster, key: &Key| -> BTreeSet<_> {
+        parts
+            .iter()
+            .flat_map(|&part| differences::of(&plan::plan(part, cluster, key, options.settings())))
+            .collect()
+    };
+
+    let everything = [namespace.unwrap_or_default()];
+    let cluster = read("reading", &everything).await?;
+    let keys = cluster.keys();
+    let mut found: BTreeMap<_, _> = keys.iter().map(|key| (key.clone(), compare(&cluster, key))).collect();
+    found.retain(|_, differences| !differences.is_empty());
+    drop(cluster);
+    if !found.is_empty() {
+        tokio::time::sleep(SECOND_LOOK_AFTER).await;
+        let namespaces = Vec::from_iter(found.keys().map(|key| &*key.namespace).collect::<BTreeSet<_>>());
+        let cluster = read(
+            "looking again",
+            if namespaces.len() > NAMESPACES_READ_SINGLY { &everything } else { &namespaces },
+        )
+        .await?;
+        found.retain(|key, differences| {
+            *differences = &*differences & &compare(&cluster, key);
+            !differences.is_empty()
+        });
+    }
+    progress.finish_and_clear();
+    eprintln!("{} of {} Services differ", found.len(), keys.len());
+    let services =
+        found.into_iter().map(|(service, differences)| Differing { service, differences }).collect();
+    Ok(Report { checked: keys.len(), services })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Differing { service, differences } in &self.services {
+            writeln!(f, "{service}")?;
+            // The cluster's line for an address or a name, then Trimtab's.
+            let mut lines: Vec<_> = differences.iter().collect();
+            lines.sort_by_key(|it| (it.kind, it.fact.split(' ').next(), it.change));
+            for Difference { kind, fact, change } in lines {
+                writeln!(f, "{} {kind:13} {}", if *change == Side::Add { '+' } else { '-' }, one_line(fact))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! `explain`: why each Pod is, or is not, behind a Service.
+
+use std::fmt;
+
+use serde::Serialize;
+use trimtab_common::{Api, Key, Text, table::table, text::one_line};
+
+use crate::{
+    cli::Options,
+    cluster::Cluster,
+    model::{Distribution, Manager, Pod, PodSource, Requirement, Selector, Service, TargetPort, names},
+    plan::{self, Part, Scope, Settings, hints, membership},
+    sources::{self, Needs},
+};
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    service: Key,
+    selector: Option<String>,
+    pods: Vec<Verdict>,
+    hints: Vec<String>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Verdict {
+    name: Text,
+    selected: bool,
+    /// It belongs in a slice, ready or not.
+    published: bool,
+    /// It should get traffic.
+    ready: bool,
+    addresses: Vec<Text>,
+    reasons: Vec<String>,
+}
+
+pub async fn run(api: &Api, key: &Key, options: &Options) -> anyhow::Result<Report> {
+    let cluster = sources::read(api, &[&key.namespace], &Needs(&Part::ALL), |_| {}).await?;
+    let Some(service) = cluster.service(key) else { return Err(super::unknown_service(api, key).await) };
+    Ok(explain(&cluster, service, Settings { scope: Scope::All, ..options.settings() }))
+}
+
+fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
+    let plans = Part::ALL.map(|part| plan::plan(part, cluster, &service.key, settings));
+    let notices = plans.iter().flat_map(|plan| &plan.notices);
+    let (about_hints, others): (Vec<_>, Vec<_>) =
+        notices.partition(|it| [hints::ENABLED, hints::DISABLED].contains(&it.reason));
+    let mut hints: Vec<_> = about_hints.into_iter().map(|notice| notice.message.clone()).collect();
+    match service.distribution {
+        Distribution::Auto => {}
+        Distribution::Anywhere => hints.push(format!(
+            "off: the Service sets neither trafficDistribution nor {}: Auto",
+            names::TOPOLOGY_MODE
+        )),
+        other => {
+            hints.push(format!("on, for ready endpoints, by trafficDistribution: {}", other.field_value()));
+        }
+    }
+
+    let mut pods = Vec::new();
+    if let Some(selector) = service.selector() {
+        pods.extend(
+            cluster
+                .pods_in(&service.key.namespace)
+                .filter_map(|pod| verdict(cluster, service, selector, pod)),
+        );
+        pods.sort_by(|a, b| (!a.selected, &a.name).cmp(&(!b.selected, &b.name)));
+    }
+    let mut notes = Vec::from_iter(overview(cluster, service, &pods));
+    notes.extend(others.into_iter().map(|notice| notice.message.clone()));
+    if plans.iter().any(|plan| !plan.changes.is_empty()) {
+        notes.push("the cluster's objects differ from this: `trimtab-endpoints diff` shows how".into());
+    }
+    notes.dedup();
+    Report {
+        service: service.key.clone(),
+        selector: service.selector().map(ToString::to_string),
+        pods,
+        hints,
+        notes,
+    }
+}
+
+fn overview(cluster: &Cluster, service: &Service, pods: &[Verdict]) -> Option<String> {
+    match &service.source {
+        _ if service.external_name => {
+            Some("the Service is an ExternalName: a DNS alias, with no Pods behind it".into())
+        }
+        PodSource::None => {
+            let mirrored: usize =
+                cluster.slices(&service.key, Manager::Mirror).iter().map(|slice| slice.endpoints.len()).sum();
+            Some(format!("the Service has no selector; {mirrored} addresses are mirrored from its Endpoints"))
+        }
+        PodSource::Broken(_) => None,
+        _ if !pods.iter().any(|pod| pod.selected) => {
+            Some(format!("no Pod in namespace {} matches the selector", service.key.namespace))
+        }
+        PodSource::Annotation(_) => {
+            Some(format!("the selector is the annotation {}, which only Trimtab reads", names::SELECTOR))
+        }
+        PodSource::Spec(_) => None,
+    }
+}
+
+/// The verdict on a Pod that is selected, or nearly.
+fn verdict(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod) -> Option<Verdict> {
+    let missed: Vec<_> =
+        selector.requirements().iter().filter(|requirement| !requirement.matches(&pod.labels)).collect();
+    let (name, selected) = (pod.key.name.clone(), missed.is_empty());
+    let mut verdict = Verdict {
+        name,
+        selected,
+        published: false,
+        ready: false,
+        addresses: Vec::new(),
+        reasons: Vec::new(),
+    };
+    if !selected {
+        verdict.reasons.extend(missed.iter().map(
+            |requirement| match pod.labels.value_of(&requirement.key) {
+                Some(value) => format!("its label {}={value} misses {requirement}", requirement.key),
+                None => format!("it has no label {}, and so misses {requirement}", requirement.key),
+            },
+        ));
+        return is_near(selector, &missed, pod).then_some(verdict);
+    }
+    for &family in &service.families {
+        match membership::endpoint(service, pod, pod.node.as_ref().and_then(cluster.nodes()), family) {
+            Ok(endpoint) => {
+                (verdict.published, verdict.ready) = (true, endpoint.is_ready());
+                verdict.addresses.extend(endpoint.addresses);
+            }
+            Err(absence) => verdict.reasons.push(absence.to_string()),
+        }
+    }
+    verdict.reasons.dedup();
+    if verdict.published && (pod.terminating || !pod.ready) {
+        let anyway =
+            if service.publish_not_ready { ", but the Service sets publishNotReadyAddresses" } else { "" };
+        verdict
+            .reasons
+            .push(format!("it is {}{anyway}", if pod.terminating { "terminating" } else { "not ready" }));
+    }
+    let unresolved: Vec<_> =
+        service.ports.iter().filter(|port| membership::resolve(port, pod).is_none()).collect();
+    for port in &unresolved {
+        if let TargetPort::Name(name) = &port.target {
+            verdict.reasons.push(format!("it has no {} port named {name}", port.protocol));
+        }
+    }
+    verdict.ready &= unresolved.is_empty() || unresolved.len() < service.ports.len();
+    Some(verdict)
+}
+
+/// Whether a Pod misses by one label. With a single requirement that would be every Pod, so there it must
+/// at least have that label, or the wanted value under another key.
+fn is_near(selector: &Selector, missed: &[&Requirement], pod: &Pod) -> bool {
+    let [missed] = missed else { return false };
+    let meets_a_positive_one = selector
+        .requirements()
+        .iter()
+        .any(|it| it.matches(&pod.labels) && pod.labels.value_of(&it.key).is_some());
+    let has_value = |values: &[Text]| pod.labels.iter().any(|(_, value)| values.contains(value));
+    meets_a_positive_one
+        || pod.labels.value_of(&missed.key).is_some()
+        || missed.values().is_some_and(has_value)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NEAR_MISSES_SHOWN: usize = 20;
+        writeln!(f, "Service:  {}\nSelector: {}", self.service, self.selector.as_deref().unwrap_or("none"))?;
+        self.hints.iter().try_for_each(|line| writeln!(f, "Hints:    {line}"))?;
+        self.notes.iter().try_for_each(|line| writeln!(f, "Note:     {}", one_line(line)))?;
+        if self.pods.is_empty() {
+            return Ok(());
+        }
+        let shown = self.pods.iter().filter(|pod| pod.selected).count() + NEAR_MISSES_SHOWN;
+        let rows = self.pods.iter().take(shown).map(|pod| {
+            let published = match (pod.published, pod.ready) {
+                (true, true) => "yes",
+                (true, false) => "no traffic",
+                (false, _) => "no",
+            };
+            let addresses: Vec<_> = pod.addresses.iter().map(|address| &**address).collect();
+            let why = if pod.reasons.is_empty() { "it is ready".into() } else { pod.reasons.join("; ") };
+            [pod.name.to_string(), published.into(), addresses.join(","), why]
+        });
+        writeln!(f, "\n{}", table(["POD", "PUBLISHED", "ADDRESSES", "WHY"], rows))?;
+        match self.pods.len().saturating_sub(shown) {
+            0 => Ok(()),
+            more => writeln!(f, "and {more} more that miss by one label; -o json lists them"),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One reconcile of one Service: plan under the lock, then check and write outside it.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use trimtab_common::{
+    Key, Pass, Reconciler,
+    events::{self, Event},
+    reconciler::Stale,
+};
+
+use super::{
+    metrics,
+    state::{Lane, Memo, Rival, State},
+    write,
+};
+use crate::{
+    cluster::Cluster,
+    model::{Pod, Service},
+    plan::{self, Part, Plan, Scope, Settings, hints},
+    sources::{ENDPOINTS, PODS, SERVICES},
+};
+
+/// How long a difference must stand before a rival is taken to have gone.
+const RIVALS_TURN: Duration = Duration::from_secs(10);
+/// A lagging cache shows in any few of the Pods that it would withdraw.
+const PODS_TO_CONFIRM: usize = 8;
+
+pub struct PartReconciler {
+    part: Part,
+    state: Arc<Mutex<State>>,
+}
+
+/// A plan, and what carrying it out needs from the caches.
+struct Work {
+    plan: Plan,
+    service: Option<Arc<Service>>,
+    /// The Pods that the plan withdraws, as cached, where the cache has yet to prove itself.
+    to_confirm: Vec<(Key, Option<Arc<Pod>>)>,
+    trigger: Option<i64>,
+    subject: ObjectReference,
+    again: Option<Duration>,
+}
+
+impl Reconciler for PartReconciler {
+    type Key = Key;
+
+    fn keys(&self) -> Vec<Key> {
+        self.state.lock().cluster.keys()
+    }
+
+    fn begin_term(&self) {
+        let mut state = self.state.lock();
+        let Some((lane, cluster)) = state.lane(self.part) else { return };
+        lane.memos.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| lane.forget(key));
+        lane.differing.clear();
+        lane.orphans = cluster.keys().into_iter().filter(|key| cluster.service(key).is_none()).collect();
+    }
+
+    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+        let _timer = (self.part == Part::Mirror).then(|| metrics::MIRROR_DURATION.start_timer());
+        let Some(work) = self.prepare(key, pass) else { return Ok(None) };
+        let (tally, changes, trigger, again) =
+            (work.plan.tally, work.plan.changes.len(), work.trigger, work.again);
+        let distribution = work.service.as_ref().map(|service| service.distribution).unwrap_or_default();
+        let confirmed = confirm(key, &work, pass).await;
+        let proven = confirmed.is_ok();
+        let outcome = match confirmed {
+            Ok(()) => write::carry_out(self.part, work.plan.changes, trigger, &work.subject, pass)
+                .await
+                .map_err(Into::into),
+            Err(error) => Err(error),
+        };
+        metrics::observe_sync(self.part, distribution, tally, changes, &outcome);
+        if let Some((lane, _)) = self.state.lock().lane(self.part) {
+            if !proven && !work.to_confirm.is_empty() {
+                lane.forget(key);
+            } else if outcome.is_err() {
+                lane.remember_trigger(key, trigger);
+            }
+        }
+        outcome.map(|()| again)
+    }
+}
+
+impl PartReconciler {
+    pub fn new(part: Part, state: Arc<Mutex<State>>) -> Self {
+        Self { part, state }
+    }
+
+    fn prepare(&self, key: &Key, pass: &Pass) -> Option<Work> {
+        let mut state = self.state.lock();
+        let settings = state.settings;
+        let (lane, cluster) = state.lane(self.part)?;
+        let service = cluster.service(key).cloned();
+        if self.part == Part::Endpoints && service.is_none() && !lane.orphans.contains(key) {
+            return None;
+        }
+        let mut plan = plan::plan(self.part, cluster, key, settings);
+        if plan.changes.is_empty() {
+            lane.differing.remove(key);
+            lane.orphans.remove(key);
+        } else {
+            lane.differing.entry(key.clone()).or_insert_with(Instant::now);
+        }
+        let subject = subject(self.part, cluster, key);
+        let again = defer_to_rival(lane, cluster, key, settings, &mut plan);
+        if lane.rival == Rival::Seen && service.is_some() {
+            lane.rival = Rival::Announced;
+            pass.record(Event::warning(subject.clone(), "UpstreamControllerRunning", lane.advice()));
+        }
+
+        let is_first = !lane.memos.contains_key(key);
+        let unproven = is_first && self.part != Part::Mirror && !pass.is_dry_run();
+        let withdrawn = unproven.then(|| plan.withdrawn_pods()).into_iter().flatten().take(PODS_TO_CONFIRM);
+        let to_confirm = withdrawn.map(|pod| (pod.clone(), cluster.pod(&pod).cloned())).collect();
+        let trigger = service.as_ref().and_then(|service| {
+            let memo = lane.memos.entry(key.clone()).or_default();
+            self.tell(memo, is_first, &plan, &subject, pass);
+            metrics::move_gauges(self.part, std::mem::replace(&mut memo.tally, plan.tally), plan.tally);
+            if is_first { service.created } else { memo.trigger.take() }
+        });
+        Some(Work { plan, service, to_confirm, trigger, subject, again })
+    }
+
+    /// Records each notice when it first applies, and not at every reconcile.
+    fn tell(&self, memo: &mut Memo, is_first: bool, plan: &Plan, subject: &ObjectReference, pass: &Pass) {
+        for notice in plan.notices.iter().filter(|notice| !memo.told.contains(notice)) {
+            let event = match notice.reason {
+                // Hints that were there when we started are no news.
+                hints::ENABLED if is_first && plan.changes.is_empty() => continue,
+                hints::ENABLED => Event::normal(subject.clone(), notice.reason, &notice.message),
+                _ => Event::warning(subject.clone(), notice.reason, &notice.message),
+            };
+            pass.record(event.from_component(write::component(self.part)));
+        }
+        memo.told.clone_from(&plan.notices);
+    }
+}
+
+/// What a controller's Events are about: the Service for slices, otherwise the Endpoints.
+fn subject(part: Part, cluster: &Cluster, key: &Key) -> ObjectReference {
+    if part == Part::Slices {
+        events::reference(&SERVICES, key, cluster.service(key).map_or("", |service| &service.uid))
+    } else {
+        events::reference(&ENDPOINTS, key, cluster.endpoints(key).map_or("", |endpoints| &endpoints.meta.uid))
+    }
+}
+
+/// While upstream's controller runs, cuts `plan` down to what only Trimtab writes, and says when to see
+/// whether upstream has done the rest.
+fn defer_to_rival(
+    lane: &mut Lane,
+    cluster: &Cluster,
+    key: &Key,
+    settings: Settings,
+    plan: &mut Plan,
+) -> Option<Duration> {
+    if lane.rival == Rival::Absent {
+        return None;
+    }
+    let own = plan::plan(lane.part, cluster, key, Settings { scope: Scope::Annotated, ..settings });
+    let stood =
+        lane.differing.get(key).filter(|_| own.changes.len() < plan.changes.len()).map(Instant::elapsed);
+    if stood.is_some_and(|stood| stood >= RIVALS_TURN) {
+        lane.resume();
+        return None;
+    }
+    *plan = Plan { tally: plan.tally, ..own };
+    stood.map(|stood| RIVALS_TURN.saturating_sub(stood))
+}
+
+/// Reads the Service, and the Pods that would lose traffic, past the cache.
+///
+/// What a new leader finds written may come from a view newer than its own: its Pods were listed from a
+/// server's memory, or its watch lags. Once a Service's objects have agreed with the cache, both only
+/// move forward.
+async fn confirm(key: &Key, work: &Work, pass: &Pass) -> anyhow::Result<()> {
+    if work.plan.changes.is_empty()
+        || pass.is_dry_run()
+        || (!work.plan.hinges_on_service && work.to_confirm.is_empty())
+    {
+        return Ok(());
+    }
+    let service = async {
+        let live =
+            pass.api().get_protobuf(&SERVICES.within(&key.namespace), &key.name, Service::decode).await?;
+        anyhow::ensure!(live.as_ref() == work.service.as_deref(), Stale(format!("Service {key}")));
+        Ok(())
+    };
+    let pods = work.to_confirm.iter().filter(|(pod, _)| pod.namespace == key.namespace).map(
+        |(pod, cached)| async move {
+            let live =
+                match pass.api().get_protobuf(&PODS.within(&pod.namespace), &pod.name, Pod::decode).await {
+                    // A hand-edited reference may hold anything.
+                    Err(trimtab_common::ApiError::Invalid(_)) => None,
+                    outcome => outcome?,
+                };
+            anyhow::ensure!(live.as_ref() == cached.as_deref(), Stale(format!("Pod {pod}")));
+            Ok(())
+        },
+    );
+    futures::future::try_join(service, futures::future::try_join_all(pods)).await.map(drop)
+}

@@ -1,0 +1,114 @@
+//! Carries a plan's changes out.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use trimtab_common::{ApiError, Collection, Pass, Write, events::Event, write::Body};
+
+use super::metrics;
+use crate::{
+    model::{Endpoints, Meta, Slice, names},
+    plan::{Change, Edit, Part, Step},
+    sources::{ENDPOINTS, SLICES},
+};
+
+/// The source of a controller's Events, as upstream names it.
+pub fn component(part: Part) -> &'static str {
+    match part {
+        Part::Slices => "endpoint-slice-controller",
+        Part::Endpoints => "endpoint-controller",
+        Part::Mirror => "endpoint-slice-mirroring-controller",
+    }
+}
+
+/// Makes the changes in order. One that is refused does not stop the others, except that nothing is
+/// deleted after it: what that held may have been meant to move.
+pub async fn carry_out(
+    part: Part,
+    changes: Vec<Change>,
+    trigger: Option<i64>,
+    subject: &ObjectReference,
+    pass: &Pass,
+) -> Result<(), ApiError> {
+    let time =
+        trigger.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()).map(|time| time.to_string());
+    let stamp = |meta: &mut Meta| {
+        if part != Part::Mirror {
+            meta.annotations = meta.annotations.with(&[(names::TRIGGER_TIME, time.as_deref())]);
+        }
+    };
+    let (mut failure, mut incomplete) = (None, false);
+    for Change { edit, reason } in changes {
+        let verb = edit.verb();
+        if verb == "delete" && incomplete {
+            continue;
+        }
+        let write = match edit {
+            Edit::Endpoints(step) => to_write(&ENDPOINTS, step, reason, stamp),
+            Edit::Slice(step) => to_write(&SLICES, step, reason, stamp),
+        };
+        let Err(error) = pass.write(write.routine()).await else {
+            metrics::count_change(part, verb, pass.is_dry_run());
+            continue;
+        };
+        incomplete = true;
+        match error.code() {
+            // The namespace will take the Service with it, so there is no point in trying again.
+            _ if error.is_namespace_terminating() => {}
+            Some(400 | 403 | 413 | 422 | 500) => {
+                let event = Event::warning(
+                    subject.clone(),
+                    failure_reason(part, verb),
+                    format!("cannot {verb}: {error}"),
+                );
+                pass.record(event.from_component(component(part)));
+                failure = Some(error);
+            }
+            _ => return Err(error),
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+fn failure_reason(part: Part, verb: &str) -> &'static str {
+    match (part, verb) {
+        (Part::Endpoints, "create") => "FailedToCreateEndpoint",
+        (Part::Endpoints, _) => "FailedToUpdateEndpoint",
+        _ => "FailedToUpdateEndpointSlices",
+    }
+}
+
+trait Stored {
+    fn meta(&self) -> &Meta;
+    fn into_body(self, stamp: impl Fn(&mut Meta)) -> Body;
+}
+
+impl Stored for Endpoints {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn into_body(mut self, stamp: impl Fn(&mut Meta)) -> Body {
+        stamp(&mut self.meta);
+        Body::Protobuf(self.encode())
+    }
+}
+
+impl Stored for Slice {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn into_body(mut self, stamp: impl Fn(&mut Meta)) -> Body {
+        stamp(&mut self.meta);
+        Body::Protobuf(self.encode())
+    }
+}
+
+fn to_write<T: Stored>(kind: &Collection, step: Step<T>, reason: String, stamp: impl Fn(&mut Meta)) -> Write {
+    match step {
+        Step::Create(new) => Write::create(kind, &new.meta().key.clone(), new.into_body(stamp), reason),
+        Step::Update(old, new) => Write::update(kind, &old.meta().key, new.into_body(stamp), reason),
+        Step::Delete(old) => {
+            Write::delete(kind, &old.meta().key, &old.meta().uid, Some(&old.meta().revision), reason)
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Labels and annotations that mean something here.
+
+/// Label: the Service that a slice belongs to.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+/// Label: who keeps a slice.
+pub const SLICE_MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+/// Label: who keeps an Endpoints.
+pub const ENDPOINTS_MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";
+/// Upstream's value of [`ENDPOINTS_MANAGED_BY`].
+pub const ENDPOINT_CONTROLLER: &str = "endpoint-controller";
+/// The value of either managed-by label for an annotated Service.
+pub const TRIMTAB: &str = "endpoints.trimtab.dev";
+/// Label: the Service has no cluster IP.
+pub const HEADLESS: &str = "service.kubernetes.io/headless";
+/// Label: an Endpoints is not to be mirrored.
+pub const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
+/// Label: a Node's zone.
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Annotation: when the change happened that caused a write.
+pub const TRIGGER_TIME: &str = "endpoints.kubernetes.io/last-change-trigger-time";
+/// Annotation: an Endpoints was cut to 1000 addresses.
+pub const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
+/// Annotation: an Endpoints is an old-style leader lock.
+pub const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
+/// Annotation: kubectl's record of the last apply.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// Annotation: `Auto` asks for topology hints.
+pub const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
+/// Annotation: the older name of [`TOPOLOGY_MODE`], which wins where both are set.
+pub const TOPOLOGY_AWARE_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
+/// Annotation: the Pods of a Service that has no `spec.selector`.
+pub const SELECTOR: &str = "trimtab.dev/selector";
+/// Annotation: `adopt` asks for Trimtab's slices beside upstream's, before it removes the selector.
+pub const ADOPTING: &str = "trimtab.dev/adopting";

@@ -1,0 +1,149 @@
+//! What matters of a Pod.
+
+use trimtab_common::{
+    Key, Text,
+    proto::{self, Malformed},
+};
+
+use super::{BadIp, Family, Labels, Shared, Target, non_empty, parse_ip};
+
+/// A Pod, with nothing that cannot change an endpoint: two equal records need no reconcile.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    /// Namespace and name.
+    pub key: Key,
+    /// How endpoints refer to it, UID included.
+    pub target: Shared<Target>,
+    /// `labels`
+    pub labels: Labels,
+    /// `spec.nodeName`
+    pub node: Option<Text>,
+    /// `spec.hostname`
+    pub hostname: Option<Text>,
+    /// `spec.subdomain`
+    pub subdomain: Option<Text>,
+    /// Named ports: the containers', then the sidecars'.
+    pub ports: Shared<Vec<NamedPort>>,
+    /// Its canonical address in each family.
+    pub ips: [Option<Text>; 2],
+    /// An address that cannot be published.
+    pub bad_ip: Option<Box<(String, BadIp)>>,
+    /// The condition `Ready` is true.
+    pub ready: bool,
+    /// When that condition last changed, in Unix seconds.
+    pub ready_changed: Option<i64>,
+    /// There is a `deletionTimestamp`.
+    pub terminating: bool,
+    /// The phase is `Succeeded` or `Failed`.
+    pub finished: bool,
+}
+
+/// A container port that has a name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "Kubernetes' own fields")]
+pub struct NamedPort {
+    pub name: Text,
+    pub protocol: Text,
+    pub number: i32,
+}
+
+impl Pod {
+    /// Its address in `family`.
+    pub fn ip(&self, family: Family) -> Option<&Text> {
+        self.ips[family as usize].as_ref()
+    }
+
+    /// Reads a `core/v1` Pod.
+    pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
+        let mut pod = Self::default();
+        for field in proto::fields(message) {
+            let field = field?;
+            match field.number {
+                1 => pod.read_metadata(field.bytes()?)?,
+                2 => pod.read_spec(field.bytes()?)?,
+                3 => pod.read_status(field.bytes()?)?,
+                _ => {}
+            }
+        }
+        Ok(pod)
+    }
+
+    fn read_metadata(&mut self, message: &[u8]) -> Result<(), Malformed> {
+        let (mut uid, mut labels) = ("", Vec::new());
+        for field in proto::fields(message) {
+            let field = field?;
+            match field.number {
+                1 => self.key.name = field.str()?.into(),
+                3 => self.key.namespace = field.str()?.into(),
+                5 => uid = field.str()?,
+                9 => self.terminating = true,
+                11 => labels.push(field.pair()?),
+                _ => {}
+            }
+        }
+        self.labels = labels.into_iter().collect();
+        self.target = Target::pod(&self.key, uid);
+        Ok(())
+    }
+
+    fn read_spec(&mut self, message: &[u8]) -> Result<(), Malformed> {
+        let (mut ports, mut sidecar_ports) = (Vec::new(), Vec::new());
+        for field in proto::fields(message) {
+            let field = field?;
+            match field.number {
+                2 => read_named_ports(field.bytes()?, &mut ports)?,
+                10 => self.node = non_empty(field.str()?),
+                16 => self.hostname = non_empty(field.str()?),
+                17 => self.subdomain = non_empty(field.str()?),
+                20 if proto::string_at(field.bytes()?, 24)? == "Always" => {
+                    read_named_ports(field.bytes()?, &mut sidecar_ports)?;
+                }
+                _ => {}
+            }
+        }
+        ports.append(&mut sidecar_ports);
+        self.ports = Shared::new(ports);
+        Ok(())
+    }
+
+    fn read_status(&mut self, message: &[u8]) -> Result<(), Malformed> {
+        let mut has_ready_condition = false;
+        for field in proto::fields(message) {
+            let field = field?;
+            match field.number {
+                1 => self.finished = matches!(field.str()?, "Succeeded" | "Failed"),
+                2 if !has_ready_condition && proto::string_at(field.bytes()?, 1)? == "Ready" => {
+                    has_ready_condition = true;
+                    self.ready = field.pair()?.1 == "True";
+                    self.ready_changed =
+                        proto::find(field.bytes()?, 4)?.map_or(Ok(None), |time| time.seconds())?;
+                }
+                // The server fills `podIPs` in from `podIP`, so that one need not be read.
+                12 => self.add_ip(proto::string_at(field.bytes()?, 1)?),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in an entry of `status.podIPs`.
+    pub fn add_ip(&mut self, text: &str) {
+        match parse_ip(text) {
+            Ok(ip) => drop(self.ips[Family::of(ip) as usize].get_or_insert_with(|| ip.to_string().into())),
+            Err(why) => self.bad_ip = Some(Box::new((text.chars().take(64).collect(), why))),
+        }
+    }
+}
+
+fn read_named_ports(container: &[u8], ports: &mut Vec<NamedPort>) -> Result<(), Malformed> {
+    for field in proto::fields(container) {
+        let field = field?;
+        if field.number == 6
+            && let Some(name) = non_empty(proto::string_at(field.bytes()?, 1)?)
+        {
+            let number = proto::find(field.bytes()?, 3)?.map_or(Ok(0), |number| number.int32())?;
+            ports.push(NamedPort { name, protocol: proto::string_at(field.bytes()?, 4)?.into(), number });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Whether and how one selected Pod is published.
+
+use foldhash::HashMap;
+use smallvec::smallvec;
+use trimtab_common::Text;
+
+use super::Plan;
+use crate::model::{
+    Address, BadIp, Conditions, Endpoint, Family, NamedPort, Node, Pod, Port, Ports, Service, ServicePort,
+    Shared, TargetPort,
+};
+
+/// Why a selected Pod is left out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Absence {
+    #[error("it has finished: its phase is Succeeded or Failed")]
+    Finished,
+    #[error("it has no IP yet")]
+    NoIp,
+    #[error("it has no {0} address")]
+    OtherFamily(Family),
+    #[error("its IP {0:?} {1}")]
+    BadIp(String, BadIp),
+    #[error("its Node {0} is unknown")]
+    UnknownNode(Text),
+    #[error("it is not on a Node")]
+    NoNode,
+    #[error("it is terminating")]
+    Terminating,
+}
+
+fn ip(pod: &Pod, family: Family) -> Result<&Text, Absence> {
+    match (pod.ip(family), &pod.bad_ip) {
+        _ if pod.finished => Err(Absence::Finished),
+        (Some(ip), _) => Ok(ip),
+        (None, Some(bad)) => Err(Absence::BadIp(bad.0.clone(), bad.1)),
+        (None, None) if pod.ips.iter().all(Option::is_none) => Err(Absence::NoIp),
+        (None, None) => Err(Absence::OtherFamily(family)),
+    }
+}
+
+fn hostname(service: &Service, pod: &Pod) -> Option<Text> {
+    pod.hostname.clone().filter(|_| pod.subdomain.as_ref() == Some(&service.key.name))
+}
+
+/// The Pod's endpoint in the slices of `family`, without hints. `node` is its Node, if that exists.
+pub fn endpoint(
+    service: &Service,
+    pod: &Pod,
+    node: Option<&Node>,
+    family: Family,
+) -> Result<Endpoint, Absence> {
+    let ip = ip(pod, family)?;
+    if node.is_none() && !service.publish_not_ready {
+        return Err(pod.node.clone().map_or(Absence::NoNode, Absence::UnknownNode));
+    }
+    Ok(Endpoint {
+        addresses: smallvec![ip.clone()],
+        conditions: Conditions {
+            ready: Some(service.publish_not_ready || (pod.ready && !pod.terminating)),
+            serving: Some(pod.ready),
+            terminating: Some(pod.terminating),
+        },
+        hostname: hostname(service, pod),
+        node: pod.node.clone(),
+        zone: node.and_then(|node| node.zone.clone()),
+        target: Some(pod.target.clone()),
+        ..Endpoint::default()
+    })
+}
+
+/// The Pod's address in the Endpoints, and whether it is listed as ready.
+pub fn address(service: &Service, pod: &Pod) -> Result<(Address, bool), Absence> {
+    let ip = ip(pod, service.primary_family())?.clone();
+    if pod.terminating && !service.publish_not_ready {
+        return Err(Absence::Terminating);
+    }
+    let address = Address {
+        ip,
+        hostname: hostname(service, pod),
+        node: pod.node.clone(),
+        target: Some(pod.target.clone()),
+    };
+    Ok((address, pod.ready || service.publish_not_ready))
+}
+
+/// Where `port` leads on `pod`; nowhere if the Pod has no port of that name and protocol.
+pub fn resolve(port: &ServicePort, pod: &Pod) -> Option<Port> {
+    let number = match &port.target {
+        TargetPort::Number(number) => *number,
+        TargetPort::Name(name) => {
+            pod.ports.iter().find(|own| own.name == *name && own.protocol == port.protocol)?.number
+        }
+    };
+    Some(Port {
+        name: port.name.clone(),
+        number: Some(number),
+        protocol: port.protocol.clone(),
+        app_protocol: port.app_protocol.clone(),
+    })
+}
+
+/// Resolves a Service's ports once for all the Pods that declare the same ones.
+#[derive(Default)]
+pub(super) struct PortResolver<'a>(HashMap<&'a Shared<Vec<NamedPort>>, Ports>);
+
+impl<'a> PortResolver<'a> {
+    pub fn ports(&mut self, service: &Service, pod: &'a Pod) -> &Ports {
+        self.0
+            .entry(&pod.ports)
+            .or_insert_with(|| service.ports.iter().filter_map(|port| resolve(port, pod)).collect())
+    }
+}
+
+/// The Pods that are left out for a reason that somebody should hear of.
+#[derive(Default)]
+pub(super) struct Faults<'a> {
+    bad_ips: Vec<(&'a Pod, Absence)>,
+    missing_nodes: Vec<(&'a Pod, Absence)>,
+}
+
+impl<'a> Faults<'a> {
+    pub fn add(&mut self, pod: &'a Pod, absence: Absence) {
+        match absence {
+            Absence::BadIp(..) => self.bad_ips.push((pod, absence)),
+            Absence::UnknownNode(_) | Absence::NoNode => self.missing_nodes.push((pod, absence)),
+            _ => {}
+        }
+    }
+
+    /// One notice for each kind of fault, however many Pods have it.
+    pub fn report(self, plan: &mut Plan) {
+        for (reason, mut faults) in
+            [("InvalidIPAddress", self.bad_ips), ("FailedToUpdateEndpointSlices", self.missing_nodes)]
+        {
+            faults.sort_by(|a, b| a.0.key.cmp(&b.0.key));
+            faults.dedup_by(|a, b| a.0.key == b.0.key);
+            if let [(pod, why), rest @ ..] = &faults[..] {
+                let others = if rest.is_empty() {
+                    String::new()
+                } else {
+                    format!(" (and {} more like it)", rest.len())
+                };
+                plan.note(reason, format!("Pod {} is left out: {why}{others}", pod.key.name));
+            }
+        }
+    }
+}

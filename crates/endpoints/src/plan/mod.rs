@@ -1,0 +1,233 @@
+//! The rules: an observed [`Cluster`] goes in, changes come out. No client, no clock.
+
+mod endpoints;
+pub mod hints;
+pub mod membership;
+mod mirror;
+mod packing;
+mod slices;
+mod subsets;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use foldhash::HashSet;
+use trimtab_common::Key;
+
+use crate::{
+    cluster::Cluster,
+    model::{Endpoints, Shared, Slice, Target},
+};
+
+/// One of the three controllers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    /// EndpointSlices from Pods
+    #[value(name = "endpointslice")]
+    Slices,
+    /// Endpoints from Pods
+    Endpoints,
+    /// EndpointSlices from hand-made Endpoints
+    #[value(name = "mirroring")]
+    Mirror,
+}
+
+impl Part {
+    /// Slices first: they are what traffic follows.
+    pub const ALL: [Self; 3] = [Self::Slices, Self::Endpoints, Self::Mirror];
+}
+
+/// Which Services are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Scope {
+    /// Every Service, in place of kube-controller-manager
+    All,
+    /// Only those with the annotation trimtab.dev/selector, beside kube-controller-manager
+    Annotated,
+}
+
+/// The flags that the rules depend on.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Which Services are kept.
+    pub scope: Scope,
+    /// The most endpoints in a slice from Pods. At least 1.
+    pub slice_size: usize,
+    /// The most addresses mirrored from a subset.
+    pub mirror_size: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { scope: Scope::All, slice_size: 100, mirror_size: 1000 }
+    }
+}
+
+/// What one controller would do for one Service.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order in which to make them: what adds comes before what takes away.
+    pub changes: Vec<Change>,
+    /// What users should be told.
+    pub notices: Vec<Notice>,
+    /// For the metrics.
+    pub tally: Tally,
+    /// The changes would do harm if the cached Service were out of date, so read it again first.
+    pub hinges_on_service: bool,
+}
+
+/// One write, and why.
+#[derive(Debug)]
+pub struct Change {
+    /// What is written.
+    pub edit: Edit,
+    /// For the log, the dry run and `diff`.
+    pub reason: String,
+}
+
+/// An object of either kind, before and after.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the kinds")]
+pub enum Edit {
+    Endpoints(Step<Endpoints>),
+    Slice(Step<Slice>),
+}
+
+/// What becomes of one object.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the verbs")]
+pub enum Step<T> {
+    Create(T),
+    Update(Arc<T>, T),
+    Delete(Arc<T>),
+}
+
+/// The makings of an Event.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Notice {
+    /// The Event's reason.
+    pub reason: &'static str,
+    /// The Event's message.
+    pub message: String,
+}
+
+/// Counts that upstream's metrics report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Endpoints that there should be.
+    pub endpoints: usize,
+    /// Slices that there will be.
+    pub slices: usize,
+    /// Slices that would do, tightly packed.
+    pub fewest_slices: usize,
+    /// Endpoints that the plan adds.
+    pub added: usize,
+    /// Endpoints that the plan alters.
+    pub updated: usize,
+    /// Endpoints that the plan removes.
+    pub removed: usize,
+    /// Addresses that are not mirrored.
+    pub skipped: usize,
+}
+
+/// Plans `part` for the Service `key`, which need not exist.
+pub fn plan(part: Part, cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
+    let mut plan = match part {
+        Part::Slices => slices::plan(cluster, key, settings),
+        Part::Endpoints => endpoints::plan(cluster, key, settings),
+        Part::Mirror => mirror::plan(cluster, key, settings),
+    };
+    plan.changes.sort_by_key(|change| {
+        ["create", "update", "delete"].iter().position(|verb| *verb == change.edit.verb())
+    });
+    plan
+}
+
+impl<T> Step<T> {
+    /// The object as it is.
+    pub fn before(&self) -> Option<&T> {
+        match self {
+            Self::Update(old, _) | Self::Delete(old) => Some(old),
+            Self::Create(_) => None,
+        }
+    }
+
+    /// The object as it will be.
+    pub fn after(&self) -> Option<&T> {
+        match self {
+            Self::Create(new) | Self::Update(_, new) => Some(new),
+            Self::Delete(_) => None,
+        }
+    }
+
+    /// `create`, `update` or `delete`.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "create",
+            Self::Update(..) => "update",
+            Self::Delete(_) => "delete",
+        }
+    }
+}
+
+impl Edit {
+    /// `create`, `update` or `delete`.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Endpoints(step) => step.verb(),
+            Self::Slice(step) => step.verb(),
+        }
+    }
+
+    /// What takes traffic before the edit, and after it.
+    fn ready_targets(&self) -> [Vec<&Shared<Target>>; 2] {
+        match self {
+            Self::Endpoints(step) => [step.before(), step.after()].map(|endpoints| {
+                let ready = endpoints.into_iter().flat_map(|it| &it.subsets).flat_map(|subset| &subset.ready);
+                ready.filter_map(|address| address.target.as_ref()).collect()
+            }),
+            Self::Slice(step) => [step.before(), step.after()].map(|slice| {
+                let ready =
+                    slice.into_iter().flat_map(|it| &it.endpoints).filter(|endpoint| endpoint.is_ready());
+                ready.filter_map(|endpoint| endpoint.target.as_ref()).collect()
+            }),
+        }
+    }
+}
+
+impl Plan {
+    /// The Pods from which the plan takes traffic away.
+    pub fn withdrawn_pods(&self) -> HashSet<Key> {
+        let (before, after): (Vec<_>, Vec<_>) =
+            self.changes.iter().map(|change| change.edit.ready_targets().into()).unzip();
+        let after: HashSet<_> = after.into_iter().flatten().collect();
+        let withdrawn = before
+            .into_iter()
+            .flatten()
+            .filter(|it| !after.contains(it) && it.kind.as_deref() == Some("Pod"));
+        withdrawn
+            .filter_map(|pod| Some(Key { namespace: pod.namespace.clone()?, name: pod.name.clone()? }))
+            .collect()
+    }
+
+    fn delete_slices(&mut self, slices: &[&Arc<Slice>], reason: &str) {
+        for &slice in slices {
+            self.tally.removed += slice.endpoints.len();
+            self.push_slice(Step::Delete(slice.clone()), reason);
+        }
+    }
+
+    fn push_slice(&mut self, step: Step<Slice>, reason: impl Into<String>) {
+        self.changes.push(Change { edit: Edit::Slice(step), reason: reason.into() });
+    }
+
+    /// Adds a notice, unless it is there already.
+    fn note(&mut self, reason: &'static str, message: String) {
+        let notice = Notice { reason, message };
+        if !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+}

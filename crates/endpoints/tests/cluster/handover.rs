@@ -1,0 +1,188 @@
+//! Beside a running kube-controller-manager: annotated Services, `adopt`, `release`, and no duel.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+use super::*;
+
+const OURS: &str = "endpoints.trimtab.dev";
+const UPSTREAMS: &str = "endpointslice-controller.k8s.io";
+
+fn select(ns: &Client, selector: Option<&str>) {
+    ns.patch(SERVICE, "web", json!({ "metadata": { "annotations": { "trimtab.dev/selector": selector } }, "spec": { "selector": null } }));
+}
+
+/// Replays a watch on the slices, and checks that `ips` are ready in some slice after every event.
+fn assert_always_published(watch: &Watch, before: usize, ips: &[&str]) {
+    let mut slices = BTreeMap::new();
+    for (position, seen) in watch.drain().enumerate() {
+        let endpoints =
+            items(&seen.object["endpoints"]).filter(|_| seen.change != "DELETED").map(describe_endpoint);
+        slices.insert(name(&seen.object).to_owned(), endpoints.collect::<Vec<_>>());
+        let missing: Vec<_> =
+            ips.iter().filter(|ip| !slices.values().flatten().any(|listed| listed == *ip)).collect();
+        assert!(
+            position + 1 < before || missing.is_empty(),
+            "{missing:?} missing after {} {}",
+            seen.change,
+            name(&seen.object)
+        );
+    }
+    assert!(slices.len() > before, "the watch saw no hand-over");
+}
+
+#[test]
+fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
+    let lab = Vacant::new("adopt");
+    let (ns, _kcm, steady) = (&lab.ns, lab.kcm(), ["10.1.0.1", "10.1.0.2", "10.1.0.3"]);
+    web(ns, &steady);
+    pass_barrier(ns, "bystander");
+    let trimtab = lab.trimtab(&["--services=annotated", "--max-endpoints-per-slice=2"]);
+    let (watch, before, done) = (ns.watch(SLICE), ns.list(SLICE).len(), AtomicBool::new(false));
+    let outputs = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for number in (10..250).cycle().take_while(|_| !done.load(SeqCst)) {
+                ns.create(POD, pod("churn", "web", "n1", &format!("10.2.0.{number}")));
+                ns.set_ready("churn", false);
+                ns.delete(POD, "churn");
+            }
+        });
+        let steps = ["adopt", "adopt", "release", "release", "adopt", "release", "adopt"];
+        let outputs = steps.map(|step| (step, lab.command(&[step, "adopt/web"]), managers(ns, "web")));
+        done.store(true, SeqCst);
+        outputs
+    });
+    for (step, output, managers) in outputs {
+        output.succeeded();
+        assert!(
+            managers.iter().all(|manager| manager == if step == "adopt" { OURS } else { UPSTREAMS }),
+            "after {step}: {managers:?}"
+        );
+    }
+    eventually(|| [ns.published("web"), ns.listed("web")], [steady; 2]);
+    assert_eq!(
+        ns.get(SERVICE, "web")["metadata"]["annotations"],
+        json!({ "trimtab.dev/selector": "app=web" })
+    );
+
+    // A deployment tool puts the selector back, and leaves the annotation.
+    ns.patch(SERVICE, "web", json!({ "spec": { "selector": { "app": "web" } } }));
+    eventually(|| managers(ns, "web"), [UPSTREAMS]);
+    eventually(
+        || ns.get(ENDPOINTS, "web")["metadata"]["labels"].clone(),
+        json!({ "endpoints.kubernetes.io/managed-by": "endpoint-controller" }),
+    );
+    assert_always_published(&watch, before, &steady);
+    assert!(
+        lab.writes("adopt").iter().all(|write| write.namespace == "adopt" && write.name.starts_with("web"))
+    );
+    assert_eq!(trimtab.count("trimtab_endpoints_upstream_running", &[]), 0);
+}
+
+#[test]
+fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
+    let lab = Vacant::new("interrupted");
+    let (ns, kcm) = (&lab.ns, lab.kcm());
+    web(ns, &["10.1.0.1"]);
+    let (watch, original) = (ns.watch(SLICE), ns.get(SERVICE, "web"));
+    let is_as_it_was = || {
+        let service = ns.get(SERVICE, "web");
+        (&service["spec"], &service["metadata"]["annotations"]) == (&original["spec"], &Value::Null)
+    };
+    let monitor = lab.trimtab(&["--dry-run"]);
+    lab.command(&["adopt", "interrupted/web", "--timeout=1s"]).refused("no Trimtab is running");
+    assert!(is_as_it_was());
+    drop(monitor);
+
+    let adopt = Child::spawn(
+        Command::new(BINARY).args(["adopt", "interrupted/web", "--kubeconfig"]).arg(lab.kubeconfig("person")),
+    );
+    wait_until("the first step", || !is_as_it_was());
+    adopt.kill();
+    let trimtab = lab.trimtab(&["--services=annotated"]);
+    lab.command(&["adopt", "interrupted/web"]).succeeded();
+    assert_eq!(managers(ns, "web"), [OURS]);
+
+    // With upstream down, the selector goes back but Trimtab's slices stay, and stay current.
+    kcm.kill();
+    lab.command(&["release", "interrupted/web", "--timeout=1s"]).refused("has written no slice yet");
+    ns.create(POD, pod("p1", "web", "n1", "10.1.0.2"));
+    eventually(|| ns.published("web").len(), 2);
+    // With Trimtab down, the command clears its slices up.
+    trimtab.kill();
+    let _kcm = lab.kcm();
+    lab.command(&["release", "interrupted/web"]).succeeded();
+    assert_eq!((managers(ns, "web"), is_as_it_was()), (vec![UPSTREAMS.to_owned()], true));
+    assert_always_published(&watch, 1, &["10.1.0.1"]);
+}
+
+#[test]
+fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
+    let ns = namespace("annotated");
+    web(&ns, &["10.1.0.1", "10.1.0.2"]);
+    ns.create(POD, pod("canary", "web-canary", "n1", "10.1.0.3"));
+    select(&ns, Some("app in (web, web-canary), !quarantined\n"));
+    ns.patch(POD, "p1", json!({ "metadata": { "labels": { "quarantined": "" } } }));
+    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1", "10.1.0.3"]; 2]);
+    assert_eq!(managers(&ns, "web"), [OURS]);
+    command(&SHARED.0.kubeconfig("person"), &["release", "annotated/web"])
+        .refused(r#"cannot say "app in (web,web-canary)""#);
+
+    assert_no_write(&ns, || {
+        select(&ns, Some("app in (web"));
+        assert!(
+            ns.wait_for_event("web", "InvalidSelector").contains(r#"expected a comma or ")" at the end"#)
+        );
+        select(&ns, Some(""));
+        wait_until("a second Event", || {
+            ns.events("web", "InvalidSelector").iter().any(|message| message.contains("is empty"))
+        });
+        ns.set_ready("p0", false);
+    });
+    select(&ns, None);
+    eventually(|| (ns.slices("web").len(), ns.get(ENDPOINTS, "web")), (0, Value::Null));
+}
+
+#[test]
+fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
+    let lab = Vacant::new("duel");
+    let (ns, kcm) = (&lab.ns, lab.kcm());
+    web(ns, &["10.1.0.1"]);
+    kcm.kill();
+    let trimtab = lab.trimtab(&[]);
+    let rivals = || trimtab.count("trimtab_endpoints_upstream_running", &[]);
+    ns.set_ready("p0", false);
+    eventually(|| ns.published("web"), ["10.1.0.1 unready"]);
+    assert_eq!(rivals(), 0, "old managedFields are no sign");
+
+    let kcm = lab.kcm();
+    let mut services = 0;
+    wait_until("upstream to win a race for each kind", || {
+        services += 1;
+        pass_barrier(ns, &format!("race-{services}"));
+        ns.create(POD, pod(&format!("second-{services}"), &format!("race-{services}"), "n1", "10.250.0.2"));
+        ["endpoints-controller", "endpointslice-controller"]
+            .iter()
+            .all(|name| trimtab.count("trimtab_endpoints_upstream_running", &[&format!("\"{name}\"")]) == 1)
+    });
+    trimtab.wait_for_log("Add -endpointslice-controller to its --controllers flag");
+    let events =
+        || lab.list(EVENT).into_iter().filter(|event| event["reason"] == "UpstreamControllerRunning");
+    wait_until("an Event", || {
+        events().any(|event| text(&event["message"]).contains("-endpoints-controller"))
+    });
+    for number in 1..=services {
+        eventually(|| ns.published(&format!("race-{number}")), ["10.250.0.1", "10.250.0.2"]);
+    }
+    trimtab.wait_idle();
+    let before = lab.written();
+    pass_barrier(ns, "upstreams-alone");
+    assert_eq!(lab.written(), before);
+
+    kcm.kill();
+    ns.set_ready("p0", true);
+    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1"]; 2]);
+    assert!(trimtab.log().contains("has stopped correcting things"));
+}

@@ -1,0 +1,155 @@
+//! `trimtab-endpoints` on real API servers.
+
+mod behaviour;
+mod decoding;
+mod differential;
+mod faults;
+mod handover;
+mod inspection;
+mod process;
+mod random;
+mod reports;
+
+use std::{ops::Deref, path::Path, process::Command, sync::LazyLock};
+
+use parking_lot::{Mutex, MutexGuard};
+use trimtab_lab::{fixtures::*, kinds::*, *};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-endpoints");
+const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+
+fn cluster_with_node() -> Cluster {
+    let cluster = Cluster::start();
+    cluster.create(NODE, node("n1", "a"));
+    cluster
+}
+
+/// A cluster that one Trimtab keeps for many tests, a namespace each.
+static SHARED: LazyLock<(Cluster, Controller)> = LazyLock::new(|| {
+    let cluster = cluster_with_node();
+    let trimtab = Controller::start(BINARY, &cluster.kubeconfig("trimtab"), &["--resync-period=500ms"]);
+    (cluster, trimtab)
+});
+
+/// A namespace of the shared cluster.
+fn namespace(name: &str) -> Client {
+    SHARED.0.new_namespace(name)
+}
+
+/// Creates the Service `web` and a Pod for each IP, `p0` and on, and waits until they are published.
+fn web(ns: &Client, ips: &[&str]) {
+    create_web(ns, ips);
+    eventually(|| ns.published("web"), ips);
+    eventually(|| ns.listed("web"), ips);
+}
+
+fn create_web(ns: &Client, ips: &[&str]) {
+    for (number, ip) in ips.iter().enumerate() {
+        ns.create(POD, pod(&format!("p{number}"), "web", "n1", ip));
+    }
+    ns.create(SERVICE, service("web"));
+}
+
+/// Waits until the shared Trimtab has heard of all that was done before, and has resynced since.
+fn resync(ns: &Client) {
+    static BARRIERS: LazyLock<Client> = LazyLock::new(|| namespace("barriers"));
+    let (cluster, trimtab) = &*SHARED;
+    pass_barrier(&BARRIERS, &format!("{}-{}", ns.namespace(), fastrand::u32(..)));
+    let syncs = || trimtab.count("trimtab_reconciles_total", &[]);
+    let goal = syncs() + 2 * 3 * cluster.list(SERVICE).len() as u64;
+    wait_until("two resyncs", || syncs() >= goal);
+}
+
+/// Sends a new Service and Pod through a controller, behind whatever it was told before.
+fn pass_barrier(ns: &Client, name: &str) {
+    ns.create(SERVICE, service(name));
+    ns.create(POD, pod(name, name, "n1", "10.250.0.1"));
+    eventually(|| (ns.published(name).len(), ns.listed(name).len()), (1, 1));
+}
+
+/// Checks that after `act`, and resyncs, the shared Trimtab has written nothing more in `ns`.
+#[track_caller]
+fn assert_no_write(ns: &Client, act: impl FnOnce()) {
+    resync(ns);
+    let before = writes_in(&SHARED.0, "trimtab", ns);
+    act();
+    resync(ns);
+    assert_eq!(writes_in(&SHARED.0, "trimtab", ns), before);
+}
+
+fn writes_in(cluster: &Cluster, user: &str, ns: &Client) -> Vec<Request> {
+    cluster.writes(user).into_iter().filter(|write| write.namespace == ns.namespace()).collect()
+}
+
+/// A cluster with no controller running, for a test that starts its own. Such tests take turns.
+struct Vacant {
+    cluster: MutexGuard<'static, Option<Cluster>>,
+    ns: Client,
+}
+
+impl Vacant {
+    fn new(name: &str) -> Self {
+        static POOL: [Mutex<Option<Cluster>>; 3] = [const { Mutex::new(None) }; 3];
+        let free = || POOL.iter().find_map(|slot| slot.try_lock_for(std::time::Duration::from_millis(50)));
+        let mut cluster = std::iter::repeat_with(free).flatten().next().unwrap();
+        let ns = cluster.get_or_insert_with(cluster_with_node).new_namespace(name);
+        Self { cluster, ns }
+    }
+
+    /// Starts Trimtab as the user `<namespace>`, with its Lease in that namespace.
+    fn spawn(&self, args: &[&str]) -> Controller {
+        let name = self.ns.namespace();
+        Controller::spawn(
+            BINARY,
+            &self.kubeconfig(name),
+            &[args, &["--leader-elect-namespace", name]].concat(),
+        )
+    }
+
+    fn trimtab(&self, args: &[&str]) -> Controller {
+        let trimtab = self.spawn(args);
+        trimtab.wait_ready();
+        trimtab
+    }
+
+    fn kcm(&self) -> Child {
+        self.controller_manager(ENDPOINT_CONTROLLERS, NO_RATE_LIMIT)
+    }
+
+    /// What this test's Trimtab has written in its namespace.
+    fn written(&self) -> Vec<Request> {
+        writes_in(self, self.ns.namespace(), &self.ns)
+    }
+
+    fn command(&self, args: &[&str]) -> Output {
+        command(&self.kubeconfig("person"), args)
+    }
+}
+
+impl Deref for Vacant {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        self.cluster.as_ref().unwrap()
+    }
+}
+
+fn command(kubeconfig: &Path, args: &[&str]) -> Output {
+    run(Command::new(BINARY).args(args).arg("--kubeconfig").arg(kubeconfig))
+}
+
+/// A Service without a selector, and a hand-made Endpoints for it.
+fn hand_made(ns: &Client, endpoints: Value) {
+    ns.create(SERVICE, merged(service("db"), json!({ "spec": { "selector": null } })));
+    let subsets =
+        json!([{ "addresses": [{ "ip": "10.9.0.1" }], "ports": [{ "name": "http", "port": 5432 }] }]);
+    ns.create(ENDPOINTS, merged(json!({ "metadata": { "name": "db" }, "subsets": subsets }), endpoints));
+}
+
+/// The managed-by values of a Service's slices, sorted.
+fn managers(ns: &Client, service: &str) -> Vec<String> {
+    let mut managers: Vec<_> =
+        ns.slices(service).iter().map(|it| text(&it["metadata"]["labels"][MANAGED_BY]).to_owned()).collect();
+    managers.sort();
+    managers
+}

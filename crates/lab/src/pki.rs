@@ -1,0 +1,58 @@
+//! A throw-away certificate authority.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+
+/// A self-signed CA.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its key, as PEM.
+pub struct Identity {
+    /// The certificate.
+    pub certificate: String,
+    /// The private key.
+    pub key: String,
+}
+
+impl Authority {
+    /// A CA that is valid for ages.
+    pub fn new(name: &str) -> Self {
+        Self::expiring(name, 2100)
+    }
+
+    /// A CA that expires at the start of `year`.
+    pub fn expiring(name: &str, year: i32) -> Self {
+        let mut params = params(name, None, &[]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().expect("a key")).expect("a CA"))
+    }
+
+    /// The CA's certificate, as PEM.
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate for the user `name` in `group`, or for a server at `hosts`.
+    pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[&str]) -> Identity {
+        let key = KeyPair::generate().expect("a key");
+        let certificate = params(name, group, hosts).signed_by(&key, &self.0).expect("a certificate");
+        Identity { certificate: certificate.pem(), key: key.serialize_pem() }
+    }
+}
+
+fn params(name: &str, group: Option<&str>, hosts: &[&str]) -> CertificateParams {
+    let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
+        .expect("host names");
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    if let Some(group) = group {
+        params.distinguished_name.push(DnType::OrganizationName, group);
+    }
+    params
+}
+
+/// A key pair for signing service account tokens: private, then public.
+pub(crate) fn signing_keys() -> (String, String) {
+    let key = KeyPair::generate().expect("a key");
+    (key.serialize_pem(), key.public_key_pem())
+}

@@ -1,0 +1,53 @@
+//! Benchmarks. Each runs Trimtab and its upstream peer one after the other, on one cluster.
+
+mod endpoints;
+mod population;
+mod report;
+
+use std::{os::unix::process::CommandExt, process::Command};
+
+use clap::ValueEnum;
+
+use crate::{cargo, fetch};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which benchmarks to run. Default: all
+    benchmarks: Vec<Benchmark>,
+    /// The sizes of cluster for `endpoints`, in Pods
+    #[arg(long, value_delimiter = ',', default_value = "6000", value_parser = clap::value_parser!(u32).range(3000..=150_000))]
+    pods: Vec<u32>,
+    /// Readiness changes for each contender
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(10..=2000))]
+    changes: u32,
+    /// Leave upstream out, for profiling
+    #[arg(long)]
+    alone: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Benchmark {
+    /// Memory, CPU, start and delay beside kube-controller-manager
+    Endpoints,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    if cfg!(debug_assertions) {
+        // The measuring side competes for the same cores, so it is optimised too.
+        fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager"])?;
+        cargo::build(true)?;
+        return Err(Command::new(cargo::built("xtask", true))
+            .args(std::env::args_os().skip(1))
+            .exec()
+            .into());
+    }
+    let chosen = if args.benchmarks.is_empty() { Benchmark::value_variants() } else { &args.benchmarks };
+    for benchmark in chosen {
+        match benchmark {
+            Benchmark::Endpoints => {
+                args.pods.iter().try_for_each(|&pods| endpoints::run(pods as usize, args))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Fetches the programs that the lab runs from conda-forge, pinned by checksum.
+
+use std::{
+    fs,
+    io::{Cursor, Read},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use sha2::{Digest, Sha256};
+use trimtab_lab::tools;
+use ureq::tls::{RootCerts, TlsConfig};
+
+struct Package {
+    file: &'static str,
+    sha256: &'static str,
+    programs: &'static [&'static str],
+}
+
+const SERVER: &[&str] = &["kube-apiserver"];
+
+const PACKAGES: &[Package] = &[
+    Package {
+        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+        programs: &["kube-apiserver", "kube-controller-manager"],
+    },
+    Package {
+        file: "kubernetes-server-1.33.4-hc050d84_0.conda",
+        sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
+        programs: SERVER,
+    },
+    Package {
+        file: "kubernetes-server-1.31.4-h6d84b8b_0.conda",
+        sha256: "ff4ff75dcfa1b8642d89129c31eca5b10898364553d1e4a8815766a5e8a636f8",
+        programs: SERVER,
+    },
+    Package {
+        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+        programs: &["kubectl"],
+    },
+    Package {
+        file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+        programs: &["etcd"],
+    },
+];
+
+/// Makes sure that the lab will find each of `programs`.
+pub fn ensure(programs: &[&str]) -> anyhow::Result<()> {
+    for program in programs {
+        let path = tools::location(program);
+        if path.exists() {
+            continue;
+        }
+        if let Some(folder) = tools::own_assets().filter(|folder| path.starts_with(folder)) {
+            bail!("KUBEBUILDER_ASSETS names {}, which has no {program}", folder.display());
+        }
+        ensure!(
+            Subdir::current() == Some(Subdir::Linux64),
+            "{program} is pinned for x86-64 Linux only: name a folder that has it in KUBEBUILDER_ASSETS"
+        );
+        let release = format!("-{}.", tools::kubernetes());
+        let fits = |it: &&Package| {
+            it.programs.contains(program) && (*program != SERVER[0] || it.file.contains(&release))
+        };
+        let package = PACKAGES
+            .iter()
+            .find(fits)
+            .with_context(|| format!("no {program} is pinned for Kubernetes {}", tools::kubernetes()))?;
+        let wanted: Vec<_> = programs
+            .iter()
+            .copied()
+            .filter(|it| it == program || (*it != SERVER[0] && package.programs.contains(it)))
+            .collect();
+        let archive =
+            download(package).with_context(|| format!("fetching {} from conda-forge", package.file))?;
+        unpack(package, &archive, &wanted).with_context(|| format!("unpacking {}", package.file))?;
+        ensure!(path.exists(), "{} has no {program}", package.file);
+    }
+    Ok(())
+}
+
+fn download(package: &Package) -> anyhow::Result<Vec<u8>> {
+    let channel =
+        Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(tools::target_dir()));
+    let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
+    #[expect(deprecated, reason = "the provider that the controllers use")]
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config =
+        ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(Duration::from_mins(30)));
+    let body = ureq::Agent::from(config.build()).get(url.as_str()).call()?.into_body();
+    eprintln!("Fetching {}", package.file);
+    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+    let progress = ProgressBar::new(body.content_length().unwrap_or(0)).with_style(style);
+    let mut archive = Vec::new();
+    progress.wrap_read(body.into_reader()).read_to_end(&mut archive)?;
+    progress.finish_and_clear();
+    let checksum = format!("{:x}", Sha256::digest(&archive));
+    ensure!(checksum == package.sha256, "its sha256 is {checksum}, not the pinned {}", package.sha256);
+    Ok(archive)
+}
+
+fn unpack(package: &Package, archive: &[u8], programs: &[&str]) -> anyhow::Result<()> {
+    if package.file.ends_with(".tar.bz2") {
+        return install(programs, bzip2::read::MultiBzDecoder::new(archive));
+    }
+    let payload = format!("pkg-{}.tar.zst", package.file.trim_end_matches(".conda"));
+    install(programs, zstd::Decoder::new(zip::ZipArchive::new(Cursor::new(archive))?.by_name(&payload)?)?)
+}
+
+fn install(programs: &[&str], tar: impl Read) -> anyhow::Result<()> {
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let inside = entry.path()?.into_owned();
+        let Some(program) = programs.iter().find(|program| inside == Path::new("bin").join(program)) else {
+            continue;
+        };
+        let path = tools::location(program);
+        let folder = path.parent().context("a folder")?;
+        fs::create_dir_all(folder)?;
+        // Renamed into place, so that an interrupted run leaves no half of a program.
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        std::io::copy(&mut entry, &mut file)?;
+        file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+        file.persist(path)?;
+    }
+    Ok(())
+}
