@@ -2,8 +2,10 @@
 
 mod bench;
 mod cargo;
+mod crds;
 mod demo;
 mod fetch;
+mod generated;
 
 use clap::Parser;
 
@@ -20,6 +22,8 @@ enum Task {
     },
     /// Measure the controllers beside their upstream peers
     Bench(bench::Args),
+    /// Generate crds/ from the Rust types
+    Crds(generated::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -27,6 +31,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo(args) => demo::run(&args),
         Task::Test { args } => test(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Crds(args) => args.emit("crds", &crds::files()?),
     }
 }
 

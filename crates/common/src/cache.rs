@@ -47,6 +47,12 @@ impl<T> Cache<T> {
     }
 }
 
+impl<T: kube::Resource> Default for Cache<T> {
+    fn default() -> Self {
+        Self::new(Key::of)
+    }
+}
+
 impl<T, I: Eq + Hash> Cache<T, I> {
     /// A cache that files each object under `terms_of` it.
     pub fn indexed(key_of: fn(&T) -> Key, terms_of: fn(&T) -> Vec<I>) -> Self {

@@ -11,6 +11,7 @@ use k8s_openapi::{
 use prometheus::IntCounterVec;
 use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use tracing::{debug, info, warn};
 
 use crate::{Api, ApiError, Collection, Key, leader::Term, metrics, text::one_line};
@@ -91,32 +92,42 @@ impl Event {
 }
 
 #[derive(Clone)]
-pub(crate) struct Recorder(mpsc::Sender<(Event, Term)>);
+pub(crate) struct Recorder {
+    backlog: mpsc::Sender<(Event, Term, TaskTrackerToken)>,
+    unsent: TaskTracker,
+}
 
 impl Recorder {
     /// A recorder, and the task that sends what it is given.
     pub fn new(api: Api, instance: String) -> (Self, impl Future<Output = ()>) {
-        let (sender, mut backlog) = mpsc::channel::<(Event, Term)>(BACKLOG);
+        let (sender, mut backlog) = mpsc::channel::<(Event, Term, TaskTrackerToken)>(BACKLOG);
         let [recorded, limited, failed] =
             ["recorded", "limited", "error"].map(|result| EVENTS.with_label_values(&[result]));
         let task = async move {
             let mut history = History::default();
-            while let Some((event, term)) = backlog.recv().await {
+            while let Some((event, term, unsent)) = backlog.recv().await {
                 let Some(series) = history.admit(&event, Instant::now()) else {
                     limited.inc();
                     continue;
                 };
                 let outcome = term.fence(store(&api, &instance, &event, series)).await;
+                drop(unsent);
                 outcome.as_ref().map_or(&failed, |()| &recorded).inc();
                 let pause = outcome.inspect_err(|error| debug!("cannot record an Event: {error}")).err();
                 tokio::time::sleep(pause.and_then(|error| error.retry_after()).unwrap_or(SPACING)).await;
             }
         };
-        (Self(sender), task)
+        (Self { backlog: sender, unsent: TaskTracker::new() }, task)
+    }
+
+    /// Gives the Events that wait a last second.
+    pub async fn flush(&self) {
+        self.unsent.close();
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.unsent.wait()).await;
     }
 
     pub fn send(&self, event: Event, term: Term) {
-        if self.0.try_send((event, term)).is_err() {
+        if self.backlog.try_send((event, term, self.unsent.token())).is_err() {
             EVENTS.with_label_values(&["limited"]).inc();
         }
     }

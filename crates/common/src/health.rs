@@ -28,7 +28,7 @@ impl Health {
         Check { slot: self.0.lock().insert(Some(problem.into())), health: self.clone() }
     }
 
-    fn problems(&self) -> Vec<String> {
+    pub fn problems(&self) -> Vec<String> {
         self.0.lock().iter().filter_map(|(_, problem)| problem.clone()).collect()
     }
 

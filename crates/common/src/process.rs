@@ -1,13 +1,14 @@
 //! A controller's life: connect, fill the caches, lead, and stop in order.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
+use futures::FutureExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
     sync::watch,
 };
 use tokio_util::{
@@ -76,57 +77,83 @@ pub async fn serve(
     args: &SharedArgs,
     set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let end = async |_: &Health, signals: &mut Signals| {
+        signals.next().await;
+        Ok(())
+    };
+    run(name, args, set_up, end).await
+}
+
+/// Runs the controller, with no election, only until it is ready. After `timeout` it fails, saying what
+/// `/readyz` would.
+pub async fn serve_until_ready(
+    name: &str,
+    args: &SharedArgs,
+    timeout: Duration,
+    set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let end = async |health: &Health, signals: &mut Signals| {
+        let ready = async {
+            while !health.problems().is_empty() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let why = tokio::select! {
+            () = ready => return Ok(()),
+            () = signals.next() => "interrupted".to_owned(),
+            () = tokio::time::sleep(timeout) => format!("timed out after {}", humantime::format_duration(timeout)),
+        };
+        bail!("{why}: {}", health.problems().join("; "))
+    };
+    run(name, &SharedArgs { leader_elect: false, ..args.clone() }, set_up, end).await
+}
+
+/// SIGTERM and SIGINT.
+struct Signals(Signal, Signal);
+
+impl Signals {
+    async fn next(&mut self) {
+        tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {} }
+    }
+}
+
+async fn run(
+    name: &str,
+    args: &SharedArgs,
+    set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
+    end: impl AsyncFnOnce(&Health, &mut Signals) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut signals = Signals(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let connection = Connection::resolve(args).await?;
     let process = Process::new(connection.client(name)?, args);
-    let listener = match args.http_address {
-        Some(address) => {
-            Some(TcpListener::bind(address).await.with_context(|| format!("--http-address {address}"))?)
-        }
-        None => None,
-    };
-    let servers: Vec<_> = connection.servers.iter().map(ToString::to_string).collect();
-    info!(
-        "{name} {} uses API server {}, named by {}",
-        env!("CARGO_PKG_VERSION"),
-        servers.join(", then "),
-        connection.named_by
-    );
     let starting = process.check("starting");
-    if let Some(listener) = listener {
-        info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
-        process.spawn(axum::serve(listener, process.0.health.routes()).into_future());
-    }
+    process.introduce(&connection, args.http_address).await?;
     let shared = &process.0;
     let mut elector = (args.leader_elect && !args.dry_run)
         .then(|| Elector::new(shared.api.clone(), &shared.namespace, shared.identity.clone()));
     let outcome = {
-        let mut life = pin!(async {
-            process.wait_for_server(&connection, &starting).await?;
-            set_up(&process).await?;
-            process.check_permissions(name, elector.is_some());
-            starting.report(None);
-            process.lead(elector.as_mut()).await;
-            anyhow::Ok(())
-        });
+        let mut life = pin!(
+            async {
+                process.wait_for_server(&connection, &starting).await?;
+                set_up(&process).await?;
+                process.check_permissions(name, elector.is_some());
+                starting.report(None);
+                process.lead(elector.as_mut()).await;
+                anyhow::Ok(())
+            }
+            .fuse()
+        );
         let outcome = tokio::select! {
             outcome = &mut life => outcome,
-            () = signalled() => Ok(()),
-            () = shared.stopping.cancelled() => Ok(()),
+            outcome = end(&shared.health, &mut signals) => outcome,
         };
-        if outcome.is_ok() {
-            info!("stopping");
-            shared.stopping.cancel();
-            shared.reconcilers.close();
-            // The Lease is renewed while the last writes finish.
-            tokio::select! {
-                biased;
-                () = shared.reconcilers.wait() => {}
-                _ = &mut life => {}
-                () = signalled() => warn!("second signal: not waiting for writes in flight"),
-                () = tokio::time::sleep(DRAIN_DEADLINE) => warn!("not waiting any longer for writes in flight"),
-            }
+        // The Lease is renewed while the last writes finish.
+        tokio::select! {
+            biased;
+            () = process.drain() => {}
+            _ = &mut life => {}
+            () = signals.next() => warn!("second signal: not waiting for writes in flight"),
+            () = tokio::time::sleep(DRAIN_DEADLINE) => warn!("not waiting any longer for writes in flight"),
         }
         outcome
     };
@@ -252,9 +279,37 @@ impl Process {
         AbortOnDropHandle::new(self.0.tasks.spawn(self.0.stopped.clone().run_until_cancelled_owned(task)))
     }
 
-    /// Stops the process as SIGTERM does.
-    pub fn stop(&self) {
+    /// Writes the first log line, and starts the HTTP server.
+    async fn introduce(&self, connection: &Connection, address: Option<SocketAddr>) -> anyhow::Result<()> {
+        let listener = match address {
+            Some(address) => {
+                Some(TcpListener::bind(address).await.with_context(|| format!("--http-address {address}"))?)
+            }
+            None => None,
+        };
+        let servers: Vec<_> = connection.servers.iter().map(ToString::to_string).collect();
+        let (name, version) = (self.api().agent(), env!("CARGO_PKG_VERSION"));
+        info!(
+            "{name} {version} uses API server {}, named by {}",
+            servers.join(", then "),
+            connection.named_by
+        );
+        if let Some(listener) = listener {
+            info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
+            self.spawn(axum::serve(listener, self.0.health.routes()).into_future());
+        }
+        Ok(())
+    }
+
+    /// Lets the reconciles in progress, and their Events, finish.
+    async fn drain(&self) {
+        info!("stopping");
         self.0.stopping.cancel();
+        self.0.reconcilers.close();
+        self.0.reconcilers.wait().await;
+        if let Some(recorder) = &self.0.recorder {
+            recorder.flush().await;
+        }
     }
 
     pub(crate) fn pass(&self, term: &Term) -> Pass {

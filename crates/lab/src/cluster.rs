@@ -229,6 +229,25 @@ impl Cluster {
         Child::spawn(command.args(["--leader-elect=false", "--secure-port=0"]).args(flags))
     }
 
+    /// Runs kubectl as an administrator.
+    pub fn kubectl(&self, args: &[&str]) -> crate::Output {
+        let mut command = Command::new(tools::find("kubectl"));
+        command.current_dir(tools::workspace()).arg("--cache-dir").arg(self.dir.join("kubectl"));
+        crate::run(command.env("NO_PROXY", "*").arg("--kubeconfig").arg(self.kubeconfig("admin")).args(args))
+    }
+
+    /// Applies the CRDs at `path`, from the workspace's root, and waits until they are served.
+    pub fn install_crds(&self, path: &str) {
+        self.kubectl(&["apply", "--server-side", "-f", path]).succeeded();
+        self.wait_for_crds();
+    }
+
+    /// Waits until every CRD is served.
+    pub fn wait_for_crds(&self) {
+        let is_served = |crd: &Value| crate::condition(crd, "Established")["status"] == "True";
+        crate::wait_until("the CRDs to be served", || self.list(kinds::CRD).iter().all(is_served));
+    }
+
     /// Every request that `user` has made.
     pub fn requests(&self, user: &str) -> Vec<Request> {
         let logs =

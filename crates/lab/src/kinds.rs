@@ -40,3 +40,4 @@ pub const CRD: Kind =
 pub const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
+pub const POOL: Kind = Kind::new("trimtab.dev/v1alpha1", "ServiceCIDRPool", "servicecidrpools");

@@ -11,7 +11,11 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
+
 use crate::Child;
+
+static TURNS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
 
 const INSIDE: &str = "TRIMTAB_LAB_PRIVATE_NETWORK";
 
@@ -62,6 +66,11 @@ pub fn in_private_network(test: impl FnOnce()) {
     if is_private() {
         return test();
     }
+    // These start several API servers each and judge their health, which a starved machine would spoil.
+    let _turn =
+        std::iter::repeat_with(|| TURNS.iter().find_map(|turn| turn.try_lock_for(Duration::from_millis(50))))
+            .flatten()
+            .next();
     let thread = std::thread::current();
     let name = thread
         .name()

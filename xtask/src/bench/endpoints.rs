@@ -162,9 +162,9 @@ impl Stage {
         let ready = self.unready.remove(&pod) || !self.unready.insert(pod);
         let name = self.population.pod_name(pod);
         let path = self.cluster.within(&self.population.namespace(pod)).path(POD, &format!("{name}/status"));
-        let patch = json!({ "status": { "conditions": readiness(ready) } });
+        let body = json!({ "status": { "conditions": readiness(ready) } });
         self.cluster
-            .send_bytes("PATCH", &path, "application/strategic-merge-patch+json", patch.to_string().into())
+            .send_bytes("PATCH", &path, "application/strategic-merge-patch+json", body.to_string().into())
             .expect("a Pod's status");
         pending.insert(name, (ready, Instant::now()));
     }
@@ -198,7 +198,9 @@ impl Stage {
             let (watch, mut pending) = (self.watch_slices(), Pending::new());
             self.pick(PENDING_PER_START).into_iter().for_each(|pod| self.flip(pod, &mut pending));
             let controller = contender.spawn(&self.cluster, false);
-            for (_, since) in pending.values_mut() { *since = Instant::now(); }
+            for (_, since) in pending.values_mut() {
+                *since = Instant::now();
+            }
             starts.extend(arrivals(&watch, pending));
             self.wait_quiet(&controller);
             if starts.len() == STARTS * PENDING_PER_START {

@@ -1,12 +1,15 @@
 //! Benchmarks. Each runs Trimtab and its upstream peer one after the other, on one cluster.
 
+mod apiserver_endpoints;
 mod endpoints;
 mod population;
 mod report;
+mod servicecidr;
 
 use std::{os::unix::process::CommandExt, process::Command};
 
 use clap::ValueEnum;
+use trimtab_lab::network;
 
 use crate::{cargo, fetch};
 
@@ -29,12 +32,16 @@ pub struct Args {
 enum Benchmark {
     /// Memory, CPU, start and delay beside kube-controller-manager
     Endpoints,
+    /// The time for a dead API server to leave, beside kube-apiserver's own reconciler
+    ApiserverEndpoints,
+    /// Memory with 100,000 IPAddresses, and the time to add a block
+    Servicecidr,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         // The measuring side competes for the same cores, so it is optimised too.
-        fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager"])?;
+        fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"])?;
         cargo::build(true)?;
         return Err(Command::new(cargo::built("xtask", true))
             .args(std::env::args_os().skip(1))
@@ -47,6 +54,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::Endpoints => {
                 args.pods.iter().try_for_each(|&pods| endpoints::run(pods as usize, args))?;
             }
+            Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
+            Benchmark::ApiserverEndpoints => {
+                cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;
+            }
+            Benchmark::Servicecidr => servicecidr::run(),
         }
     }
     Ok(())

@@ -1,10 +1,13 @@
 //! A short tour of each controller on real etcd and kube-apiserver processes.
 
+mod apiserver_endpoints;
 mod endpoints;
+mod servicecidr;
 
 use std::time::{Duration, Instant};
 
-use trimtab_lab::{Cluster, Controller, tools};
+use anyhow::bail;
+use trimtab_lab::{Cluster, Controller, Options, network, tools};
 
 use crate::{cargo, fetch};
 
@@ -16,14 +19,23 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    if network::is_private() {
+        apiserver_endpoints::show();
+        return Ok(());
+    }
     fetch::ensure(&["etcd", "kube-apiserver", "kubectl"])?;
     cargo::build(false)?;
     println!("Starting etcd and kube-apiserver on loopback...");
     let started = Instant::now();
-    let cluster = Cluster::start();
+    let cluster =
+        Cluster::start_with(Options { service_range: servicecidr::TINY_RANGE.into(), ..Options::default() });
     println!("Ready after {:.1?}.", started.elapsed());
 
-    let _endpoints = endpoints::show(&cluster);
+    let _controllers = [endpoints::show(&cluster), servicecidr::show(&cluster)];
+    // That controller checks the addresses that it publishes, which cannot be loopback ones.
+    if let Err(error) = cargo::finish(network::private_self().arg("demo")) {
+        bail!("the last scene needs `unshare`, `ip` and unprivileged user namespaces: {error}");
+    }
 
     if !args.keep {
         println!("\nDone. `cargo xtask demo --keep` leaves the cluster up to play with.");

@@ -50,6 +50,7 @@ pub struct Source<T> {
     encoding: Encoding,
     decode: Decoder<T>,
     from_server_cache: bool,
+    optional: bool,
 }
 
 /// How a watch is doing.
@@ -71,13 +72,13 @@ impl<T: 'static> Source<T> {
     /// Objects read as protobuf, which the server has for built-in kinds.
     pub fn protobuf(collection: Collection, decode: fn(&[u8]) -> Result<T, Malformed>) -> Self {
         let decode: Decoder<T> = Box::new(move |object| Ok(decode(object)?));
-        Self { collection, encoding: Encoding::Protobuf, decode, from_server_cache: false }
+        Self { collection, encoding: Encoding::Protobuf, decode, from_server_cache: false, optional: false }
     }
 
     /// Objects read as JSON into `J`, of which `keep` keeps what is needed.
     pub fn json<J: DeserializeOwned + 'static>(collection: Collection, keep: fn(J) -> T) -> Self {
         let decode: Decoder<T> = Box::new(move |object| Ok(keep(serde_json::from_slice(object)?)));
-        Self { collection, encoding: Encoding::Json, decode, from_server_cache: false }
+        Self { collection, encoding: Encoding::Json, decode, from_server_cache: false, optional: false }
     }
 
     /// Whole objects, less their managedFields.
@@ -94,6 +95,11 @@ impl<T: 'static> Source<T> {
     /// Lists from the API server's memory, which spares etcd but may start a little in the past.
     pub fn allow_stale_start(self) -> Self {
         Self { from_server_cache: true, ..self }
+    }
+
+    /// Takes a kind whose CRD is not installed to have no objects, until it is.
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
     }
 
     /// What is watched.
@@ -142,6 +148,12 @@ impl<T: 'static> Source<T> {
                     debug!("listing {} again: {error}", self.collection);
                     position = Position::Unlisted(self.from_server_cache.then(|| revision.clone()));
                     backoff.next(None)
+                }
+                (Err(error), _) if self.optional && error.is_not_found() => {
+                    [Event::Init, Event::InitDone].into_iter().for_each(&mut handle);
+                    position = Position::Unlisted(None);
+                    status.send_replace(WatchStatus { synced: true, problem: None });
+                    backoff.next(Some(&error))
                 }
                 (Err(error), _) => {
                     errors.inc();

@@ -59,7 +59,7 @@ fn publish(
         match membership::address(service, pod) {
             // A Pod that resolves no port is in no subset, unless the Service has none to resolve.
             Ok(_) if ports.is_empty() && !service.ports.is_empty() => {}
-            Ok((address, ready)) => entries.push(Entry { address, ready, ports: ports.clone() }),
+            Ok((address, ready)) => entries.push(Entry { address, ready, ports: ports.clone(), origin: 0 }),
             Err(absence) => faults.add(pod, absence),
         }
     }

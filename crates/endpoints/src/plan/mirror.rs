@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, parse_ip},
+    model::{Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, order, parse_ip},
 };
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
@@ -65,8 +65,9 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
 }
 
 fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Family, Wanted> {
-    let entries = endpoints.subsets.iter().flat_map(|subset| {
-        subset.addresses().map(|(address, ready)| Entry {
+    let entries = endpoints.subsets.iter().enumerate().flat_map(|(origin, subset)| {
+        subset.addresses().map(move |(address, ready)| Entry {
+            origin,
             address: address.clone(),
             ready,
             ports: subset.ports.clone(),
@@ -74,7 +75,10 @@ fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Famil
     });
     let mut wanted = BTreeMap::<_, Wanted>::new();
     let (mut over, mut invalid) = (0, Vec::new());
-    for subset in subsets::group(entries.collect()) {
+    // Where two subsets give the same endpoint, the later in upstream's order wins.
+    let mut subsets = subsets::group(entries.collect());
+    order::sort_subsets(&mut subsets);
+    for subset in subsets {
         let mut room = size;
         for (address, ready) in subset.addresses() {
             let ip = match parse_ip(&address.ip) {

@@ -14,32 +14,41 @@ pub struct Entry {
     pub address: Address,
     pub ready: bool,
     pub ports: Ports,
+    /// The subset that it was stored in, if any. Upstream tells `appProtocol`s apart by their place in
+    /// memory, so a port that has one is a different port in each subset.
+    pub origin: usize,
 }
 
-/// Groups by port: ports that have the same addresses, equally ready, share a subset.
+/// Entries, by position, and whether each is ready.
+type Members = Vec<(usize, bool)>;
+
+/// Groups by port: ports that have the same addresses, equally ready, share a subset. The subsets
+/// come in no order.
 ///
 /// An address is its IP and UID. Its first spelling wins, and on any one port unready beats ready.
 pub fn group(mut entries: Vec<Entry>) -> Vec<Subset> {
     entries.sort_by(|a, b| a.address.order(&b.address));
-    let mut by_port: BTreeMap<Option<&Port>, Vec<(usize, bool)>> = BTreeMap::new();
+    let mut by_port: BTreeMap<(Option<&Port>, usize), Members> = BTreeMap::new();
     let mut first = 0;
     for (position, entry) in entries.iter().enumerate() {
         if entry.address.order(&entries[first].address).is_ne() {
             first = position;
         }
         for port in entry.ports.iter().map(Some).chain(entry.ports.is_empty().then_some(None)) {
-            let members = by_port.entry(port).or_default();
+            let origin = if port.is_some_and(|port| port.app_protocol.is_some()) { entry.origin } else { 0 };
+            let members = by_port.entry((port, origin)).or_default();
             match members.last_mut() {
                 Some((member, ready)) if *member == first => *ready &= entry.ready,
                 _ => members.push((first, entry.ready)),
             }
         }
     }
-    let mut by_members: HashMap<Vec<(usize, bool)>, Vec<Port>> = HashMap::default();
-    for (port, members) in by_port {
-        by_members.entry(members).or_default().extend(port.cloned());
+    let mut by_members: HashMap<Members, Vec<Port>> = HashMap::default();
+    for ((port, _), members) in by_port {
+        let ports = by_members.entry(members).or_default();
+        ports.extend(port.filter(|port| ports.last() != Some(port)).cloned());
     }
-    let subset = |(members, ports): (Vec<(usize, bool)>, Vec<Port>)| {
+    let subset = |(members, ports): (Members, Vec<Port>)| {
         let list = |wanted| {
             members
                 .iter()
@@ -49,9 +58,7 @@ pub fn group(mut entries: Vec<Entry>) -> Vec<Subset> {
         };
         Subset { ports: ports.into_iter().collect(), ready: list(true), unready: list(false) }
     };
-    let mut subsets: Vec<_> = by_members.into_iter().map(subset).collect();
-    subsets.sort_by(|a, b| a.ports.cmp(&b.ports));
-    subsets
+    by_members.into_iter().map(subset).collect()
 }
 
 /// Cuts `subsets` to 1000 entries, unready ones first, and says whether that was needed. In upstream's

@@ -1,0 +1,257 @@
+//! The command line, and the modes that its flags can add up to.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+use trimtab_common::{
+    cli::{self, Program, SharedArgs},
+    connection, process,
+};
+
+use crate::{NAME, controller, plan::objects::publishable, status};
+
+/// Keeps default/kubernetes leading to the API servers that answer, and only to them.
+#[derive(Parser)]
+#[command(name = NAME, version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    authentication: Authentication,
+    #[command(flatten)]
+    shared: SharedArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show each member, its health, its Lease's age and whether it is published
+    Status,
+}
+
+#[derive(Args)]
+struct Options {
+    /// How the API servers are found
+    #[arg(long, global = true, value_name = "MODE", default_value = "lease")]
+    reconciler: Reconciler,
+
+    /// The address of the API server beside this instance, for lease and master-count
+    #[arg(long, global = true, value_name = "IP", value_parser = address)]
+    advertise_address: Option<IpAddr>,
+
+    /// The port on which the API servers listen
+    #[arg(long, global = true, value_name = "PORT", default_value_t = 6443, value_parser = clap::value_parser!(u16).range(1..))]
+    secure_port: u16,
+
+    /// How many API servers there are, for master-count. Default: 1
+    #[arg(long, global = true, value_name = "N", allow_negative_numbers = true, value_parser = count)]
+    apiserver_count: Option<NonZeroUsize>,
+
+    /// An IP or a DNS name to publish, for static. Repeatable
+    #[arg(long, global = true, value_name = "HOST", value_delimiter = ',', value_parser = host)]
+    address: Vec<Host>,
+
+    /// Check each address on /readyz. Turn it off, for static, where this process cannot reach what it publishes
+    #[arg(long, global = true, value_name = "true|false", default_value = "true", num_args = 0..=1,
+          require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set,
+          value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    health_checks: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Reconciler {
+    /// One instance beside each API server announces it by a Lease
+    Lease,
+    /// One instance beside each API server adds it, up to --apiserver-count
+    MasterCount,
+    /// One elected instance publishes each --address
+    Static,
+}
+
+/// The API server's flags of the same names.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "To keep kube-system/extension-apiserver-authentication, as on kube-apiserver", about = None, long_about = None)]
+pub(crate) struct Authentication {
+    /// The CAs of client certificates
+    #[arg(long, value_name = "PATH")]
+    pub client_ca_file: Option<PathBuf>,
+    /// The CAs of front proxies' certificates
+    #[arg(long, value_name = "PATH")]
+    pub requestheader_client_ca_file: Option<PathBuf>,
+    /// The common names that a front proxy may have
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    pub requestheader_allowed_names: Vec<String>,
+    /// Headers that carry the user's name
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    pub requestheader_username_headers: Vec<String>,
+    /// Headers that carry the user's UID
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    pub requestheader_uid_headers: Vec<String>,
+    /// Headers that carry the user's groups
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    pub requestheader_group_headers: Vec<String>,
+    /// Prefixes of headers that carry more about the user
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    pub requestheader_extra_headers_prefix: Vec<String>,
+}
+
+/// A value of `--address`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Host {
+    Ip(IpAddr),
+    Name(String),
+}
+
+/// The flags, once they are known to agree.
+#[derive(Clone)]
+pub(crate) enum Mode {
+    /// `lease`, or with a count `master-count`.
+    Beside {
+        own: SocketAddr,
+        count: Option<NonZeroUsize>,
+    },
+    Static {
+        hosts: Vec<Host>,
+        port: u16,
+        checked: bool,
+    },
+}
+
+impl Mode {
+    /// The literal addresses that the flags give, and the flag that gives them.
+    pub fn literal_addresses(&self) -> (&'static str, Vec<IpAddr>) {
+        match self {
+            Self::Beside { own, .. } => ("--advertise-address", vec![own.ip()]),
+            Self::Static { hosts, .. } => (
+                "--address",
+                hosts
+                    .iter()
+                    .filter_map(|host| if let Host::Ip(ip) = host { Some(*ip) } else { None })
+                    .collect(),
+            ),
+        }
+    }
+}
+
+fn address(text: &str) -> Result<IpAddr, &'static str> {
+    let ip = text
+        .trim()
+        .trim_matches(['[', ']'])
+        .parse::<IpAddr>()
+        .map_err(|_| "expected an IP address")?
+        .to_canonical();
+    if publishable(ip) {
+        Ok(ip)
+    } else {
+        Err("a loopback, link-local, multicast or unspecified address cannot be an endpoint")
+    }
+}
+
+fn host(text: &str) -> Result<Host, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    // A last label of digits is a mistyped IP, which the resolver would read in its own way.
+    let labels: Vec<_> = name.strip_suffix('.').unwrap_or(&name).split('.').collect();
+    let is_name = name.len() <= 254
+        && labels.iter().all(|it| is_label(it))
+        && labels.last().is_some_and(|it| it.parse::<u64>().is_err());
+    match address(&name) {
+        Ok(ip) => Ok(Host::Ip(ip)),
+        Err(_) if labels.last() == Some(&"localhost") => Err("a loopback address cannot be an endpoint"),
+        Err(_) if is_name => Ok(Host::Name(name)),
+        Err("expected an IP address") => {
+            Err("expected an IP address or a DNS name, without a scheme or a port")
+        }
+        Err(why) => Err(why),
+    }
+}
+
+fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.trim().parse().map_err(|_| "expected a whole number of at least 1")
+}
+
+impl Options {
+    fn mode(&self) -> anyhow::Result<Mode> {
+        ensure!(
+            self.apiserver_count.is_none() || self.reconciler == Reconciler::MasterCount,
+            "--apiserver-count is only for --reconciler master-count"
+        );
+        if self.reconciler == Reconciler::Static {
+            ensure!(
+                self.advertise_address.is_none(),
+                "--advertise-address is not for --reconciler static: use --address"
+            );
+            ensure!(!self.address.is_empty(), "--reconciler static needs at least one --address");
+            let mode = Mode::Static {
+                hosts: self.address.clone(),
+                port: self.secure_port,
+                checked: self.health_checks,
+            };
+            if let Some([one, other]) =
+                mode.literal_addresses().1.windows(2).find(|pair| pair[0].is_ipv4() != pair[1].is_ipv4())
+            {
+                bail!(
+                    "--address {one} and {other} are of different families, and default/kubernetes has only one"
+                );
+            }
+            return Ok(mode);
+        }
+        ensure!(
+            self.address.is_empty(),
+            "--address is only for --reconciler static: use --advertise-address"
+        );
+        ensure!(self.health_checks, "--health-checks=false is only for --reconciler static");
+        let ip = self
+            .advertise_address
+            .context("--advertise-address is required, unless --reconciler is static")?;
+        let count = (self.reconciler == Reconciler::MasterCount)
+            .then(|| self.apiserver_count.unwrap_or(NonZeroUsize::MIN));
+        Ok(Mode::Beside { own: SocketAddr::new(ip, self.secure_port), count })
+    }
+}
+
+impl Program for Cli {
+    fn shared(&self) -> &SharedArgs {
+        &self.shared
+    }
+
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        if let Some(Command::Status) = self.command {
+            let api = connection::connect(&self.shared, NAME).await?;
+            let named = status::Named {
+                hosts: &self.options.address,
+                port: self.options.secure_port,
+                checked: self.options.health_checks,
+            };
+            cli::print(status::report(&api, self.shared.leader_elect_namespace.as_deref(), &named).await?);
+            return Ok(ExitCode::SUCCESS);
+        }
+        let mode = self.options.mode()?;
+        let trust = controller::TrustFiles::load(self.authentication)?;
+        // An instance beside each server is always active.
+        let shared = SharedArgs {
+            leader_elect: self.shared.leader_elect && matches!(mode, Mode::Static { .. }),
+            ..self.shared
+        };
+        let mut farewell = None;
+        let set_up = async |process: &process::Process| {
+            farewell = controller::set_up(process, mode, trust, shared.dry_run).await?;
+            Ok(())
+        };
+        let outcome = process::serve(NAME, &shared, set_up).await;
+        if let Some(farewell) = farewell {
+            farewell.give_up_lease().await;
+        }
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+}

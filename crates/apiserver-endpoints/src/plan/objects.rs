@@ -1,0 +1,152 @@
+//! The three objects, in upstream's exact shape.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+use trimtab_common::{Collection, Write, write::Body};
+
+use super::members::Addresses;
+use crate::sources::{ENDPOINTS, KUBERNETES, SERVICES, SLICES};
+
+/// Whether Pods could reach a server there, and the API server would accept it as an endpoint.
+pub fn publishable(ip: IpAddr) -> bool {
+    let link_local = match ip {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    };
+    !(link_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
+}
+
+pub fn in_endpoints(endpoints: &Endpoints) -> Addresses {
+    let addresses = endpoints.subsets.iter().flatten().flat_map(|subset| subset.addresses.iter().flatten());
+    addresses.filter_map(|address| address.ip.parse().ok()).collect()
+}
+
+pub fn in_slice(slice: &EndpointSlice) -> Addresses {
+    slice
+        .endpoints
+        .iter()
+        .flatten()
+        .flat_map(|endpoint| &endpoint.addresses)
+        .filter_map(|address| address.parse().ok())
+        .collect()
+}
+
+pub fn port(endpoints: &Endpoints) -> Option<u16> {
+    endpoints.subsets.as_ref()?.first()?.ports.as_ref()?.first()?.port.try_into().ok()
+}
+
+/// The field manager that last set the addresses. They are one atomic field, so there is one.
+pub fn author(endpoints: &Endpoints) -> Option<&str> {
+    let owns_subsets = |fields: &Value| fields.get("f:subsets").is_some();
+    endpoints
+        .managed_fields()
+        .iter()
+        .find(|entry| entry.fields_v1.as_ref().is_some_and(|it| owns_subsets(&it.0)))?
+        .manager
+        .as_deref()
+}
+
+pub fn create_service(cluster_ip: IpAddr, port: u16) -> Write {
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": { "name": "kubernetes", "labels": { "component": "apiserver", "provider": "kubernetes" } },
+        "spec": {
+            "type": "ClusterIP",
+            "clusterIP": cluster_ip,
+            "ipFamilyPolicy": "SingleStack",
+            "sessionAffinity": "None",
+            "ports": [{ "name": "https", "protocol": "TCP", "port": 443, "targetPort": port }],
+        },
+    });
+    Write::create(&SERVICES, &KUBERNETES, Body::Json(service), "it is missing")
+}
+
+/// What the Endpoints and the slice should say.
+pub struct Listing<'a> {
+    /// Not empty, and of one family.
+    pub members: &'a Addresses,
+    pub port: u16,
+}
+
+impl Listing<'_> {
+    pub fn endpoints(&self, current: Option<&Endpoints>) -> Option<Write> {
+        let addresses: Vec<_> = self.ordered().iter().map(|ip| json!({ "ip": ip })).collect();
+        let content = json!({ "subsets": [{ "addresses": addresses, "ports": self.ports() }] });
+        let reason = self.reason(current.map(in_endpoints));
+        converge(&ENDPOINTS, current, ("endpointslice.kubernetes.io/skip-mirror", "true"), content, reason)
+    }
+
+    pub fn slice(&self, current: Option<&EndpointSlice>) -> Option<Write> {
+        let family = if self.members.iter().all(IpAddr::is_ipv4) { "IPv4" } else { "IPv6" };
+        if let Some(slice) = current.filter(|slice| slice.address_type != family) {
+            let reason = format!("it should be {family}, and a slice's address type cannot change");
+            let doomed = slice.uid().filter(|_| slice.metadata.deletion_timestamp.is_none());
+            return doomed.map(|uid| Write::delete(&SLICES, &KUBERNETES, &uid, None, reason));
+        }
+        let endpoints: Vec<_> = self
+            .ordered()
+            .iter()
+            .map(|ip| json!({ "addresses": [ip], "conditions": { "ready": true } }))
+            .collect();
+        let content = json!({ "addressType": family, "endpoints": endpoints, "ports": self.ports() });
+        converge(
+            &SLICES,
+            current,
+            ("kubernetes.io/service-name", "kubernetes"),
+            content,
+            self.reason(current.map(in_slice)),
+        )
+    }
+
+    /// As text, so `.10` comes before `.2`.
+    fn ordered(&self) -> Vec<String> {
+        let mut ordered: Vec<_> = self.members.iter().map(ToString::to_string).collect();
+        ordered.sort();
+        ordered
+    }
+
+    fn ports(&self) -> Value {
+        json!([{ "name": "https", "protocol": "TCP", "port": self.port }])
+    }
+
+    fn reason(&self, listed: Option<Addresses>) -> String {
+        let Some(listed) = listed else {
+            return format!("it is missing; listing {}", self.ordered().join(", "));
+        };
+        let added = self.members.difference(&listed).map(|ip| format!("adding {ip}"));
+        let steps: Vec<_> =
+            added.chain(listed.difference(self.members).map(|ip| format!("removing {ip}"))).collect();
+        if steps.is_empty() { "its port, labels or shape are wrong".into() } else { steps.join(", ") }
+    }
+}
+
+/// The write that gives an object exactly this one label and these fields, and leaves the rest.
+fn converge<K>(
+    kind: &Collection,
+    current: Option<&K>,
+    label: (&str, &str),
+    mut content: Value,
+    reason: String,
+) -> Option<Write>
+where
+    K: Resource<DynamicType = ()> + k8s_openapi::serde::Serialize,
+{
+    let Some(current) = current else {
+        (content["apiVersion"], content["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
+        content["metadata"] = json!({ "name": KUBERNETES.name, "labels": { label.0: label.1 } });
+        return Some(Write::create(kind, &KUBERNETES, Body::Json(content), reason));
+    };
+    let (stored, labels) = (json!(current), BTreeMap::from([(label.0.to_owned(), label.1.to_owned())]));
+    if *current.labels() == labels
+        && content.as_object()?.iter().all(|(field, value)| stored[field] == *value)
+    {
+        return None;
+    }
+    content["metadata"]["labels"] = current.labels().keys().map(|key| (key.clone(), Value::Null)).collect();
+    content["metadata"]["labels"][label.0] = label.1.into();
+    Some(Write::patch(kind, &KUBERNETES, &current.resource_version()?, content, reason))
+}

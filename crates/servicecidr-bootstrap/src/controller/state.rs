@@ -1,0 +1,171 @@
+//! What has been observed, and which duties each watch event concerns.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use ipnet::IpNet;
+use kube::ResourceExt;
+use trimtab_common::{Cache, Queue, health::Check, watch::Event};
+
+use super::Duty;
+use crate::{
+    ServiceCIDRPool,
+    model::{Address, Addresses, DEFAULT, Node, Range},
+    plan::{
+        bootstrap::{self, SYSTEM_NAMESPACES},
+        growth::Space,
+    },
+};
+
+pub struct State {
+    pub ranges: Cache<Range>,
+    pub addresses: Addresses,
+    pub pools: Cache<ServiceCIDRPool>,
+    nodes: Cache<Node>,
+    /// The system namespaces that exist.
+    pub namespaces: BTreeSet<String>,
+    /// `--service-cluster-ip-range`
+    pub flag: Option<Vec<IpNet>>,
+    /// The ranges of the default ServiceCIDR as last seen, which the API server may bring back.
+    pub last_default: Option<Vec<IpNet>>,
+    /// The last thing said about the default, so that a fast loop says it once.
+    pub last_said: String,
+    /// When each deletion was first seen, by the range's name.
+    pub deletions: BTreeMap<String, Instant>,
+    /// Why the last block of a pool could not be created.
+    pub refusals: BTreeMap<String, String>,
+    pub metrics_are_stale: bool,
+    pub once: bool,
+    pub queue: Queue<Duty>,
+    readiness: Check,
+    addresses_listed: bool,
+}
+
+impl State {
+    pub fn new(queue: Queue<Duty>, flag: Option<Vec<IpNet>>, once: bool, readiness: Check) -> Self {
+        Self {
+            ranges: Cache::new(Range::key),
+            addresses: Addresses::default(),
+            pools: Cache::default(),
+            nodes: Cache::new(|node| node.key.clone()),
+            namespaces: BTreeSet::new(),
+            flag,
+            last_default: None,
+            last_said: String::new(),
+            deletions: BTreeMap::new(),
+            refusals: BTreeMap::new(),
+            metrics_are_stale: true,
+            once,
+            queue,
+            readiness,
+            addresses_listed: false,
+        }
+    }
+
+    pub fn on_range(&mut self, event: Event<Range>) {
+        for delta in self.ranges.apply(event) {
+            let Some(name) = delta.both().next().map(|range| range.name.clone()) else { continue };
+            if name == DEFAULT {
+                self.last_default = delta.both().last().map(|range| range.cidrs.clone());
+                self.queue.add(Duty::Default);
+            }
+            self.queue.add(Duty::Range(name.as_str().into()));
+            if delta.new.as_ref().is_some_and(|range| range.deleted.is_some()) {
+                self.deletions.entry(name).or_insert_with(Instant::now);
+            } else {
+                self.deletions.remove(&name);
+            }
+        }
+        self.use_changed();
+        self.look_at_pools();
+        self.update_readiness();
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "every handler has this shape")]
+    pub fn on_address(&mut self, event: Event<Address>) {
+        self.addresses.apply(&event);
+        if !matches!(event, Event::Init | Event::InitApply(_)) {
+            self.addresses_listed = true;
+            self.use_changed();
+            if self.once {
+                self.update_readiness();
+            }
+        }
+    }
+
+    pub fn on_node(&mut self, event: Event<Node>) {
+        if self.nodes.apply(event).iter().any(|delta| delta.old != delta.new) {
+            self.look_at_pools();
+        }
+    }
+
+    pub fn on_pool(&mut self, event: Event<ServiceCIDRPool>) {
+        for gone in
+            self.pools.apply(event).iter().filter(|delta| delta.new.is_none()).flat_map(|delta| &delta.old)
+        {
+            self.refusals.remove(&gone.name_any());
+        }
+        self.look_at_pools();
+    }
+
+    pub fn on_namespace(&mut self, event: Event<String>) {
+        match event {
+            Event::Init => self.namespaces.clear(),
+            Event::Apply(name) | Event::InitApply(name) if SYSTEM_NAMESPACES.contains(&&*name) => {
+                _ = self.namespaces.insert(name);
+            }
+            Event::Delete(name) if self.namespaces.remove(&name) => self.queue.add(Duty::Namespaces),
+            Event::InitDone => self.queue.add(Duty::Namespaces),
+            _ => return,
+        }
+        self.update_readiness();
+    }
+
+    pub fn all_ranges(&self) -> Vec<&Range> {
+        self.ranges.all().map(|range| &**range).collect()
+    }
+
+    pub fn with_space<T>(&self, use_it: impl FnOnce(&Space) -> T) -> T {
+        let default = self.last_default.as_ref().or(self.flag.as_ref());
+        let reserved = || {
+            self.nodes
+                .all()
+                .flat_map(|node| &node.occupied)
+                .chain(default.into_iter().flatten())
+                .copied()
+                .collect()
+        };
+        use_it(&Space { ranges: &self.all_ranges(), addresses: &self.addresses, reserved: &reserved })
+    }
+
+    /// The warning for a default that differs, or differed before it was deleted.
+    pub fn mismatch(&self) -> Option<String> {
+        bootstrap::mismatch(self.last_default.as_ref()?, self.flag.as_ref()?)
+    }
+
+    fn use_changed(&mut self) {
+        self.metrics_are_stale = true;
+        self.queue.add(Duty::Growth);
+        self.deletions.keys().for_each(|name| self.queue.add(Duty::Range(name.as_str().into())));
+    }
+
+    fn look_at_pools(&mut self) {
+        self.metrics_are_stale = true;
+        self.queue.add(Duty::Growth);
+        self.pools.keys().for_each(|key| self.queue.add(Duty::Pool(key.name.clone())));
+    }
+
+    pub fn update_readiness(&self) {
+        let ranges = self.all_ranges();
+        let full = || {
+            (self.once && self.addresses_listed)
+                .then(|| bootstrap::no_room(&ranges, &self.addresses))
+                .flatten()
+        };
+        // `--once` has its say about a mismatch before it exits.
+        let unsaid = || self.mismatch().filter(|warning| self.once && *warning != self.last_said);
+        self.readiness.report(bootstrap::unfinished(&ranges, &self.namespaces).or_else(full).or_else(unsaid));
+    }
+}

@@ -1,0 +1,19 @@
+//! Creates the default ServiceCIDR and the system namespaces, keeps every ServiceCIDR's life cycle, and
+//! grows the Service range before it runs out.
+//!
+//! ```text
+//! IPAddress ──lies in──▶ ServiceCIDR ◀──adds blocks── ServiceCIDRPool ──avoids──▶ Node
+//! ```
+
+mod cli;
+mod controller;
+mod model;
+mod plan;
+mod pool;
+mod status;
+
+pub use cli::Cli;
+pub use pool::{ServiceCIDRPool, ServiceCIDRPoolSpec, ServiceCIDRPoolStatus};
+
+/// The binary's, the Lease's and the field manager's name.
+const NAME: &str = "trimtab-servicecidr-bootstrap";
