@@ -19,6 +19,7 @@ pub struct Collection {
     namespace: Option<String>,
     labels: Option<String>,
     name: Option<String>,
+    field: Option<(&'static str, String)>,
 }
 
 impl Collection {
@@ -29,7 +30,7 @@ impl Collection {
 
     /// All objects of a kind that is known only at run time.
     pub fn dynamic(resource: ApiResource) -> Self {
-        Self { resource: Arc::new(resource), namespace: None, labels: None, name: None }
+        Self { resource: Arc::new(resource), namespace: None, labels: None, name: None, field: None }
     }
 
     /// Only those in `namespace`; all of them if it is empty.
@@ -45,6 +46,11 @@ impl Collection {
     /// Only the one called `name`, which lets RBAC grant a watch by name.
     pub fn named(&self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self.clone() }
+    }
+
+    /// Only those whose `field`, one that the server can select by, has `value`.
+    pub fn with_field(&self, field: &'static str, value: &str) -> Self {
+        Self { field: Some((field, value.to_owned())), ..self.clone() }
     }
 
     /// The kind's names.
@@ -84,7 +90,14 @@ impl Collection {
     /// The URL of a list or a watch.
     pub(crate) fn selection_url(&self, query: &[(&str, &str)]) -> Result<String, ApiError> {
         let escape = |name: &str| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let fields = self.name().map(|name| format!("metadata.name={}", escape(name)));
+        let tests = self
+            .name()
+            .map(|name| ("metadata.name", name))
+            .into_iter()
+            .chain(self.field.as_ref().map(|it| (it.0, &*it.1)));
+        let fields = tests
+            .map(|(field, value)| format!("{field}={}", escape(value)))
+            .reduce(|all, next| format!("{all},{next}"));
         let mut query = query.to_vec();
         query.extend(self.labels.as_deref().map(|labels| ("labelSelector", labels)));
         query.extend(fields.as_deref().map(|fields| ("fieldSelector", fields)));

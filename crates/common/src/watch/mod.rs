@@ -76,8 +76,19 @@ impl<T: 'static> Source<T> {
     }
 
     /// Objects read as JSON into `J`, of which `keep` keeps what is needed.
-    pub fn json<J: DeserializeOwned + 'static>(collection: Collection, keep: fn(J) -> T) -> Self {
-        let decode: Decoder<T> = Box::new(move |object| Ok(keep(serde_json::from_slice(object)?)));
+    pub fn json<J: DeserializeOwned>(
+        collection: Collection,
+        keep: impl Fn(J) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self::try_json(collection, move |object| Ok(keep(object)))
+    }
+
+    /// As [`Self::json`], where `keep` may find an object unreadable.
+    pub fn try_json<J: DeserializeOwned>(
+        collection: Collection,
+        keep: impl Fn(J) -> serde_json::Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        let decode: Decoder<T> = Box::new(move |object| Ok(keep(serde_json::from_slice(object)?)?));
         Self { collection, encoding: Encoding::Json, decode, from_server_cache: false, optional: false }
     }
 

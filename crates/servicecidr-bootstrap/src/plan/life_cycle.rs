@@ -49,9 +49,10 @@ pub fn plan(
     let others = || range.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
     let Some(deleted) = range.deleted else {
         return match range.ready() {
-            _ if !range.has_finalizer() => {
-                Next::Write(set_finalizers(others().chain([FINALIZER]).collect(), "it needs its finalizer"))
-            }
+            _ if !range.has_finalizer() => Next::Write(set_finalizers(
+                [FINALIZER].into_iter().chain(others()).collect(),
+                "it needs its finalizer",
+            )),
             Some(true) => Next::Nothing,
             _ => set_ready(true, "", "Services can get addresses from this range"),
         };

@@ -65,7 +65,7 @@ fn the_life_cycle_is_kube_controller_managers_alone_or_beside_it() {
             "b-empty [F] True",
             "c-edge [F] True",
             "d-half [F] True",
-            "e-held [example.com/x,F] True",
+            "e-held [F,example.com/x] True",
         ],
     );
     let deleted = std::time::Instant::now();
