@@ -8,7 +8,8 @@ use trimtab_servicecidr_bootstrap::ServiceCIDRPool;
 use crate::generated::File;
 
 pub fn files() -> anyhow::Result<Vec<File>> {
-    Ok(vec![manifest("crds", &json!(ServiceCIDRPool::crd()))?])
+    let of_cluster_api = trimtab_machinedeployment::crds().map(|crd| manifest("crds/cluster-api", &crd));
+    of_cluster_api.into_iter().chain([manifest("crds", &json!(ServiceCIDRPool::crd()))]).collect()
 }
 
 fn manifest(folder: &str, crd: &Value) -> anyhow::Result<File> {

@@ -35,7 +35,7 @@ static EVENTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 pub struct Event {
     about: ObjectReference,
     warning: bool,
-    reason: &'static str,
+    reason: String,
     message: String,
     component: Option<&'static str>,
 }
@@ -55,10 +55,10 @@ pub fn reference(kind: &Collection, key: &Key, uid: &str) -> ObjectReference {
 
 impl Event {
     /// Something is wrong.
-    pub fn warning(about: ObjectReference, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn warning(about: ObjectReference, reason: impl Into<String>, message: impl Into<String>) -> Self {
         let mut message: String = message.into();
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        Self { about, warning: true, reason, message, component: None }
+        Self { about, warning: true, reason: reason.into(), message, component: None }
     }
 
     /// Something happened as it should.
@@ -149,7 +149,7 @@ struct History {
 #[derive(Default)]
 struct Told {
     writes: u32,
-    series: HashMap<(&'static str, String), Series>,
+    series: HashMap<(String, String), Series>,
 }
 
 impl History {
@@ -159,7 +159,7 @@ impl History {
             *self = Self { since: Some(now), ..Self::default() };
         }
         let told = self.objects.entry((event.key(), event.about.uid.clone())).or_default();
-        let id = (event.reason, event.message.clone());
+        let id = (event.reason.clone(), event.message.clone());
         let known = told.series.contains_key(&id);
         if told.writes >= WRITES_PER_WINDOW && !known {
             return None;

@@ -41,3 +41,7 @@ pub const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "Cluste
 pub const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
 pub const POOL: Kind = Kind::new("trimtab.dev/v1alpha1", "ServiceCIDRPool", "servicecidrpools");
+pub const DEPLOYMENT: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachineDeployment", "machinedeployments");
+pub const SET: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachineSet", "machinesets");
+pub const MACHINE: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Machine", "machines");
+pub const CLUSTER: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster", "clusters");

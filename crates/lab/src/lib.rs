@@ -13,6 +13,7 @@ pub mod fixtures;
 pub mod kinds;
 pub mod network;
 pub mod pki;
+pub mod provider;
 pub mod proxy;
 pub mod tools;
 

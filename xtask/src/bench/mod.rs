@@ -2,13 +2,14 @@
 
 mod apiserver_endpoints;
 mod endpoints;
+mod machinedeployment;
 mod population;
 mod report;
 mod servicecidr;
 
 use std::{os::unix::process::CommandExt, process::Command};
 
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::RangedU64ValueParser};
 use trimtab_lab::network;
 
 use crate::{cargo, fetch};
@@ -23,6 +24,9 @@ pub struct Args {
     /// Readiness changes for each contender
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(10..=2000))]
     changes: u32,
+    /// The sizes of fleet for `machinedeployment`, in Machines
+    #[arg(long, value_delimiter = ',', default_value = "500,2000", value_parser = RangedU64ValueParser::<usize>::from(10..=20_000))]
+    machines: Vec<usize>,
     /// Leave upstream out, for profiling
     #[arg(long)]
     alone: bool,
@@ -36,6 +40,8 @@ enum Benchmark {
     ApiserverEndpoints,
     /// Memory with 100,000 IPAddresses, and the time to add a block
     Servicecidr,
+    /// Rolling many Machines, beside the API server's own time for as many writes
+    Machinedeployment,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -59,6 +65,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;
             }
             Benchmark::Servicecidr => servicecidr::run(),
+            Benchmark::Machinedeployment => machinedeployment::run(&args.machines),
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod apiserver_endpoints;
 mod endpoints;
+mod machinedeployment;
 mod servicecidr;
 
 use std::time::{Duration, Instant};
@@ -31,7 +32,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Cluster::start_with(Options { service_range: servicecidr::TINY_RANGE.into(), ..Options::default() });
     println!("Ready after {:.1?}.", started.elapsed());
 
-    let _controllers = [endpoints::show(&cluster), servicecidr::show(&cluster)];
+    let _controllers =
+        (endpoints::show(&cluster), servicecidr::show(&cluster), machinedeployment::show(&cluster));
     // That controller checks the addresses that it publishes, which cannot be loopback ones.
     if let Err(error) = cargo::finish(network::private_self().arg("demo")) {
         bail!("the last scene needs `unshare`, `ip` and unprivileged user namespaces: {error}");

@@ -43,6 +43,7 @@ pub fn show(cluster: &Cluster) -> Controller {
         .arg("--kubeconfig")
         .arg(cluster.kubeconfig("you")))
     .succeeded();
-    println!("\n  {}", status.trim_end().replace('\n', "\n  "));
+    println!();
+    status.lines().for_each(|line| println!("{}", format!("  {line}").trim_end()));
     controller
 }

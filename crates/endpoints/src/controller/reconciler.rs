@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Pod, Service},
+    model::{Manager, Pod, Service},
     plan::{self, Part, Plan, Scope, Settings, hints},
     sources::{ENDPOINTS, PODS, SERVICES},
 };
@@ -120,6 +120,15 @@ impl PartReconciler {
             let memo = lane.memos.entry(key.clone()).or_default();
             self.tell(memo, is_first, &plan, &subject, pass);
             metrics::move_gauges(self.part, std::mem::replace(&mut memo.tally, plan.tally), plan.tally);
+            // A hand-over takes its next step when the last one shows.
+            let is_one_step = !pass.is_dry_run() && cluster.slices(key, Manager::Trimtab).is_empty();
+            memo.overwritten = plan
+                .changes
+                .iter()
+                .filter(|_| is_one_step)
+                .filter_map(|change| change.edit.overwrites())
+                .map(String::from)
+                .collect();
             if is_first { service.created } else { memo.trigger.take() }
         });
         Some(Work { plan, service, to_confirm, trigger, subject, again })

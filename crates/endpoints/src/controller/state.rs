@@ -45,6 +45,9 @@ pub struct Memo {
     pub trigger: Option<i64>,
     pub told: Vec<Notice>,
     pub tally: Tally,
+    /// The revisions that the last plan writes over. The event that follows each is our own write, or one
+    /// that makes ours fail and be planned again, so it needs no reconcile of its own.
+    pub overwritten: Vec<String>,
 }
 
 /// Whether kube-controller-manager still runs the same controller.
@@ -145,9 +148,11 @@ impl State {
         let live = matches!(event, Event::Apply(_));
         for delta in self.cluster.apply_slice(event) {
             let old = delta.old.as_ref().map(|slice| &slice.meta);
-            for (slice, is_new) in
-                delta.old.iter().map(|it| (it, false)).chain(delta.new.iter().map(|it| (it, true)))
-            {
+            let left = delta
+                .old
+                .iter()
+                .filter(|old| delta.new.as_ref().is_none_or(|new| new.meta.labels != old.meta.labels));
+            for (slice, is_new) in left.map(|it| (it, false)).chain(delta.new.iter().map(|it| (it, true))) {
                 let Some((service, manager)) = slice.kept_for() else { continue };
                 let part = if manager == Manager::Mirror { Part::Mirror } else { Part::Slices };
                 self.on_output(
@@ -165,7 +170,11 @@ impl State {
     fn on_output(&mut self, part: Part, service: &Key, old: Option<&Meta>, written: Option<&Meta>) {
         let Some(lane) = self.lanes.iter_mut().find(|lane| lane.part == part) else { return };
         lane.differing.remove(service);
-        lane.queue.add(service.clone());
+        let is_expected =
+            |old: &Meta| lane.memos.get(service).is_some_and(|memo| memo.overwritten.contains(&old.revision));
+        if !(old.is_some_and(is_expected) && written.is_some_and(|new| new.trimtab_wrote.is_some())) {
+            lane.queue.add(service.clone());
+        }
         let Some(new) = written.filter(|_| self.may_duel) else { return };
         if new.upstream_wrote > old.and_then(|old| old.upstream_wrote) {
             lane.back_off();

@@ -181,6 +181,15 @@ impl Edit {
         }
     }
 
+    /// The revision that an update replaces.
+    pub fn overwrites(&self) -> Option<&str> {
+        match self {
+            Self::Endpoints(Step::Update(old, _)) => Some(&old.meta.revision),
+            Self::Slice(Step::Update(old, _)) => Some(&old.meta.revision),
+            _ => None,
+        }
+    }
+
     /// What takes traffic before the edit, and after it.
     fn ready_targets(&self) -> [Vec<&Shared<Target>>; 2] {
         match self {

@@ -1,0 +1,86 @@
+//! MachineDeployment. The doc comments are the descriptions in the CRD.
+
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::Time, util::intstr::IntOrString};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{GroupSpec, GroupStatus};
+
+/// The Machines that there should be, and how to get there.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "MachineDeployment",
+    namespaced,
+    status = "DeploymentStatus"
+)]
+#[kube(shortname = "md", category = "cluster-api", derive = "PartialEq", derive = "Default")]
+#[kube(doc = "A pool of Machines that are replaced gradually when their template changes.")]
+pub struct DeploymentSpec {
+    #[serde(flatten)]
+    pub group: GroupSpec,
+    /// Holds the rollout. Scaling, healing and changes in place go on.
+    pub paused: Option<bool>,
+    /// When and how Machines are replaced.
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// How unhealthy Machines are replaced.
+    #[serde(default)]
+    pub remediation: Remediation,
+}
+
+/// When and how Machines are replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rollout {
+    /// Once this time has passed, Machines of sets made before it are replaced.
+    pub after: Option<Time>,
+    /// How they are replaced.
+    pub strategy: Strategy,
+}
+
+/// How Machines are replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strategy {
+    /// By a rolling update or, on delete, only as somebody deletes the old Machines.
+    #[schemars(regex(pattern = "^(RollingUpdate|OnDelete)$"))]
+    pub r#type: Option<String>,
+    /// The bounds of a rolling update.
+    pub rolling_update: RollingUpdate,
+}
+
+/// The bounds of a rolling update. They cannot both be 0.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RollingUpdate {
+    /// How many Machines there may be above replicas: a number, or a percentage that is rounded up.
+    pub max_surge: Option<IntOrString>,
+    /// How many fewer than replicas may be available: a number, or a percentage that is rounded down.
+    pub max_unavailable: Option<IntOrString>,
+}
+
+/// How unhealthy Machines are replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Remediation {
+    /// How many at once: a number, or a percentage that is rounded up. Unset, there is no limit.
+    pub max_in_flight: Option<IntOrString>,
+}
+
+/// The Machines that there are, and how the rollout stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeploymentStatus {
+    #[serde(flatten)]
+    pub group: GroupStatus,
+    /// Whether there are too few Machines, too many, or the right number.
+    pub phase: Option<String>,
+}
+
+impl DeploymentSpec {
+    pub fn is_on_delete(&self) -> bool {
+        self.rollout.strategy.r#type.as_deref() == Some("OnDelete")
+    }
+}

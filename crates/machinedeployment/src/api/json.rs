@@ -1,0 +1,52 @@
+//! Objects as JSON that the schemas accept, and the merge patch between two.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// `object` without nulls, empty objects and empty lists, most of which Cluster API's schemas refuse.
+pub fn pruned(object: &impl Serialize) -> Value {
+    fn prune(value: &mut Value) -> bool {
+        match value {
+            Value::Null => false,
+            Value::Object(fields) => {
+                fields.retain(|_, field| prune(field));
+                !fields.is_empty()
+            }
+            Value::Array(items) => {
+                items.iter_mut().for_each(|item| _ = prune(item));
+                !items.is_empty()
+            }
+            _ => true,
+        }
+    }
+    let mut value = json!(object);
+    prune(&mut value);
+    value
+}
+
+/// The merge patch that turns `old` into `new`; none if they are the same.
+pub fn difference(old: &Value, new: &Value) -> Option<Value> {
+    let (Value::Object(before), Value::Object(after)) = (old, new) else {
+        return (old != new).then(|| new.clone());
+    };
+    let removed = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = after.iter().filter_map(|(key, value)| Some((key.clone(), difference(&old[key], value)?)));
+    Some(removed.chain(changed).collect::<serde_json::Map<_, _>>())
+        .filter(|patch| !patch.is_empty())
+        .map(Value::Object)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_names_only_what_differs() {
+        let old = pruned(&json!({ "a": { "kept": 1, "gone": 2, "empty": {} }, "list": [1], "zero": 0 }));
+        let new = pruned(
+            &json!({ "a": { "kept": 1, "gone": null, "new": "" }, "list": [1, 2], "zero": 0, "none": [] }),
+        );
+        assert_eq!(difference(&old, &new), Some(json!({ "a": { "gone": null, "new": "" }, "list": [1, 2] })));
+        assert_eq!(difference(&new, &new), None);
+    }
+}

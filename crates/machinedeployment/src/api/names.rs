@@ -1,0 +1,54 @@
+//! Labels, annotations and finalizers. Those of Cluster API are its contract.
+
+pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
+pub const TEMPLATE_HASH: &str = "machine-template-hash";
+pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// The value of [`PAUSED`] that stops Cluster API's manager and means "mine" to Trimtab.
+pub const MINE: &str = "trimtab";
+/// What `rollout pause --full` puts in place of [`MINE`].
+pub const MINE_BUT_PAUSED: &str = "trimtab-paused";
+
+pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";
+pub const MAX_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/max-replicas";
+pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+pub const REMEDIATE_MACHINE: &str = "cluster.x-k8s.io/remediate-machine";
+pub const DISABLE_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+pub const SKIP_PREFLIGHT: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
+pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
+pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
+pub const AUTOSCALER_MIN: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+pub const AUTOSCALER_MAX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub const DEPLOYMENT_FINALIZER: &str = "cluster.x-k8s.io/machinedeployment";
+pub const SET_FINALIZER: &str = "cluster.x-k8s.io/machineset";
+pub const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
+pub const CLUSTER_FINALIZER: &str = "cluster.cluster.x-k8s.io";
+
+/// On a deployment, by its user: how long a rollout may go without progress.
+pub const PROGRESS_DEADLINE: &str = "trimtab.dev/progress-deadline";
+/// On a deployment, by its user: "true" to undo a stalled rollout.
+pub const AUTO_ROLLBACK: &str = "trimtab.dev/auto-rollback";
+/// On a deployment: the fingerprints of the templates that it was rolled back from and to.
+pub const ROLLED_BACK: &str = "trimtab.dev/rolled-back";
+/// On the current set: which rollout it is in, how far that has got, and since when.
+pub const PROGRESS: &str = "trimtab.dev/progress";
+/// On a set: the `rollout.after` that it was made for.
+pub const MADE_AFTER: &str = "trimtab.dev/rollout-after";
+/// On a set: the names of Machines that it is about to create.
+pub const CREATING: &str = "trimtab.dev/creating";
+/// On a set: the names of Machines that it is about to delete.
+pub const DELETING: &str = "trimtab.dev/deleting";
+/// The keys of the labels that an object has from its parent, so that they can be removed later.
+pub const INHERITED_LABELS: &str = "trimtab.dev/inherited-labels";
+/// The same for annotations.
+pub const INHERITED_ANNOTATIONS: &str = "trimtab.dev/inherited-annotations";
+/// Label on a ControllerRevision: its deployment's name.
+pub const HISTORY_OF: &str = "trimtab.dev/machinedeployment";
+/// On a ControllerRevision: a rollout to it has finished.
+pub const COMPLETED: &str = "trimtab.dev/completed";

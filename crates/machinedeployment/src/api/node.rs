@@ -1,0 +1,86 @@
+//! As much of a workload cluster's Node as a Machine needs.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Map, Unknown};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: NodeMeta,
+    pub spec: NodeSpec,
+    #[serde(skip_serializing)]
+    pub status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeMeta {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Map,
+    pub annotations: Map,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+    pub unschedulable: Option<bool>,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
+    pub value: Option<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub conditions: Vec<NodeCondition>,
+    pub node_info: Value,
+    pub volumes_attached: Vec<AttachedVolume>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeCondition {
+    pub r#type: String,
+    pub status: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct AttachedVolume {
+    pub name: String,
+}
+
+impl Node {
+    /// Whether a condition holds; none if it is absent or unknown.
+    pub fn holds(&self, kind: &str) -> Option<bool> {
+        let condition = self.status.conditions.iter().find(|condition| condition.r#type == kind)?;
+        (condition.status != "Unknown").then(|| condition.status == "True")
+    }
+
+    /// Its kubelet has gone silent, so nothing that it is asked to do will be done.
+    pub fn is_unreachable(&self) -> bool {
+        self.status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "Ready" && condition.status == "Unknown")
+    }
+
+    /// Whether anything but a heartbeat tells the two apart.
+    pub fn differs(&self, other: &Self) -> bool {
+        let (own, others) = (&self.metadata, &other.metadata);
+        (&own.uid, &own.labels, &own.annotations, &self.spec, &self.status)
+            != (&others.uid, &others.labels, &others.annotations, &other.spec, &other.status)
+    }
+}

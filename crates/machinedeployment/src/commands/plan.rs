@@ -1,0 +1,229 @@
+//! `plan`: what applying a manifest would do, by the controller's own planner.
+
+use std::{io::Read, path::PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use kube::ResourceExt;
+use serde_json::Value;
+use trimtab_common::{
+    Key,
+    cli::{self, SharedArgs},
+    connection,
+    table::table,
+    text::one_line,
+};
+
+use super::Tree;
+use crate::{
+    NAME,
+    api::{MachineDeployment, json::pruned, names},
+    cli::Options,
+    plan::{
+        deployment::size_up,
+        rollout::{self, Bounds, Living, Mode},
+        template, validation,
+    },
+};
+
+const LARGEST_FILE: u64 = 16 << 20;
+const MOST_REPLICAS: usize = 10_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// YAML or JSON, with any number of documents; - for standard input. Repeatable
+    #[arg(long = "filename", short, value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+pub async fn run(args: &Args, shared: &SharedArgs, options: &Options) -> anyhow::Result<()> {
+    let mut deployments = Vec::new();
+    for file in &args.files {
+        deployments.extend(read(file).with_context(|| file.display().to_string())?);
+    }
+    ensure!(!deployments.is_empty(), "the input has no MachineDeployment");
+    let api = connection::connect(shared, NAME).await?;
+    for mut deployment in deployments {
+        deployment
+            .metadata
+            .namespace
+            .get_or_insert_with(|| options.namespace.clone().unwrap_or(api.namespace().into()));
+        let key = Key::of(&deployment);
+        let live = Tree::find(&api, &key).await?;
+        cli::print(format_args!(
+            "MachineDeployment {}\n{}\n",
+            one_line(&key.to_string()),
+            preview(deployment, live.as_ref()).with_context(|| key.to_string())?
+        ));
+    }
+    Ok(())
+}
+
+fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
+    let input: Box<dyn Read> = if file.as_os_str() == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(file)?)
+    };
+    let mut bytes = Vec::new();
+    input.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 16 MiB");
+    let text = decode(&bytes).context("it is neither UTF-8 nor UTF-16 text")?;
+    // A run of JSON objects, as `jq` prints, is not YAML.
+    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let documents = as_json
+        .or_else(|_| serde_saphyr::from_multiple(&text))
+        .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?;
+    let objects = documents.iter().flat_map(|it| {
+        it["items"].as_array().or(it.as_array()).map_or(std::slice::from_ref(it), Vec::as_slice)
+    });
+    let parse = |object: &Value| {
+        let name = object["metadata"]["name"].as_str().context("a MachineDeployment has no metadata.name")?;
+        if object["apiVersion"] != "cluster.x-k8s.io/v1beta2" {
+            bail!(
+                "MachineDeployment {name} has apiVersion {}, and only cluster.x-k8s.io/v1beta2 is read",
+                object["apiVersion"]
+            );
+        }
+        let mut object = pruned(object);
+        object["spec"].as_object_mut().map(|spec| spec.entry("selector").or_insert(serde_json::json!({})));
+        serde_json::from_value(object).with_context(|| format!("MachineDeployment {name}"))
+    };
+    objects.filter(|object| object["kind"] == "MachineDeployment").map(parse).collect()
+}
+
+/// Text as editors and shells save it: PowerShell's `>` writes UTF-16.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}
+
+fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result<String> {
+    let now = jiff::Timestamp::now();
+    if let Some(Tree { deployment, .. }) = live {
+        ensure!(
+            deployment.spec.group.cluster_name == wanted.spec.group.cluster_name,
+            "spec.clusterName cannot change"
+        );
+        // What a manifest does not mention, `kubectl apply` leaves.
+        wanted.spec.group.replicas = wanted.spec.group.replicas.or(deployment.spec.group.replicas);
+        wanted.spec.paused = wanted.spec.paused.or(deployment.spec.paused);
+    }
+    validation::default_group(&mut wanted.metadata, &mut wanted.spec.group, names::DEPLOYMENT_NAME, None);
+    let (_, bounds) = validation::check_deployment(&wanted.name_any(), &wanted.spec)
+        .map_err(|problem| anyhow!(problem.message))?;
+    ensure!(bounds.replicas <= MOST_REPLICAS, "plan shows at most {MOST_REPLICAS} replicas");
+    let families = live.map_or(&[][..], |tree| &tree.sets);
+    let current = template::current(families.iter().map(|(set, _)| set), &wanted, now);
+    let old = || {
+        families
+            .iter()
+            .enumerate()
+            .filter(|(position, (_, machines))| Some(*position) != current && !machines.is_empty())
+            .map(|(_, family)| family)
+    };
+
+    let mut lines = vec![match old().map(|(_, machines)| machines.len()).sum() {
+        0 if live.is_none() => "It is new.".to_owned(),
+        0 => "No machine is replaced.".to_owned(),
+        count => format!("{count} machines are replaced, because of:"),
+    }];
+    let causes: std::collections::BTreeSet<_> =
+        old().flat_map(|(set, _)| template::outdated_by(set, &wanted, now)).collect();
+    lines.extend(causes.iter().map(|cause| format!("  {}", one_line(cause))));
+    let mut in_place = Vec::new();
+    if let Some(tree) = live {
+        template::changes(
+            "spec.template",
+            &pruned(&tree.deployment.spec.group.template),
+            &pruned(&wanted.spec.group.template),
+            &mut in_place,
+        );
+        in_place.retain(|line| {
+            !template::REPLACING.iter().any(|field| line.starts_with(&format!("spec.template.spec.{field}")))
+        });
+    }
+    lines.extend(
+        (!in_place.is_empty())
+            .then(|| "Changed in place:".to_owned())
+            .into_iter()
+            .chain(in_place.iter().map(|line| format!("  {}", one_line(line)))),
+    );
+
+    let (mode, note) = match (wanted.spec.paused == Some(true), wanted.spec.is_on_delete()) {
+        (true, _) => (Mode::Held, "spec.paused holds the rollout: only scaling goes on.".into()),
+        (_, true) => {
+            (Mode::OnDelete, "OnDelete: a machine is replaced only when somebody deletes it.".into())
+        }
+        _ => (
+            Mode::Rolling,
+            format!(
+                "At most {} machines, and at least {} available.",
+                bounds.most(),
+                bounds.least_available()
+            ),
+        ),
+    };
+    let mut sets: Vec<_> = families
+        .iter()
+        .enumerate()
+        .map(|(it, (set, machines))| size_up(&(set, machines.iter().collect()), Some(it) == current))
+        .collect();
+    sets.extend(
+        (current.is_none() && mode != Mode::Held)
+            .then(|| rollout::Set { is_current: true, ..rollout::Set::default() }),
+    );
+    let steps = steps(mode, bounds, sets);
+    lines.push(note);
+    lines.extend(
+        (!steps.is_empty())
+            .then(|| table(["STEP", "OLD", "NEW", "TOTAL", "AVAILABLE", "WHAT HAPPENS"], steps)),
+    );
+    Ok(lines.join("\n"))
+}
+
+/// Runs the planner to its end, with every new machine becoming available before the next step.
+fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[String; 6]> {
+    let mut steps = Vec::new();
+    for round in 0..MOST_REPLICAS * 4 {
+        let resizes = rollout::plan(mode, bounds, &sets);
+        let mut deeds = Vec::new();
+        for resize in &resizes {
+            let set = &mut sets[resize.set];
+            let (verb, age) = (
+                if resize.wanted > set.wanted { "create" } else { "delete" },
+                if set.is_current { "new" } else { "old" },
+            );
+            deeds.push(format!("{verb} {} {age}", resize.wanted.abs_diff(set.wanted)));
+            set.wanted = resize.wanted;
+        }
+        for set in &mut sets {
+            set.living.drain(..set.living.len().saturating_sub(set.wanted));
+            set.living.resize(set.wanted, Living::default());
+            (set.existing, set.sized_for) =
+                (set.wanted, Some((bounds.replicas, bounds.replicas + bounds.surge)));
+        }
+        let count = |is_current| {
+            sets.iter().filter(|set| set.is_current == is_current).map(|set| set.wanted).sum::<usize>()
+        };
+        let available = sets.iter().map(|set| set.available_at(set.wanted)).sum();
+        let [step, old, new, total, available] =
+            [steps.len() + 1, count(false), count(true), count(false) + count(true), available]
+                .map(|it| it.to_string());
+        match deeds.is_empty() {
+            false => steps.push([step, old, new, total, available, deeds.join(", ")]),
+            true if round > 0 => break,
+            true => {}
+        }
+        sets.iter_mut()
+            .filter(|set| set.is_current)
+            .flat_map(|set| &mut set.living)
+            .for_each(|machine| machine.available = true);
+    }
+    steps
+}

@@ -1,0 +1,294 @@
+//! `rollout status`, `history`, `undo`, `pause` and `resume`.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::{Args, Subcommand};
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
+use tokio::time::Instant;
+use trimtab_common::{
+    Api, ApiError, Key, Pass,
+    cli::{self, SharedArgs},
+    conditions, connection,
+    table::table,
+    text::one_line,
+    watch::Event,
+};
+
+use super::Tree;
+use crate::{
+    NAME,
+    api::{DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names},
+    cli::Options,
+    controller::{providers, save},
+    plan::history,
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Follow a rollout to its end. Exit status: 0 done, 1 stalled or timed out, 2 failed
+    Status {
+        #[command(flatten)]
+        target: Target,
+        /// How long to wait. Default: for ever
+        #[arg(long, value_name = "DURATION", value_parser = cli::duration)]
+        timeout: Option<Duration>,
+    },
+    /// List the revisions that can be returned to
+    History(Target),
+    /// Return to an earlier revision
+    Undo {
+        #[command(flatten)]
+        target: Target,
+        /// Default: the one before the present one
+        #[arg(long, value_name = "N")]
+        to_revision: Option<i64>,
+    },
+    /// Hold the rollout, while scaling and healing go on
+    Pause {
+        #[command(flatten)]
+        target: Target,
+        /// Freeze the deployment and its sets entirely
+        #[arg(long)]
+        full: bool,
+    },
+    /// End either kind of pause
+    Resume(Target),
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The MachineDeployment
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    name: String,
+}
+
+impl Command {
+    pub async fn run(&self, shared: &SharedArgs, options: &Options) -> anyhow::Result<ExitCode> {
+        let api = connection::connect(shared, NAME).await?;
+        let (Self::Status { target, .. }
+        | Self::History(target)
+        | Self::Undo { target, .. }
+        | Self::Pause { target, .. }
+        | Self::Resume(target)) = self;
+        // kubectl's habit is KIND/NAME.
+        let name = ["machinedeployment/", "md/"]
+            .iter()
+            .find_map(|kind| target.name.strip_prefix(kind))
+            .unwrap_or(&target.name);
+        let key = name
+            .parse()
+            .unwrap_or_else(|_| Key::new(options.namespace.as_deref().unwrap_or(api.namespace()), name));
+        let pass = Pass::for_command(&api, shared.dry_run);
+        for _ in 0..20 {
+            let tree = Tree::read(&api, &key).await?;
+            let outcome = match *self {
+                Self::Status { timeout, .. } => return follow(&api, &key, timeout).await,
+                Self::History(_) => list_history(&api, &tree).await,
+                Self::Undo { to_revision, .. } => undo(&pass, &tree, to_revision).await,
+                Self::Pause { full, .. } => {
+                    pause(&pass, &tree, full).await.map(|()| format!("{key} is paused"))
+                }
+                Self::Resume(_) => resume(&pass, &tree).await.map(|()| format!("{key} is resumed")),
+            };
+            if !outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(ApiError::is_conflict)) {
+                cli::print(format_args!("{}{}", outcome?, if shared.dry_run { " (dry run)" } else { "" }));
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
+        bail!("{key} keeps changing: try again")
+    }
+}
+
+/// How the rollout stands and, once there is nothing more to wait for, whether it succeeded.
+fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
+    let status = deployment.status.clone().unwrap_or_default().group;
+    let message = |kind| {
+        conditions::find(&status.conditions, kind)
+            .filter(|it| it.status == "True")
+            .map(|it| (&*it.reason, &it.message))
+    };
+    let is_frozen = deployment.annotations().get(names::PAUSED).is_some_and(|mark| mark != names::MINE);
+    let wanted = deployment.spec.group.replicas.unwrap_or(1);
+    let [total, current, available] =
+        [status.replicas, status.up_to_date_replicas, status.available_replicas]
+            .map(Option::unwrap_or_default);
+    let counts = format!("{current} of {wanted} up to date, {available} available, {total} in all");
+    match message("Stalled") {
+        _ if is_frozen => ("waiting: it is paused by its annotation".into(), None),
+        _ if status.observed_generation < deployment.metadata.generation => {
+            ("waiting for the controller to see the change".into(), None)
+        }
+        Some(("ProgressDeadlineExceeded" | "InvalidSpec", why)) => (format!("stalled: {why}"), Some(false)),
+        Some((_, why)) => (format!("{counts}; {why}"), None),
+        None if [total, current, available] == [wanted; 3] && message("RollingOut").is_none() => {
+            (format!("done: {counts}"), Some(true))
+        }
+        None => (
+            format!(
+                "{counts}{}",
+                if message("RolloutPaused").is_some() { "; spec.paused holds the rollout" } else { "" }
+            ),
+            None,
+        ),
+    }
+}
+
+async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Result<ExitCode> {
+    let (started, mut last_line, mut first_rollback) = (Instant::now(), String::new(), None);
+    loop {
+        let deployment: MachineDeployment = api
+            .get(&DEPLOYMENTS.within(&key.namespace), &key.name)
+            .await?
+            .with_context(|| format!("{key} has been deleted"))?;
+        let rollback = deployment.annotations().get(names::ROLLED_BACK).cloned();
+        let (mut line, mut outcome) = progress(&deployment);
+        // A pipeline must not take a rollback's success for that of its own change.
+        if *first_rollback.get_or_insert(rollback.clone()) != rollback {
+            (line, outcome) = ("stalled, and rolled back to the last good revision".into(), Some(false));
+        } else if outcome.is_none()
+            && timeout.is_some_and(|timeout| !timeout.is_zero() && started.elapsed() >= timeout)
+        {
+            (line, outcome) = (format!("timed out: {line}"), Some(false));
+        }
+        if line != last_line {
+            cli::print(one_line(&line));
+            last_line = line;
+        }
+        match outcome {
+            Some(succeeded) => return Ok(ExitCode::from(u8::from(!succeeded))),
+            None => tokio::time::sleep(Duration::from_millis(250)).await,
+        }
+    }
+}
+
+async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
+    let (revisions, present) = (tree.history(api).await?, history::name(&tree.deployment));
+    let rows = revisions.iter().filter_map(|revision| {
+        let spec = history::restore(&MachineSpec::default(), revision)?;
+        let state = if history::is_completed(revision) { "completed" } else { "not completed" };
+        let bootstrap = spec
+            .bootstrap
+            .config_ref
+            .map(|config| config.name)
+            .or(spec.bootstrap.data_secret_name)
+            .unwrap_or_default();
+        let number = format!(
+            "{}{}",
+            history::number(revision),
+            if revision.name_any() == present { " (present)" } else { "" }
+        );
+        Some([
+            number,
+            spec.version.unwrap_or_default(),
+            spec.infrastructure_ref.name,
+            bootstrap,
+            spec.failure_domain.unwrap_or_default(),
+            state.into(),
+        ])
+    });
+    Ok(table(["REVISION", "VERSION", "INFRASTRUCTURE", "BOOTSTRAP", "FAILURE DOMAIN", "ROLLOUT"], rows))
+}
+
+async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<String> {
+    let (api, stored, present) = (pass.api(), &tree.deployment, history::name(&tree.deployment));
+    let revisions = tree.history(api).await?;
+    let revision = match number.filter(|number| *number != 0) {
+        Some(number) => revisions
+            .iter()
+            .rfind(|it| history::number(it) == number)
+            .with_context(|| format!("there is no revision {number}: see rollout history"))?,
+        None => {
+            revisions.iter().rfind(|it| it.name_any() != present).context("there is no earlier revision")?
+        }
+    };
+    let (mut wanted, number) = (stored.clone(), history::number(revision));
+    wanted.spec.group.template.spec = history::restore(&stored.spec.group.template.spec, revision)
+        .with_context(|| format!("revision {number} is unreadable"))?;
+    let mut crds = Vec::new();
+    providers::crd_source()
+        .list(api, |event| {
+            if let Event::InitApply(crd) = event {
+                crds.push(crd);
+            }
+        })
+        .await?;
+    for template in wanted.spec.group.template.spec.references() {
+        let (kind, _) =
+            providers::locate(template, crds.iter().find(|crd| crd.id() == providers::id(template)))
+                .map_err(|problem| anyhow!(problem.message))?;
+        let exists =
+            api.get::<IgnoredAny>(&kind.within(&Key::of(stored).namespace), &template.name).await?.is_some();
+        ensure!(exists, "cannot return to revision {number}: {template} no longer exists");
+    }
+    let changed = save::spec(pass, stored, &wanted, &format!("returning to revision {number}")).await?;
+    Ok(format!(
+        "{} {} revision {number}",
+        Key::of(stored),
+        if changed { "returns to" } else { "is already at" }
+    ))
+}
+
+/// Edits the annotations of the sets and of the deployment. The deployment is paused first and resumed
+/// last, so that it never runs over frozen sets.
+async fn edit_all(
+    pass: &Pass,
+    tree: &Tree,
+    mut wanted: MachineDeployment,
+    pausing: bool,
+    edit: impl Fn(&mut Map),
+) -> anyhow::Result<()> {
+    edit(wanted.annotations_mut());
+    if pausing {
+        save::spec(pass, &tree.deployment, &wanted, "pausing").await?;
+    }
+    for (stored, _) in &tree.sets {
+        let mut set = stored.clone();
+        edit(set.annotations_mut());
+        save::spec(pass, stored, &set, "following its deployment's pause").await?;
+    }
+    if !pausing {
+        save::spec(pass, &tree.deployment, &wanted, "resuming").await?;
+    }
+    Ok(())
+}
+
+async fn pause(pass: &Pass, tree: &Tree, full: bool) -> anyhow::Result<()> {
+    let mut wanted = tree.deployment.clone();
+    if !full {
+        wanted.spec.paused = Some(true);
+        return Ok(save::spec(pass, &tree.deployment, &wanted, "pausing").await.map(drop)?);
+    }
+    let freeze = |annotations: &mut Map| {
+        let mark = annotations.entry(names::PAUSED.into()).or_insert("true".into());
+        if mark == names::MINE {
+            *mark = names::MINE_BUT_PAUSED.into();
+        }
+    };
+    edit_all(pass, tree, wanted, true, freeze).await
+}
+
+async fn resume(pass: &Pass, tree: &Tree) -> anyhow::Result<()> {
+    let is_mine = |annotations: &Map| {
+        annotations
+            .get(names::PAUSED)
+            .is_some_and(|mark| [names::MINE, names::MINE_BUT_PAUSED].contains(&&**mark))
+    };
+    let mut below = tree
+        .sets
+        .iter()
+        .flat_map(|(set, machines)| machines.iter().map(ResourceExt::annotations).chain([set.annotations()]));
+    // Without the mark Cluster API's manager would take the objects back, so it stays on all of them.
+    let is_beside = is_mine(tree.deployment.annotations()) || below.any(is_mine);
+    let mut wanted = tree.deployment.clone();
+    wanted.spec.paused = wanted.spec.paused.filter(|paused| !paused);
+    let thaw = |annotations: &mut Map| {
+        drop(if is_beside {
+            annotations.insert(names::PAUSED.into(), names::MINE.into())
+        } else {
+            annotations.remove(names::PAUSED)
+        });
+    };
+    edit_all(pass, tree, wanted, false, thaw).await
+}

@@ -1,0 +1,73 @@
+//! The controllers' own metrics.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use parking_lot::Mutex;
+use prometheus::{IntCounter, IntGauge, IntGaugeVec};
+use trimtab_common::{
+    Delta, Key,
+    metrics::{gauge, plain_counter, plain_gauge},
+};
+
+use crate::api::Machine;
+
+const PHASES: [&str; 5] = ["Pending", "Provisioning", "Provisioned", "Running", "Deleting"];
+
+static MACHINES: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| gauge("trimtab_machinedeployment_machines", "Machines in each phase.", &["phase"]));
+static STALLED: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_machinedeployment_stalled_rollouts",
+        "Rollouts that are past their progress deadline.",
+    )
+});
+static BLOCKER: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help =
+        "1 for each stalled rollout, naming the Machine that blocks it. The series goes when the stall does.";
+    gauge(
+        "trimtab_machinedeployment_rollout_blocked",
+        help,
+        &["namespace", "deployment", "machine", "reason"],
+    )
+});
+pub static ROLLBACKS: LazyLock<IntCounter> =
+    LazyLock::new(|| plain_counter("trimtab_machinedeployment_rollbacks_total", "Automatic rollbacks."));
+pub static MANAGER: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_machinedeployment_upstream_running",
+        "1 while nothing is written because Cluster API's manager is there.",
+    )
+});
+
+static BLOCKERS: Mutex<BTreeMap<Key, (String, String)>> = Mutex::new(BTreeMap::new());
+
+/// Makes every series present, at zero.
+pub fn declare() {
+    drop(PHASES.map(|phase| MACHINES.with_label_values(&[phase])));
+    STALLED.set(0);
+    LazyLock::force(&ROLLBACKS);
+}
+
+pub fn count_phases(delta: &Delta<Machine>) {
+    for (machine, step) in delta.old.iter().map(|old| (old, -1)).chain(delta.new.iter().map(|new| (new, 1))) {
+        let phase = machine
+            .status
+            .as_ref()
+            .and_then(|status| status.phase.as_deref())
+            .filter(|phase| PHASES.contains(phase));
+        MACHINES.with_label_values(&[phase.unwrap_or(PHASES[0])]).add(step);
+    }
+}
+
+/// Records the Machine that a deployment's stalled rollout waits for, and its reason.
+pub fn set_blocker(deployment: &Key, blocker: Option<(String, String)>) {
+    let mut blockers = BLOCKERS.lock();
+    if let Some((machine, reason)) = blockers.remove(deployment) {
+        let _ = BLOCKER.remove_label_values(&[&*deployment.namespace, &deployment.name, &machine, &reason]);
+    }
+    if let Some((machine, reason)) = blocker {
+        BLOCKER.with_label_values(&[&*deployment.namespace, &deployment.name, &machine, &reason]).set(1);
+        blockers.insert(deployment.clone(), (machine, reason));
+    }
+    STALLED.set(trimtab_common::metrics::level(blockers.len()));
+}

@@ -1,0 +1,5 @@
+//! `trimtab-machinedeployment`
+
+fn main() -> std::process::ExitCode {
+    trimtab_common::cli::main::<trimtab_machinedeployment::Cli>()
+}

@@ -1,0 +1,64 @@
+//! Whether an object is ours to keep, and whether it is paused.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use trimtab_common::conditions::Editor;
+
+use crate::api::{Cluster, names};
+
+/// How this process shares the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    /// `--watch-filter`
+    pub filter: Option<String>,
+    /// Cluster API's manager is there.
+    pub beside_manager: bool,
+}
+
+fn pause_mark(meta: &ObjectMeta) -> Option<&str> {
+    meta.annotations.as_ref()?.get(names::PAUSED).map(String::as_str)
+}
+
+impl Claim {
+    /// Beside the manager the label is not enough: only the pause mark stops it.
+    pub fn covers(&self, meta: &ObjectMeta) -> bool {
+        let Some(filter) = &self.filter else { return !self.beside_manager };
+        meta.labels.as_ref().and_then(|labels| labels.get(names::WATCH_FILTER)) == Some(filter)
+            && (!self.beside_manager || pause_mark(meta).is_some())
+    }
+
+    /// Why everything stops for the object, if it does.
+    pub fn pause(&self, meta: &ObjectMeta, cluster: Option<&Cluster>) -> Option<String> {
+        if pause_mark(meta).is_some_and(|mark| mark != names::MINE || self.filter.is_none()) {
+            return Some(format!(
+                "it has the annotation {}: nothing is done, and the counts may be stale",
+                names::PAUSED
+            ));
+        }
+        cluster
+            .filter(|cluster| cluster.spec.paused == Some(true))
+            .map(|_| "its Cluster has spec.paused: nothing is done".to_owned())
+    }
+
+    /// Sets `Paused`, unless that is the manager's to set: it has the mark, and the two would duel.
+    pub fn report_pause(&self, meta: &ObjectMeta, pause: Option<&str>, editor: &mut Editor) {
+        if self.filter.is_none()
+            || ![Some(names::MINE), Some(names::MINE_BUT_PAUSED)].contains(&pause_mark(meta))
+                && !self.beside_manager
+        {
+            editor.set(
+                "Paused",
+                pause.is_some(),
+                if pause.is_some() { "Paused" } else { "NotPaused" },
+                pause.unwrap_or_default(),
+            );
+        }
+    }
+
+    /// Gives a new set or Machine both marks, so that the manager never acts on it.
+    pub fn mark(&self, meta: &mut ObjectMeta) {
+        if let Some(filter) = &self.filter {
+            meta.labels.get_or_insert_default().insert(names::WATCH_FILTER.into(), filter.clone());
+            meta.annotations.get_or_insert_default().insert(names::PAUSED.into(), names::MINE.into());
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Deployments and sets. Numbers are reports in kubernetes-sigs/cluster-api.
+
+use std::collections::BTreeMap;
+
+use super::*;
+
+#[test]
+fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
+    let mut lab = Lab::new("killed");
+    lab.deploy(50, bounds("10%", 2));
+    let (watch, mut rng, mut kills) = (lab.watch(MACHINE), fastrand::Rng::with_seed(seed()), 0);
+    let pace = lab.watch(MACHINE);
+    pace.drain().for_each(drop);
+    lab.switch_to("large");
+    while lab.sizes() != vec!["large"; 50] {
+        // Some way into its work, wherever that falls.
+        (0..rng.usize(1..40)).try_for_each(|_| pace.next(std::time::Duration::from_secs(2)).map(drop));
+        lab.trimtab.kill();
+        (lab.trimtab, kills) = (spawn(&SHARED, "killed", &[]), kills + 1);
+        assert!(kills < 300, "the rollout does not end");
+    }
+    lab.await_rollout();
+    let (mut machines, mut created) = (BTreeMap::new(), 0);
+    for (position, seen) in watch.drain().enumerate() {
+        let is_available = condition(&seen.object, "Available")["status"] == "True"
+            && seen.object["metadata"]["deletionTimestamp"].is_null();
+        created += usize::from(machines.insert(name(&seen.object).to_owned(), is_available).is_none());
+        machines.retain(|machine, _| seen.change != "DELETED" || machine != name(&seen.object));
+        let available = machines.values().filter(|available| **available).count();
+        assert!(
+            position < 50 || (machines.len() <= 55 && available >= 48),
+            "{} Machines, {available} available",
+            machines.len()
+        );
+    }
+    assert!(kills > 5 && created == 100, "{kills} kills, {created} Machines");
+    assert_eq!([lab.names(HOST), lab.names(CONFIG)], [lab.names(MACHINE), lab.names(MACHINE)]);
+    assert_eq!(SHARED.list(NODE).iter().filter(|node| name(node).starts_with("killed-")).count(), 50);
+}
+
+#[test]
+fn defaults_status_scale_changes_in_place_and_deletion() {
+    let lab = Lab::new("basics");
+    let labels = |labels: Value| json!({ "spec": { "template": { "metadata": { "labels": labels } } } });
+    lab.deploy(0, merged(labels(json!({ "old": "x" })), json!({ "spec": { "replicas": null } })));
+    lab.patch(DEPLOYMENT, "md", json!({ "spec": { "template": { "spec": { "version": "1.33.0" } } } }));
+    lab.patch(DEPLOYMENT, "md/scale", replicas(2));
+    lab.await_rollout();
+    let (stored, before) = (lab.get(DEPLOYMENT, "md"), lab.names(MACHINE));
+    assert_eq!(
+        lab.get(DEPLOYMENT, "md/scale")["status"]["selector"],
+        "cluster.x-k8s.io/cluster-name=c,cluster.x-k8s.io/deployment-name=md"
+    );
+    assert_eq!(
+        (&stored["status"]["phase"], &stored["status"]["versions"]),
+        (&json!("Running"), &json!([{ "version": "v1.33.0", "replicas": 2 }]))
+    );
+    assert!(SHARED.kubectl(&["get", "md", "-n", "basics"]).succeeded().contains("Running"));
+
+    lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "foreign": "x" } } }));
+    lab.edit(merged(
+        labels(json!({ "old": null, "node-role.kubernetes.io/web": "" })),
+        machine_spec(&json!({ "minReadySeconds": 1 })),
+    ));
+    let own = |object: Value| {
+        ["old", "node-role.kubernetes.io/web", "foreign"]
+            .map(|key| !object["metadata"]["labels"][key].is_null())
+    };
+    eventually(
+        || [MACHINE, HOST, CONFIG].map(|kind| own(lab.get(kind, &before[0]))),
+        [[false, true, true], [false, true, false], [false, true, false]],
+    );
+    let node = || SHARED.get(NODE, &format!("basics-{}", before[0]));
+    eventually(|| own(node()), [false, true, false]);
+    assert!(items(&node()["spec"]["taints"]).all(|taint| !text(&taint["key"]).contains("cluster.x-k8s.io")));
+    lab.await_rollout();
+    assert_eq!(lab.names(MACHINE), before);
+    lab.assert_settled();
+
+    lab.delete(DEPLOYMENT, "md");
+    eventually(
+        || [DEPLOYMENT, SET, MACHINE, HOST, CONFIG, HOST_TEMPLATE].map(|kind| lab.list(kind).len()),
+        [0, 0, 0, 0, 0, 3],
+    );
+}
+
+#[test]
+fn r340_r3417_a_machine_being_deleted_holds_its_place() {
+    let lab = Lab::new("slow");
+    lab.deploy(3, bounds(0, 1));
+    let old = lab.names(MACHINE);
+    old.iter().for_each(|machine| lab.annotate(HOST, machine, "hold", Some("")));
+    lab.switch_to("large");
+    lab.await_reason(MACHINE, &old[0], "Deleting", "WaitingForInfrastructureDeletion");
+    lab.assert_settled();
+    assert_eq!(lab.names(MACHINE), old);
+    let taints = SHARED.get(NODE, &format!("slow-{}", old[1]))["spec"]["taints"].to_string();
+    assert!(taints.contains("outdated-revision"), "{taints}");
+    old.iter().for_each(|machine| lab.annotate(HOST, machine, "hold", None));
+    lab.await_rollout();
+}
+
+#[test]
+fn r8629_r3568_r4473_the_two_pauses() {
+    let lab = Lab::new("pauses");
+    lab.deploy(2, json!({}));
+    lab.switch_to("broken");
+    eventually(|| lab.sizes(), ["broken", "small", "small"]);
+    lab.command(&["rollout", "pause", "md"]).succeeded();
+    assert!(lab.await_reason(DEPLOYMENT, "md", "RolloutPaused", "SpecPaused").contains("only the rollout"));
+    lab.switch_to("large");
+    let small = || {
+        lab.list(HOST)
+            .into_iter()
+            .find(|host| host["spec"]["size"] == "small")
+            .map(|host| name(&host).to_owned())
+            .unwrap()
+    };
+    let victim = small();
+    lab.delete(MACHINE, &victim);
+    eventually(
+        || (lab.get(MACHINE, &victim), lab.sizes().join(" ")),
+        (Value::Null, "broken small small".to_owned()),
+    );
+    lab.edit(replicas(5));
+    eventually(|| lab.sizes().join(" "), "broken broken small small small small");
+
+    lab.command(&["rollout", "pause", "--full", "md"]).succeeded();
+    lab.names(SET)
+        .iter()
+        .for_each(|set| assert!(lab.await_reason(SET, set, "Paused", "Paused").contains("may be stale")));
+    lab.edit(replicas(9));
+    lab.delete(MACHINE, &small());
+    eventually(|| lab.list(MACHINE).len(), 5);
+    lab.assert_settled();
+    assert_eq!(lab.list(MACHINE).len(), 5);
+    lab.command(&["rollout", "resume", "md"]).succeeded();
+    eventually(|| lab.sizes(), ["large"; 9]);
+}
+
+#[test]
+fn r12551_rollout_after_makes_exactly_one_set() {
+    let lab = Lab::new("after");
+    lab.deploy(1, json!({}));
+    let (before, sets) = (lab.names(MACHINE), lab.watch(SET));
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2);
+    lab.edit(json!({ "spec": { "rollout": { "after": soon.strftime("%FT%TZ").to_string() } } }));
+    wait_until("a new Machine", || lab.get(MACHINE, &before[0]).is_null());
+    lab.await_rollout();
+    lab.assert_settled();
+    assert_eq!(sets.drain().filter(|seen| seen.change == "ADDED").count(), 2);
+    assert_eq!(
+        lab.get(DEPLOYMENT, "md")["metadata"]["annotations"]["machinedeployment.clusters.x-k8s.io/revision"],
+        "2"
+    );
+}
+
+#[test]
+fn on_delete_waits_and_a_marked_machine_goes_first() {
+    let lab = Lab::new("on-delete");
+    lab.deploy(3, json!({ "spec": { "rollout": { "strategy": { "type": "OnDelete" } } } }));
+    let old = lab.names(MACHINE);
+    lab.switch_to("large");
+    lab.await_reason(DEPLOYMENT, "md", "RollingOut", "RollingOut");
+    lab.assert_settled();
+    lab.delete(MACHINE, &old[0]);
+    eventually(|| lab.sizes(), ["large", "small", "small"]);
+    // autoscaler#8494: the new set would not have been upstream's choice.
+    let new = lab.names(MACHINE).into_iter().find(|machine| !old.contains(machine)).unwrap();
+    lab.annotate(MACHINE, &new, "cluster.x-k8s.io/delete-machine", Some("yes"));
+    lab.assert_settled();
+    lab.patch(DEPLOYMENT, "md/scale", replicas(2));
+    eventually(|| lab.names(MACHINE), &old[1..]);
+}
+
+#[test]
+fn a_lone_set_is_adopted_whole_and_a_stray_machine_released() {
+    let lab = Lab::new("adoption");
+    let selecting = json!({ "spec": { "selector": { "matchLabels": { "pool": "a" } }, "template": { "metadata": { "labels": { "pool": "a" } } } } });
+    lab.create(
+        SET,
+        merged(
+            merged(deployment("lone", 2), selecting.clone()),
+            json!({ "metadata": { "labels": { "pool": "a" } } }),
+        ),
+    );
+    eventually(|| lab.get(SET, "lone")["status"]["availableReplicas"].take(), 2);
+    let before = lab.names(MACHINE);
+    lab.deploy(2, selecting);
+    assert_eq!(lab.names(MACHINE), before);
+    let owner = || lab.get(MACHINE, &before[0])["metadata"]["ownerReferences"][0]["kind"].take();
+    lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "pool": "b" } } }));
+    eventually(|| (owner(), lab.list(MACHINE).len()), (json!("Cluster"), 3));
+    lab.await_rollout();
+    lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "pool": "a" } } }));
+    eventually(|| lab.list(MACHINE).len(), 2);
+}
+
+#[test]
+fn remediation_keeps_to_max_in_flight() {
+    let lab = Lab::new("remediation");
+    lab.deploy(3, json!({ "spec": { "remediation": { "maxInFlight": 1 } } }));
+    let old = lab.names(MACHINE);
+    for machine in &old[..2] {
+        lab.annotate(HOST, machine, "hold", Some(""));
+        wait_until("the health check's verdict to be stored", || {
+            let mut stored = lab.get(MACHINE, machine);
+            let failed = |kind| json!({ "type": kind, "status": "False", "reason": "Sick", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" });
+            stored["status"]["conditions"]
+                .as_array_mut()
+                .unwrap()
+                .extend(["HealthCheckSucceeded", "OwnerRemediated"].map(failed));
+            lab.call("PUT", &lab.path(MACHINE, &format!("{machine}/status")), &stored).is_ok()
+        });
+    }
+    lab.await_reason(DEPLOYMENT, "md", "Remediating", "Remediating");
+    lab.assert_settled();
+    assert_eq!(
+        lab.list(MACHINE)
+            .iter()
+            .filter(|machine| !machine["metadata"]["deletionTimestamp"].is_null())
+            .count(),
+        1
+    );
+    old[..2].iter().for_each(|machine| lab.annotate(HOST, machine, "hold", None));
+    eventually(
+        || lab.names(MACHINE).into_iter().filter(|machine| old.contains(machine)).collect::<Vec<_>>(),
+        &old[2..],
+    );
+    lab.await_rollout();
+}
+
+#[test]
+fn a_bad_object_is_refused_or_becomes_a_condition_and_touches_no_machine() {
+    let lab = Lab::new("invalid");
+    lab.deploy(1, json!({}));
+    let (good, before) = (lab.get(DEPLOYMENT, "md")["spec"].take(), lab.names(MACHINE));
+    for (fault, cause, is_in_our_crd) in [
+        (bounds(0, 0), "cannot both be 0", true),
+        (bounds("some", 0), "percentage", true),
+        (machine_spec(&json!({ "version": "latest" })), "version", true),
+        (machine_spec(&json!({ "clusterName": "other" })), "clusterName", true),
+        (json!({ "spec": { "machineNaming": { "template": "fixed" } } }), "{{ .random }}", true),
+        (json!({ "spec": { "selector": { "matchLabels": { "a": "b" } } } }), "does not match", false),
+    ] {
+        let outcome = lab.try_patch(DEPLOYMENT, "md", merged(fault, replicas(3)));
+        assert_eq!(outcome.is_err(), is_in_our_crd && upstreams_crds().is_none(), "{cause}: {outcome:?}");
+        let message = outcome.map_or_else(
+            |refusal| refusal.message,
+            |_| lab.await_reason(DEPLOYMENT, "md", "Stalled", "InvalidSpec"),
+        );
+        assert!(message.contains(cause), "{message}");
+        wait_until("the repair", || {
+            let mut stored = lab.get(DEPLOYMENT, "md");
+            stored["spec"] = good.clone();
+            lab.call("PUT", &lab.path(DEPLOYMENT, "md"), &stored).is_ok()
+        });
+        eventually(|| condition(&lab.get(DEPLOYMENT, "md"), "Stalled").clone(), Value::Null);
+        assert_eq!(lab.names(MACHINE), before);
+    }
+    lab.wait_for_event("md", "InvalidSpec");
+}
