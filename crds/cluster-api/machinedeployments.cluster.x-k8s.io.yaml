@@ -399,6 +399,8 @@ spec:
                 x-kubernetes-list-type: map
               deprecated:
                 description: For readers of v1beta1.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64

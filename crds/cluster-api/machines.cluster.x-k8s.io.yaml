@@ -280,6 +280,8 @@ spec:
                 type: object
               deprecated:
                 description: For readers of v1beta1.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               failureDomain:
                 description: Where it is, from the infrastructure.
                 type: string
@@ -299,6 +301,8 @@ spec:
                 type: string
               nodeInfo:
                 description: What its Node reports about itself.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               nodeRef:
                 description: Its Node.
                 properties:

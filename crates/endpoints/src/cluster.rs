@@ -142,11 +142,17 @@ impl Cluster {
     /// The Pods of `namespace` that `selector` matches. Only those with its rarest label are looked at.
     pub fn select(&self, namespace: &Text, selector: &Selector) -> Vec<&Pod> {
         let terms = cheapest_terms(namespace, selector, |term| self.pods.count(term));
+        // A Service's Pods share a few sets of labels, so the last verdict nearly always holds.
+        let mut last = None;
+        let mut matches = |labels| match last {
+            Some((known, verdict)) if known == labels => verdict,
+            _ => last.insert((labels, selector.matches(labels))).1,
+        };
         terms
             .iter()
             .flat_map(|term| self.pods.find(term))
             .map(|pod| &**pod)
-            .filter(|pod| selector.matches(&pod.labels))
+            .filter(|&pod| matches(&pod.labels))
             .collect()
     }
 

@@ -94,8 +94,8 @@ impl Subset {
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
-                1 => ready.push(Address::decode(field.bytes()?)?),
-                2 => unready.push(Address::decode(field.bytes()?)?),
+                1 => ready.push(Address::decode(field.bytes()?, ready.last())?),
+                2 => unready.push(Address::decode(field.bytes()?, unready.last())?),
                 3 => ports.push(Port::decode(field.bytes()?, PORT_LAYOUT)?),
                 _ => {}
             }
@@ -128,13 +128,13 @@ impl Address {
         self.target.as_ref()?.uid.as_ref()
     }
 
-    fn decode(message: &[u8]) -> Result<Self, Malformed> {
+    fn decode(message: &[u8], before: Option<&Self>) -> Result<Self, Malformed> {
         let (mut ip, mut hostname, mut node, mut target) = ("", None, None, None);
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
                 1 => ip = field.str()?,
-                2 => target = Some(Target::decode(field.bytes()?)?),
+                2 => target = Some(Target::decode(field.bytes()?, before.and_then(|it| it.target.as_ref()))?),
                 3 => hostname = non_empty(field.str()?),
                 4 => node = Some(field.str()?.into()),
                 _ => {}

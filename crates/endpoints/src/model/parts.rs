@@ -107,7 +107,8 @@ impl Target {
         Shared::new(Self { kind: Some(POD.clone()), namespace, name, uid: non_empty(uid), ..Self::default() })
     }
 
-    pub(super) fn decode(message: &[u8]) -> Result<Shared<Self>, Malformed> {
+    /// `before` is the one before it in the list, whose kind and namespace need not be interned again.
+    pub(super) fn decode(message: &[u8], before: Option<&Shared<Self>>) -> Result<Shared<Self>, Malformed> {
         let mut target = Self::default();
         for field in proto::fields(message) {
             let field = field?;
@@ -120,7 +121,13 @@ impl Target {
                 7 => &mut target.field_path,
                 _ => continue,
             };
-            *slot = non_empty(field.str()?);
+            let text = field.str()?;
+            let repeated = before
+                .into_iter()
+                .flat_map(|it| [&it.kind, &it.namespace])
+                .flatten()
+                .find(|known| **known == text);
+            *slot = repeated.cloned().or_else(|| non_empty(text));
         }
         Ok(Shared::new(target))
     }

@@ -98,7 +98,7 @@ impl Slice {
             let field = field?;
             match field.number {
                 1 => {}
-                2 => endpoints.push(Endpoint::decode(field.bytes()?)?),
+                2 => endpoints.push(Endpoint::decode(field.bytes()?, endpoints.last())?),
                 3 => ports.push(Port::decode(field.bytes()?, PORT_LAYOUT)?),
                 4 => family = Family::named(field.str()?),
                 _ => unknown.extend(field.raw),
@@ -137,7 +137,7 @@ impl Endpoint {
         self.conditions.ready != Some(false)
     }
 
-    fn decode(message: &[u8]) -> Result<Self, Malformed> {
+    fn decode(message: &[u8], before: Option<&Self>) -> Result<Self, Malformed> {
         let (mut endpoint, mut topology, mut unknown) = (Self::default(), Vec::new(), Vec::new());
         for field in proto::fields(message) {
             let field = field?;
@@ -150,7 +150,10 @@ impl Endpoint {
                         Conditions { ready: flag(1)?, serving: flag(2)?, terminating: flag(3)? };
                 }
                 3 => endpoint.hostname = Some(field.str()?.into()),
-                4 => endpoint.target = Some(Target::decode(field.bytes()?)?),
+                4 => {
+                    endpoint.target =
+                        Some(Target::decode(field.bytes()?, before.and_then(|it| it.target.as_ref()))?);
+                }
                 5 => topology.push(field.pair()?),
                 6 => endpoint.node = Some(field.str()?.into()),
                 7 => endpoint.zone = Some(field.str()?.into()),

@@ -152,6 +152,13 @@ fn drop_derived_defaults(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else { return };
     keywords.remove("default");
     keywords.remove("nullable");
+    // A field that is held as plain JSON.
+    if !keywords.contains_key("type") && !keywords.contains_key("x-kubernetes-int-or-string") {
+        keywords.extend([
+            ("type".into(), "object".into()),
+            ("x-kubernetes-preserve-unknown-fields".into(), true.into()),
+        ]);
+    }
     keywords.get_mut("items").map(drop_derived_defaults);
     keywords
         .get_mut("properties")

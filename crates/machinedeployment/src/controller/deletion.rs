@@ -52,6 +52,10 @@ impl Keeper {
         site: &Site,
         pass: &Pass,
     ) -> anyhow::Result<Option<Duration>> {
+        // To go on now could skip the drain, or give up on a Node that was never asked about.
+        if matches!(site.node, Sighting::Connecting) {
+            return Ok(Some(POLL));
+        }
         let (now, key) = (jiff::Timestamp::now(), Key::of(machine));
         let control_plane = site.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
         let is_going = control_plane.is_some_and(|it| {

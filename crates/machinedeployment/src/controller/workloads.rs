@@ -29,6 +29,8 @@ use crate::{
 /// Reconciles that may be talking to one workload cluster. A silent one can tie up no more workers.
 const CALLS_AT_ONCE: usize = 8;
 
+const CONNECTING: &str = "Connecting";
+
 pub struct Workload {
     /// Filed under their provider IDs.
     nodes: Cache<Node, Text>,
@@ -47,6 +49,7 @@ impl Workload {
     pub fn sight(&self, provider_id: Option<&str>) -> Sighting {
         let found: Vec<_> = provider_id.into_iter().flat_map(|id| self.nodes.find(&id.into())).collect();
         match (&self.link, &found[..]) {
+            (Err(problem), _) if problem.reason == CONNECTING => Sighting::Connecting,
             (Err(problem), _) => Sighting::Unknown(problem.clone(), self.silent_since.elapsed()),
             (_, []) => Sighting::Missing,
             (_, [node]) => Sighting::Found(Arc::clone(node)),
@@ -63,7 +66,7 @@ impl Keeper {
                 |node| Key::global(&node.metadata.name),
                 |node| node.spec.provider_id.iter().map(|id| id.as_str().into()).collect(),
             ),
-            link: Err(Problem::new("ConnectionDown", "connecting to the workload cluster")),
+            link: Err(Problem::new(CONNECTING, "connecting to the workload cluster")),
             silent_since: Instant::now(),
             permits: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
             _task: self.process.spawn_while_held(self.clone().follow_secret(cluster.clone())),

@@ -22,6 +22,8 @@ pub enum Sighting {
     Found(std::sync::Arc<Node>),
     Missing,
     Ambiguous,
+    /// This process has yet to hear from the workload cluster, so what is stored stands.
+    Connecting,
     /// The workload cluster cannot be asked, and has not been for that long.
     Unknown(Problem, Duration),
 }
@@ -301,6 +303,7 @@ fn describe_node(
             }
             return None;
         }
+        Sighting::Connecting => return None,
         Sighting::Unknown(_, silent_for) if had_node && *silent_for < NODE_GRACE => {
             return NODE_GRACE.checked_sub(*silent_for);
         }

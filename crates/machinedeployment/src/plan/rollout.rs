@@ -119,6 +119,11 @@ impl Planner<'_> {
         self.wanted.iter().sum()
     }
 
+    /// Available Machines that stay whether or not this plan's growth gets written.
+    fn sure_to_stay(&self, set: usize) -> usize {
+        self.sets[set].available_at(self.wanted[set].min(self.sets[set].wanted))
+    }
+
     /// Grows `set` towards `goal` as far as `limit` places in all allow.
     fn grow(&mut self, set: usize, goal: usize, limit: usize, reason: &'static str) {
         let occupied =
@@ -166,10 +171,9 @@ impl Planner<'_> {
         let (sets, least) = (self.sets, self.bounds.least_available());
         let old = || (0..sets.len()).filter(|&set| set != current);
         // A template that never works earns nothing here, so its rollout stalls.
-        let unproven = self.wanted[current] - sets[current].available_at(self.wanted[current]);
+        let unproven = self.wanted[current] - self.sure_to_stay(current);
         let mut budget = self.total().saturating_sub(least + unproven);
-        let available: usize =
-            sets.iter().zip(&self.wanted).map(|(set, wanted)| set.available_at(*wanted)).sum();
+        let available: usize = (0..sets.len()).map(|set| self.sure_to_stay(set)).sum();
         let mut spare = available.saturating_sub(least);
         while budget > 0 {
             let choices = old().filter_map(|set| Some((set, sets[set].next_to_go(self.wanted[set])?)));

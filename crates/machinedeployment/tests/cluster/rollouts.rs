@@ -188,7 +188,7 @@ fn a_lone_set_is_adopted_whole_and_a_stray_machine_released() {
     let before = lab.names(MACHINE);
     lab.deploy(2, selecting);
     assert_eq!(lab.names(MACHINE), before);
-    let owner = || lab.get(MACHINE, &before[0])["metadata"]["ownerReferences"][0]["kind"].take();
+    let owner = || lab.get(MACHINE, &before[0])["metadata"]["ownerReferences"][0]["kind"].clone();
     lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "pool": "b" } } }));
     eventually(|| (owner(), lab.list(MACHINE).len()), (json!("Cluster"), 3));
     lab.await_rollout();
