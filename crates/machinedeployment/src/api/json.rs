@@ -36,6 +36,15 @@ pub fn difference(old: &Value, new: &Value) -> Option<Value> {
         .map(Value::Object)
 }
 
+/// `status.deprecated.v1beta1`, made an object if it is anything else.
+pub fn for_v1beta1(deprecated: &mut Option<Value>) -> &mut Value {
+    let outer = deprecated.get_or_insert_default();
+    if !outer["v1beta1"].is_object() {
+        *outer = json!({ "v1beta1": {} });
+    }
+    &mut outer["v1beta1"]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

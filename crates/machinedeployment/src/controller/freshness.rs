@@ -7,27 +7,15 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 use kube::ResourceExt;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use trimtab_common::{
-    ApiError, Cache, Collection, Pass,
+    Api, ApiError, Cache, Collection, Pass,
     reconciler::Stale,
     watch::{Event, Revision, Source},
 };
 
 use super::Keeper;
-use crate::api::{DEPLOYMENTS, MACHINES, SETS, owners::Object};
-
-#[derive(Deserialize)]
-struct Listed {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    uid: String,
-    resource_version: String,
-}
+use crate::api::{Machine, MachineDeployment, MachineSet, owners::Object};
 
 /// Whether a failed write may have taken effect.
 pub fn may_have_landed(error: &anyhow::Error) -> bool {
@@ -44,18 +32,9 @@ impl Keeper {
         if *proven == doubts || pass.is_dry_run() {
             return Ok(());
         }
-        let list = async |kind: &Collection| {
-            let mut listed = HashMap::default();
-            let source = Source::json(kind.within(&self.namespace), |it: Listed| it.metadata);
-            let keep = |event| {
-                if let Event::InitApply(Version { uid, resource_version }) = event {
-                    listed.insert(uid, resource_version.parse::<Revision>().unwrap_or(0));
-                }
-            };
-            source.list(pass.api(), keep).await.map(|()| listed)
-        };
-        let (deployments, sets, machines) =
-            (list(&DEPLOYMENTS).await?, list(&SETS).await?, list(&MACHINES).await?);
+        let deployments = list::<MachineDeployment>(pass.api(), &self.namespace).await?;
+        let sets = list::<MachineSet>(pass.api(), &self.namespace).await?;
+        let machines = list::<Machine>(pass.api(), &self.namespace).await?;
         for _ in 0..20 {
             let is_proven = {
                 let world = self.world.lock();
@@ -73,12 +52,28 @@ impl Keeper {
     }
 }
 
+fn revision(object: &impl Object) -> Revision {
+    object.resource_version().and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+/// Each object's revision by its UID. It decodes as the watch does, so both skip the same unreadable ones.
+async fn list<K: Object + DeserializeOwned + 'static>(
+    api: &Api,
+    namespace: &str,
+) -> Result<HashMap<String, Revision>, ApiError> {
+    let mut listed = HashMap::default();
+    let keep = |event: Event<K>| {
+        if let Event::InitApply(object) = event {
+            listed.insert(object.uid().unwrap_or_default(), revision(&object));
+        }
+    };
+    Source::objects(Collection::of::<K>().within(namespace)).list(api, keep).await.map(|()| listed)
+}
+
 /// Whether `cache` is as new as the list. Events come in order, so one past the list's newest proves it.
 fn has_reached<K: Object, I: Eq + Hash>(cache: &Cache<K, I>, listed: &HashMap<String, Revision>) -> bool {
-    let revision =
-        |object: &K| object.resource_version().and_then(|text| text.parse::<Revision>().ok()).unwrap_or(0);
     let newest_listed = listed.values().copied().max().unwrap_or(0);
     let has_no_ghost =
         cache.all().all(|object| object.meta().uid.as_ref().is_some_and(|uid| listed.contains_key(uid)));
-    has_no_ghost && cache.all().map(|object| revision(object)).max().unwrap_or(0) >= newest_listed
+    has_no_ghost && cache.all().map(|object| revision(&**object)).max().unwrap_or(0) >= newest_listed
 }

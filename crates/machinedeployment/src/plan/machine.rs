@@ -10,7 +10,8 @@ use trimtab_common::conditions::{self, Editor, stored_time};
 
 use super::{Problem, inherit, standing::Claim, summary, template, validation};
 use crate::api::{
-    Cluster, External, Machine, MachineDeployment, MachineSet, Node, NodeRef, Reference, names, owners,
+    Cluster, External, Machine, MachineDeployment, MachineSet, Node, NodeRef, Reference, json::for_v1beta1,
+    names, owners,
 };
 
 /// While a workload cluster is silent, what was last known of its Nodes stands for this long.
@@ -143,7 +144,7 @@ fn observe(view: &View, plan: &mut Plan) {
         .flatten()
         .find(|clone| clone.failure != (None, None))
     {
-        let for_v1beta1 = &mut status.deprecated.get_or_insert(json!({}))["v1beta1"];
+        let for_v1beta1 = for_v1beta1(&mut status.deprecated);
         (for_v1beta1["failureReason"], for_v1beta1["failureMessage"]) =
             (json!(failed.failure.0), json!(failed.failure.1));
     }

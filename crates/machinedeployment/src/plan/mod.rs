@@ -20,6 +20,8 @@ mod simulation;
 pub mod standing;
 pub mod summary;
 pub mod template;
+#[cfg(test)]
+mod tests;
 pub mod validation;
 
 use sha2::{Digest, Sha256};

@@ -6,7 +6,7 @@ use serde_json::json;
 use trimtab_common::conditions::Editor;
 
 use super::{Problem, int32};
-use crate::api::{GroupStatus, Machine, VersionCount, owners};
+use crate::api::{GroupStatus, Machine, VersionCount, json::for_v1beta1, owners};
 
 pub struct Summary<'a> {
     pub machines: &'a [&'a Machine],
@@ -48,7 +48,7 @@ impl Summary<'_> {
         status.ready_replicas = Some(int32(self.count("Ready", true)));
         status.available_replicas = Some(int32(self.available()));
         status.up_to_date_replicas = Some(int32(self.count("UpToDate", true)));
-        let for_v1beta1 = &mut status.deprecated.get_or_insert(json!({}))["v1beta1"];
+        let for_v1beta1 = for_v1beta1(&mut status.deprecated);
         (for_v1beta1["readyReplicas"], for_v1beta1["availableReplicas"]) =
             (json!(status.ready_replicas), json!(status.available_replicas));
     }

@@ -4,6 +4,7 @@
 
 mod commands;
 mod machines;
+mod outages;
 mod rollouts;
 mod sharing;
 

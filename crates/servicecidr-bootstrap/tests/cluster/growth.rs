@@ -31,7 +31,9 @@ fn five_hundred_services_on_a_slash_28_meet_no_refusal() {
     eventually(|| reason(&cluster, "more"), "BlockAvailable");
     let (default, started) = (cluster.within("default"), Instant::now());
     for number in 0..500 {
-        std::thread::sleep((Duration::from_millis(50) * number).saturating_sub(started.elapsed()));
+        // The pace of the load. After a hiccup it catches up at twice that, and no faster.
+        let due = (Duration::from_millis(50) * number).saturating_sub(started.elapsed());
+        std::thread::sleep(due.max(Duration::from_millis(25)));
         default.create(SERVICE, fixtures::service(&format!("s{number}")));
     }
     // 501 addresses are under 70% of 52 ranges of 14, and not of 51.

@@ -1,0 +1,123 @@
+//! Tables for the planners that take whole objects.
+
+use kube::ResourceExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use trimtab_lab::{merged, provider};
+
+use super::{
+    drain::{self, Fate},
+    node, set, template,
+};
+use crate::api::{Machine, MachineDeployment, MachineSet, Map, Node, names};
+
+fn parse<T: DeserializeOwned>(object: Value) -> T {
+    serde_json::from_value(object).unwrap()
+}
+
+fn meta(name: &str, year: u32) -> Value {
+    json!({ "metadata": { "name": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z") } })
+}
+
+/// An available Machine with a Node.
+fn machine(name: &str, year: u32, patch: Value) -> Machine {
+    let available = json!({ "type": "Available", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" });
+    let spec = provider::deployment("", 0)["spec"]["template"]["spec"].take();
+    let base = json!({ "spec": spec, "status": { "nodeRef": { "name": name }, "conditions": [available] } });
+    parse(merged(merged(base, meta(name, year)), patch))
+}
+
+#[test]
+fn the_order_of_deletion() {
+    let machines = [
+        machine("a", 2021, json!({})),
+        machine("b", 2020, json!({})),
+        machine("c", 2023, json!({})),
+        machine("warming", 2022, json!({ "status": { "conditions": [] } })),
+        machine("nodeless", 2019, json!({ "status": null })),
+        machine("marked", 2019, json!({ "metadata": { "annotations": { names::DELETE_MACHINE: "" } } })),
+        machine("going", 2019, json!({ "metadata": { "deletionTimestamp": "2024-01-01T00:00:00Z" } })),
+    ];
+    for (order, is_old, expected) in [
+        ("Random", false, "a b c warming"),
+        ("Oldest", false, "b a warming c"),
+        ("Newest", false, "c warming a b"),
+        ("Oldest", true, "warming b a c"),
+    ] {
+        let mut set = MachineSet::default();
+        set.spec.deletion.order = Some(order.into());
+        let ordered: Vec<_> = set::deletion_order(&set, &Vec::from_iter(&machines), is_old)
+            .iter()
+            .map(|it| it.name_any())
+            .collect();
+        assert_eq!(ordered.join(" "), format!("going marked nodeless {expected}"), "{order}");
+    }
+}
+
+#[test]
+fn of_the_sets_that_match_the_largest_and_then_the_oldest_is_current() {
+    let deployment: MachineDeployment = parse(provider::deployment("md", 3));
+    let set = |replicas, year, version: &str| {
+        parse::<MachineSet>(merged(
+            merged(provider::deployment("", replicas), meta("set", year)),
+            provider::machine_spec(&json!({ "version": version })),
+        ))
+    };
+    let sets =
+        [set(9, 2019, "v1.32.0"), set(1, 2020, "v1.33.0"), set(2, 2022, "v1.33.0"), set(2, 2021, "1.33.0")];
+    assert_eq!(template::current(&sets, &deployment, jiff::Timestamp::UNIX_EPOCH), Some(3));
+    assert_eq!(template::current(&sets[..1], &deployment, jiff::Timestamp::UNIX_EPOCH), None);
+}
+
+#[test]
+fn each_pods_fate_in_a_drain() {
+    let selecting = |key: &str| json!({ "matchLabels": { key: "yes" } });
+    let rules: Vec<drain::Rule> = parse(json!([
+        { "spec": { "drain": { "behavior": "Drain", "order": 9 }, "pods": [{ "selector": selecting("last") }] } },
+        { "spec": { "drain": { "behavior": "Skip" }, "pods": [{ "namespaceSelector": selecting("system") }] } },
+    ]));
+    let labelled = |key: &str, value: &str| json!({ "metadata": { "labels": { key: value } } });
+    let (system, plain) = (Map::from([("system".into(), "yes".into())]), Map::new());
+    let awaited = labelled("cluster.x-k8s.io/drain", "wait-completed");
+    for (pod, has_daemon_set, namespace, expected) in [
+        (json!({}), false, &plain, Fate::Evicted(0)),
+        (json!({}), true, &plain, Fate::Spared),
+        (
+            json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } }),
+            false,
+            &plain,
+            Fate::Spared,
+        ),
+        (labelled("cluster.x-k8s.io/drain", "skip"), false, &plain, Fate::Spared),
+        (awaited.clone(), false, &plain, Fate::Awaited),
+        (merged(awaited, json!({ "status": { "phase": "Succeeded" } })), false, &plain, Fate::Spared),
+        (json!({}), false, &system, Fate::Spared),
+        (labelled("last", "yes"), false, &system, Fate::Evicted(9)),
+    ] {
+        assert_eq!(drain::fate(&parse(pod.clone()), has_daemon_set, namespace, &rules), expected, "{pod}");
+    }
+}
+
+#[test]
+fn a_nodes_taints_follow_its_machine_and_spare_the_rest() {
+    let taint = |key, propagation| json!({ "key": key, "effect": "NoSchedule", "propagation": propagation });
+    let tainted = machine(
+        "m",
+        2020,
+        json!({ "spec": { "taints": [taint("always", "Always"), taint("once", "OnInitialization")] } }),
+    );
+    let keys = |node: &Node| node.spec.taints.iter().map(|taint| taint.key.clone()).collect::<Vec<_>>();
+    let joined: Node = parse(
+        json!({ "spec": { "taints": [taint("node.cluster.x-k8s.io/uninitialized", ""), taint("foreign", "")] } }),
+    );
+    let mut tended = node::tend(&joined, &tainted, false);
+    assert_eq!(keys(&tended), ["foreign", "always", "once"]);
+    assert_eq!(node::tend(&tended, &tainted, false), tended);
+    tended.spec.taints.truncate(1);
+    let restored = node::tend(&tended, &tainted, false);
+    assert_eq!(keys(&restored), ["foreign", "always"]);
+    assert_eq!(
+        keys(&node::tend(&restored, &machine("m", 2020, json!({})), true)),
+        ["foreign", "node.cluster.x-k8s.io/outdated-revision"]
+    );
+}
