@@ -67,7 +67,9 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
     let mut bytes = Vec::new();
     input.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 16 MiB");
-    let text = decode(&bytes).context("it is neither UTF-8 nor UTF-16 text")?;
+    // This follows a byte order mark, such as that of the UTF-16 which PowerShell's `>` writes.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 text");
     // A run of JSON objects, as `jq` prints, is not YAML.
     let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
     let documents = as_json
@@ -89,18 +91,6 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
         serde_json::from_value(object).with_context(|| format!("MachineDeployment {name}"))
     };
     objects.filter(|object| object["kind"] == "MachineDeployment").map(parse).collect()
-}
-
-/// Text as editors and shells save it: PowerShell's `>` writes UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
 }
 
 fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result<String> {
