@@ -177,7 +177,7 @@ pub fn amount(field: &str, value: &IntOrString, total: usize, round_up: bool) ->
 /// Checks a defaulted deployment.
 pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, Bounds), Problem> {
     require(is_label_value(name), || {
-        "the name is used as a label value, so it has at most 63 characters".into()
+        "the name is used as a label value: at most 63 ASCII letters, digits, dashes and dots".into()
     })?;
     let (selector, replicas) = (check_group(&spec.group)?, spec.group.wanted());
     spec.remediation
