@@ -25,6 +25,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         return Ok(());
     }
     fetch::ensure(&["etcd", "kube-apiserver", "kubectl"])?;
+    // Taken before the build, which may replace this program and so lose its path.
+    let mut in_private_network = network::private_self();
     cargo::build(false)?;
     println!("Starting etcd and kube-apiserver on loopback...");
     let started = Instant::now();
@@ -35,7 +37,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let _controllers =
         (endpoints::show(&cluster), servicecidr::show(&cluster), machinedeployment::show(&cluster));
     // That controller checks the addresses that it publishes, which cannot be loopback ones.
-    if let Err(error) = cargo::finish(network::private_self().arg("demo")) {
+    if let Err(error) = cargo::finish(in_private_network.arg("demo")) {
         bail!("the last scene needs `unshare`, `ip` and unprivileged user namespaces: {error}");
     }
 
