@@ -50,6 +50,26 @@ const PACKAGES: &[Package] = &[
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
         programs: &["etcd"],
     },
+    Package {
+        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+        programs: &["helm"],
+    },
+    Package {
+        file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
+        sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+        programs: &["prometheus"],
+    },
+    Package {
+        file: "actionlint-1.7.12-h8bc977c_0.conda",
+        sha256: "1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
+        programs: &["actionlint"],
+    },
+    Package {
+        file: "cargo-deny-0.19.0-hb17b654_0.conda",
+        sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
+        programs: &["cargo-deny"],
+    },
 ];
 
 /// Makes sure that the lab will find each of `programs`.

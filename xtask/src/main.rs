@@ -2,45 +2,49 @@
 
 mod bench;
 mod cargo;
+mod chaos;
 mod crds;
 mod demo;
 mod fetch;
 mod generated;
+mod images;
+mod lint;
+mod reference;
+mod report;
+mod test;
 
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(name = "cargo xtask", about = "Trimtab's demo, tests and benchmarks")]
+#[command(name = "cargo xtask", about = "Trimtab's demo, tests, benchmarks, images and generated files")]
 enum Task {
     /// Watch the controllers work on a real control plane
     Demo(demo::Args),
-    /// Run every test
-    Test {
-        /// For the test harness: names to filter by, --nocapture, ...
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        args: Vec<String>,
-    },
+    /// Run the tests
+    Test(test::Args),
+    /// Lint the charts, the workflows and the dependencies
+    Lint(lint::Args),
     /// Measure the controllers beside their upstream peers
     Bench(bench::Args),
+    /// Run all four controllers under churn and faults
+    Chaos(chaos::Args),
+    /// Build each controller's image into target/images
+    Images(images::Args),
     /// Generate crds/ from the Rust types
     Crds(generated::Args),
+    /// Generate docs/reference/, and each chart's values.yaml and schema
+    Docs(generated::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(args) => demo::run(&args),
-        Task::Test { args } => test(&args),
+        Task::Test(args) => test::run(&args),
+        Task::Lint(args) => lint::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Chaos(args) => chaos::run(&args),
+        Task::Images(args) => images::run(&args),
         Task::Crds(args) => args.emit("crds", &crds::files()?),
+        Task::Docs(args) => reference::run(&args),
     }
-}
-
-fn test(args: &[String]) -> anyhow::Result<()> {
-    fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"])?;
-    let mut command = cargo::command(&["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
-    // Tests mostly wait, so two cores carry four; and each may start a control plane, so many cores no more.
-    if std::env::var_os("RUST_TEST_THREADS").is_none() {
-        command.env("RUST_TEST_THREADS", "4");
-    }
-    cargo::finish(command.args(args))
 }

@@ -8,7 +8,11 @@ use std::{
     time::Duration,
 };
 
-use clap::{Arg, ArgAction, Args, Command, Parser, ValueEnum, builder::BoolishValueParser};
+use clap::{
+    Arg, ArgAction, Args, Command, Parser, ValueEnum,
+    builder::BoolishValueParser,
+    error::{ContextKind, ContextValue},
+};
 use tracing_subscriber::EnvFilter;
 
 use crate::{client::ServerUrl, text::one_line};
@@ -40,9 +44,9 @@ pub struct SharedArgs {
     #[arg(long, global = true, value_name = "NAME", value_parser = namespace)]
     pub leader_elect_namespace: Option<String>,
 
-    /// Where to serve /metrics, /healthz and /readyz. Default: nowhere
+    /// Where to serve /metrics, /healthz and /readyz; `:PORT` for every address. Default: nowhere
     #[arg(long, global = true, value_name = "HOST:PORT", value_parser = listen_address)]
-    pub http_address: Option<SocketAddr>,
+    pub http_address: Option<ListenAddress>,
 
     /// Write nothing, not even a Lease or an Event; log and count each change instead
     #[arg(long, global = true, value_name = "true|false", default_value = "false", num_args = 0..=1,
@@ -58,6 +62,10 @@ pub struct SharedArgs {
     #[arg(long, global = true, value_name = "FILTER", default_value = "info", value_parser = log_filter)]
     pub log_level: String,
 }
+
+/// Addresses of which the first that can be bound is listened at.
+#[derive(Clone, Debug)]
+pub struct ListenAddress(pub(crate) Vec<SocketAddr>);
 
 /// The form of log lines.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -89,7 +97,13 @@ pub fn main<P: Program>() -> ExitCode {
         Ok(program) => program,
         Err(error) if !error.use_stderr() => error.exit(),
         Err(error) => {
-            let text = error.to_string();
+            let mut text = error.to_string();
+            // What stands before an `@` in a refused value may be a password.
+            if let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidValue)
+                && let Some((_, host)) = value.rsplit_once('@')
+            {
+                text = text.replace(value, &format!("...@{host}"));
+            }
             let cause = text.split("\n\n").next().unwrap_or_default();
             eprintln!("{}", cause.split_whitespace().collect::<Vec<_>>().join(" "));
             return ExitCode::from(2);
@@ -156,11 +170,14 @@ fn log_filter(text: &str) -> Result<String, String> {
     EnvFilter::try_new(&filter).map(|_| filter).map_err(|error| error.to_string())
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, String> {
+fn listen_address(text: &str) -> Result<ListenAddress, String> {
     let text = text.trim();
-    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let mut addresses = text.to_socket_addrs().map_err(|error| format!("expected HOST:PORT: {error}"))?;
-    addresses.next().ok_or_else(|| "the host has no address".into())
+    // `[::]` takes both families, on a host that has IPv6 at all.
+    let hosts = if text.starts_with(':') { &["[::]", "0.0.0.0"][..] } else { &[""] };
+    let addresses = hosts.iter().map(|host| format!("{host}{text}").to_socket_addrs());
+    let addresses: Result<Vec<_>, _> = addresses.collect();
+    let addresses = addresses.map_err(|error| format!("expected HOST:PORT: {error}"))?;
+    Ok(ListenAddress(addresses.into_iter().flatten().collect()))
 }
 
 /// Parses a flag that names a namespace.

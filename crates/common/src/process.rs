@@ -1,6 +1,6 @@
 //! A controller's life: connect, fill the caches, lead, and stop in order.
 
-use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::FutureExt;
@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use crate::{
     Api, Collection, Pass, Queue, Reconciler,
-    cli::SharedArgs,
+    cli::{ListenAddress, SharedArgs},
     connection::Connection,
     events::Recorder,
     health::{Check, Health},
@@ -127,7 +127,7 @@ async fn run(
     let connection = Connection::resolve(args).await?;
     let process = Process::new(connection.client(name)?, args);
     let starting = process.check("starting");
-    process.introduce(&connection, args.http_address).await?;
+    process.introduce(&connection, args.http_address.as_ref()).await?;
     let shared = &process.0;
     let mut elector = (args.leader_elect && !args.dry_run)
         .then(|| Elector::new(shared.api.clone(), &shared.namespace, shared.identity.clone()));
@@ -280,11 +280,17 @@ impl Process {
     }
 
     /// Writes the first log line, and starts the HTTP server.
-    async fn introduce(&self, connection: &Connection, address: Option<SocketAddr>) -> anyhow::Result<()> {
+    async fn introduce(
+        &self,
+        connection: &Connection,
+        address: Option<&ListenAddress>,
+    ) -> anyhow::Result<()> {
         let listener = match address {
-            Some(address) => {
-                Some(TcpListener::bind(address).await.with_context(|| format!("--http-address {address}"))?)
-            }
+            Some(ListenAddress(choices)) => Some(
+                TcpListener::bind(&choices[..])
+                    .await
+                    .with_context(|| format!("--http-address {choices:?}"))?,
+            ),
             None => None,
         };
         let servers: Vec<_> = connection.servers.iter().map(ToString::to_string).collect();

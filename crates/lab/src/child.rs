@@ -129,9 +129,9 @@ impl Child {
         self.status_bytes("VmHWM:")
     }
 
-    /// The memory that it has resident, in bytes.
-    pub fn memory(&self) -> u64 {
-        self.status_bytes("VmRSS:")
+    /// The memory that it has resident, its program's own pages aside, in bytes.
+    pub fn heap(&self) -> u64 {
+        self.status_bytes("RssAnon:")
     }
 
     /// The CPU time of its threads. The scheduler's count is in nanoseconds, where `stat` has 10 ms ticks.

@@ -85,11 +85,22 @@ impl Client {
 
     /// Sends JSON, and reads JSON. A PATCH is a merge patch.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, Failure> {
+        self.call_within(method, path, body, DEADLINE)
+    }
+
+    /// As [`Self::call`], giving up after `deadline`.
+    pub fn call_within(
+        &self,
+        method: &str,
+        path: &str,
+        body: &Value,
+        deadline: Duration,
+    ) -> Result<Value, Failure> {
         let content_type = if method == "PATCH" { MERGE_PATCH } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request =
             http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);
-        self.send(request.expect("a request"), DEADLINE)
+        self.send(request.expect("a request"), deadline)
             .map(|body| serde_json::from_slice(&body).expect("JSON"))
     }
 
@@ -205,7 +216,11 @@ impl Client {
 
     /// Watches a kind: first what exists, as `ADDED`, then every change in order.
     pub fn watch(&self, kind: Kind) -> Watch {
-        let list = self.call("GET", &kind.path(&self.namespace), &Value::Null).expect("list");
+        self.try_watch(kind).expect("list")
+    }
+
+    pub(crate) fn try_watch(&self, kind: Kind) -> Result<Watch, Failure> {
+        let list = self.call("GET", &kind.path(&self.namespace), &Value::Null)?;
         let (sender, events) = mpsc::channel();
         for object in items(&list["items"]) {
             sender
@@ -237,7 +252,7 @@ impl Client {
                 }
             }
         });
-        Watch { events, _task: AbortOnDropHandle::new(task) }
+        Ok(Watch { events, _task: AbortOnDropHandle::new(task) })
     }
 }
 
@@ -254,7 +269,7 @@ pub struct Seen {
 
 /// The events of a watch, kept until they are read.
 pub struct Watch {
-    events: mpsc::Receiver<Seen>,
+    pub(crate) events: mpsc::Receiver<Seen>,
     _task: AbortOnDropHandle<()>,
 }
 

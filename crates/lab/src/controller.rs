@@ -44,7 +44,12 @@ impl Controller {
     /// Starts `command`, adding an HTTP address.
     pub fn from_command(command: &mut Command) -> Self {
         let address = format!("127.0.0.1:{}", free_port());
-        Self { child: Child::spawn(command.args(["--http-address", &address])), address }
+        Self::listening_at(command.args(["--http-address", &address]), address)
+    }
+
+    /// Starts `command`, which already has it serve HTTP at `address`.
+    pub fn listening_at(command: &mut Command, address: String) -> Self {
+        Self { child: Child::spawn(command), address }
     }
 
     /// The status and the body at `path`; 0 if nothing answers.

@@ -37,6 +37,7 @@ pub const SERVICE_CIDR: Kind = Kind::new("networking.k8s.io/v1", "ServiceCIDR", 
 pub const IP_ADDRESS: Kind = Kind::new("networking.k8s.io/v1", "IPAddress", "ipaddresses");
 pub const CRD: Kind =
     Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "Role", "roles");
 pub const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind =
     Kind::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");

@@ -15,6 +15,7 @@ pub mod network;
 pub mod pki;
 pub mod provider;
 pub mod proxy;
+pub mod suite;
 pub mod tools;
 
 use std::{

@@ -1,5 +1,7 @@
 //! A throw-away certificate authority.
 
+use std::time::{Duration, SystemTime};
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 
 /// A self-signed CA.
@@ -34,8 +36,19 @@ impl Authority {
 
     /// A certificate for the user `name` in `group`, or for a server at `hosts`.
     pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[&str]) -> Identity {
+        self.sign(&params(name, group, hosts))
+    }
+
+    /// A certificate for the user `name` in `group` that expires after `lifetime`.
+    pub fn issue_for(&self, name: &str, group: &str, lifetime: Duration) -> Identity {
+        let mut params = params(name, Some(group), &[]);
+        params.not_after = (SystemTime::now() + lifetime).into();
+        self.sign(&params)
+    }
+
+    fn sign(&self, params: &CertificateParams) -> Identity {
         let key = KeyPair::generate().expect("a key");
-        let certificate = params(name, group, hosts).signed_by(&key, &self.0).expect("a certificate");
+        let certificate = params.signed_by(&key, &self.0).expect("a certificate");
         Identity { certificate: certificate.pem(), key: key.serialize_pem() }
     }
 }

@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 
 use crate::{Client, Cluster, Failure, items, kinds::*, name, text};
 
+const WORKERS: usize = 8;
+const PAUSE: Duration = Duration::from_millis(100);
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io/v1";
 const BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io/v1";
 /// The infrastructure machine.
@@ -111,25 +113,30 @@ impl Provider {
         let (stopped, objects) = (Arc::new(AtomicBool::new(false)), Arc::new(Objects::default()));
         let worker = |_| {
             let ((sender, names), ns, objects) = (mpsc::channel::<String>(), ns.clone(), objects.clone());
+            let stopped = stopped.clone();
             std::thread::spawn(move || {
                 for name in names {
-                    // A failure is a race with some other write, whose event brings the name back.
-                    let _ = serve(&ns, &objects, &name);
+                    // A conflict is a race with some other write, whose event brings the name back.
+                    while serve(&ns, &objects, &name).is_err_and(|it| ![404, 409, 422].contains(&it.code))
+                        && !stopped.load(Ordering::Relaxed)
+                    {
+                        std::thread::sleep(PAUSE);
+                    }
                 }
             });
             sender
         };
-        let (workers, hasher) = ((0..8).map(worker).collect::<Vec<_>>(), RandomState::new());
+        let (workers, hasher) = ((0..WORKERS).map(worker).collect::<Vec<_>>(), RandomState::new());
         for kind in [MACHINE, HOST, CONFIG] {
-            let (watch, stopped, objects, workers, hasher) =
-                (ns.watch(kind), stopped.clone(), objects.clone(), workers.clone(), hasher.clone());
+            let (ns, stopped, objects, workers, hasher) =
+                (ns.clone(), stopped.clone(), objects.clone(), workers.clone(), hasher.clone());
+            let wake = move |name: String| {
+                let _ = workers[usize::from(hasher.hash_one(&name).to_le_bytes()[0]) % WORKERS].send(name);
+            };
             std::thread::spawn(move || {
                 while !stopped.load(Ordering::Relaxed) {
-                    let Some(seen) = watch.next(Duration::from_millis(100)) else { continue };
-                    let name = name(&seen.object).to_owned();
-                    remember(&objects, kind, &name, (seen.change != "DELETED").then_some(seen.object));
-                    let _ = workers[usize::from(hasher.hash_one(&name).to_le_bytes()[0]) % workers.len()]
-                        .send(name);
+                    follow(&ns, kind, &objects, &stopped, &wake);
+                    std::thread::sleep(PAUSE);
                 }
             });
         }
@@ -140,6 +147,21 @@ impl Provider {
 impl Drop for Provider {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Lists and watches `kind` until the watch breaks or the provider stops.
+fn follow(ns: &Client, kind: Kind, objects: &Objects, stopped: &AtomicBool, wake: impl Fn(String)) {
+    let Ok(watch) = ns.try_watch(kind) else { return };
+    objects.lock().retain(|key, _| key.0 != kind.name);
+    while !stopped.load(Ordering::Relaxed) {
+        let Ok(seen) = watch.events.recv_timeout(PAUSE) else { continue };
+        if seen.change == "ERROR" {
+            return;
+        }
+        let name = name(&seen.object).to_owned();
+        remember(objects, kind, &name, (seen.change != "DELETED").then_some(seen.object));
+        wake(name);
     }
 }
 
@@ -180,10 +202,11 @@ fn serve(ns: &Client, objects: &Objects, name: &str) -> Result<(), Failure> {
         let metadata = json!({ "resourceVersion": host["metadata"]["resourceVersion"], "finalizers": ["example.com/host"] });
         patch(HOST, "", json!({ "metadata": metadata, "spec": { "providerID": id } }))?;
         if host["spec"]["broken"] != true {
-            ns.within("").try_create(
-                NODE,
-                node(&format!("{}-{name}", ns.namespace()), &id, &machine["spec"]["version"]),
-            )?;
+            let node = node(&format!("{}-{name}", ns.namespace()), &id, &machine["spec"]["version"]);
+            match ns.within("").try_create(NODE, node) {
+                Err(failure) if failure.code != 409 => return Err(failure),
+                _ => {}
+            }
         }
         let addresses = json!([{ "type": "Hostname", "address": name }]);
         patch(

@@ -4,7 +4,6 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::Duration,
 };
 
 use axum::{body::Body, response::Response};
@@ -107,8 +106,6 @@ pub enum Fault {
     Hold(Gate),
     /// Holds the request back while the gate is shut, and delivers it even if its sender has gone.
     HoldRequest(Gate),
-    /// Waits before it passes the request on.
-    Delay(Duration),
 }
 
 /// Holds traffic while it is shut. It starts open.
@@ -168,7 +165,6 @@ async fn forward(
                 .body(Body::empty())?);
         }
         Fault::HoldRequest(gate) => gate.pass().await,
-        Fault::Delay(delay) => tokio::time::sleep(*delay).await,
         _ => {}
     }
     let (mut head, body) = kube.send(http::Request::from_parts(head, body.into())).await?.into_parts();

@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use trimtab_lab::{fixtures::addresses, kinds::*, network::host, proxy::Balancer, *};
 
-use super::report::*;
-use crate::cargo;
+use crate::{cargo, report::*};
 
 const ROUNDS: usize = 5;
 

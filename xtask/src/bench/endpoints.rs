@@ -10,8 +10,8 @@ use trimtab_common::proto;
 use trimtab_endpoints::model::Slice;
 use trimtab_lab::{fixtures::*, kinds::*, *};
 
-use super::{Args, population::Population, report::*};
-use crate::cargo;
+use super::{Args, population::Population};
+use crate::{cargo, report::*};
 
 const CHANGES_PER_SECOND: u32 = 30;
 const STARTS: usize = 3;

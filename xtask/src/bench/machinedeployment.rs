@@ -8,8 +8,7 @@ use std::{
 
 use trimtab_lab::{kinds::*, provider::*, *};
 
-use super::report::*;
-use crate::cargo;
+use crate::{cargo, report::*};
 
 const PER_DEPLOYMENT: usize = 10;
 const KINDS: [Kind; 6] = [DEPLOYMENT, SET, MACHINE, HOST, CONFIG, NODE];

@@ -4,7 +4,6 @@ mod apiserver_endpoints;
 mod endpoints;
 mod machinedeployment;
 mod population;
-mod report;
 mod servicecidr;
 
 use std::{os::unix::process::CommandExt, process::Command};

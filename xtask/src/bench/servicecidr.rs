@@ -7,8 +7,7 @@ use std::{
 
 use trimtab_lab::{kinds::*, *};
 
-use super::report::*;
-use crate::cargo;
+use crate::{cargo, report::*};
 
 const ADDRESSES: u32 = 100_000;
 const BLOCKS: u32 = 20;

@@ -23,7 +23,7 @@ pub static ALL_FAILING: LazyLock<IntGauge> = LazyLock::new(|| {
 });
 pub static OVER_COUNT: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
-        "trimtab_apiserver_endpoints_over_count",
+        "trimtab_apiserver_endpoints_too_many_servers",
         "1 while more servers answer than --apiserver-count.",
     )
 });

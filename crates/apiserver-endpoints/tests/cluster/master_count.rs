@@ -31,7 +31,7 @@ fn r19989_with_too_low_a_count_the_list_holds_still_and_warns() {
         await_hosts(&site.via(2), &[1]);
         let others = [2, 3].map(start);
         assert!(site.via(2).wait_for_event("kubernetes", "TooManyAPIServers").contains("--apiserver-count"));
-        eventually(|| gauge(&others[1], "over_count"), 1);
+        eventually(|| gauge(&others[1], "too_many_servers"), 1);
         site.assert_still(&others[0], 20);
         site.server(1).kill();
         wait_until(

@@ -1,6 +1,6 @@
 //! The address of an API server.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, net::Ipv4Addr, str::FromStr};
 
 use http::{Uri, uri::Scheme};
 
@@ -30,6 +30,9 @@ impl FromStr for ServerUrl {
         let text = text.trim();
         // As kubectl, take a bare HOST:PORT to mean HTTPS.
         let text = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+        // A chart writes `[$(HOST_IP)]` without knowing the Node's family.
+        let is_ipv4 = text.split(['[', ']']).nth(1).is_some_and(|host| host.parse::<Ipv4Addr>().is_ok());
+        let text = if is_ipv4 { text.replacen(['[', ']'], "", 2) } else { text };
         let uri: Uri = text.parse().map_err(|_| FORM)?;
         let authority = uri.authority().filter(|authority| !authority.host().is_empty()).ok_or(FORM)?;
         if authority.as_str().contains('@') {
@@ -64,6 +67,7 @@ mod tests {
     fn addresses_as_people_type_them() {
         for (typed, meant) in [
             (" https://lb:6443/ ", "https://lb:6443/api"),
+            ("https://[10.0.0.1]:6443", "https://10.0.0.1:6443/api"),
             ("lb:6443", "https://lb:6443/api"),
             ("https://[fd00::1]:6443", "https://[fd00::1]:6443/api"),
             ("https://rancher/k8s/clusters/c1/", "https://rancher/k8s/clusters/c1/api"),

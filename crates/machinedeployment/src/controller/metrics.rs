@@ -27,7 +27,8 @@ static BLOCKER: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     gauge(
         "trimtab_machinedeployment_rollout_blocked",
         help,
-        &["namespace", "deployment", "machine", "reason"],
+        // Prometheus gives `namespace` to the target, and would rename ours.
+        &["deployment_namespace", "deployment", "machine", "reason"],
     )
 });
 pub static ROLLBACKS: LazyLock<IntCounter> =

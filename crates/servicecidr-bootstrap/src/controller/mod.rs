@@ -18,7 +18,7 @@ use trimtab_common::{
 };
 
 use self::{bootstrap::NAMESPACES, state::State};
-use crate::model::{self, Address, Node, POOLS, RANGES, Range};
+use crate::model::{self, Address, DEFAULT, Node, POOLS, RANGES, Range};
 
 const PACE: Pace = Pace { workers: NonZeroUsize::new(6).unwrap(), resync: Duration::from_mins(10) };
 
@@ -58,7 +58,8 @@ pub async fn set_up(process: &Process, default: Option<Vec<IpNet>>, once: bool) 
     process.watch(Address::source(), keeper.feed(State::on_address));
     let name = |namespace: &[u8]| proto::string_at(proto::message_at(namespace, 1)?, 1).map(String::from);
     process.watch(Source::protobuf(NAMESPACES.clone(), name), keeper.feed(State::on_namespace));
-    process.require(permissions::on(&RANGES, &["get", "create", "patch"]));
+    process.require(permissions::on(&RANGES.named(DEFAULT), &["get"]));
+    process.require(permissions::on(&RANGES, &["create", "patch"]));
     process.require(permissions::on_subresource(&RANGES, "status", "patch"));
     process.require(permissions::on(&NAMESPACES, &["create"]));
     process.require(permissions::on(&Collection::of::<KubeEvent>().within("default"), &["create", "patch"]));

@@ -1,0 +1,95 @@
+{{- define "controller.pod" -}}
+{{- $static := eq .Values.reconciler "static" }}
+{{- if ne $static (not (empty .Values.addresses)) }}
+{{- fail "addresses is required when reconciler is static, and must be empty otherwise" }}
+{{- end }}
+{{- if ne (eq .Values.reconciler "master-count") (gt (int .Values.apiServerCount) 0) }}
+{{- fail "apiServerCount is required when reconciler is master-count, and must be 0 otherwise" }}
+{{- end }}
+{{- if not (or $static .Values.healthChecks) }}
+{{- fail "healthChecks can be false only when reconciler is static" }}
+{{- end }}
+{{- $files := dict "client-ca-file" .Values.authentication.clientCAFile "requestheader-client-ca-file" .Values.authentication.requestHeaderClientCAFile -}}
+hostNetwork: true
+daemonSet: {{ not $static }}
+args:
+  - --reconciler={{ .Values.reconciler }}
+  - --secure-port={{ int .Values.securePort }}
+  {{- range .Values.addresses }}
+  - {{ print "--address=" . | quote }}
+  {{- else }}
+  - --advertise-address=$(HOST_IP)
+  {{- end }}
+  {{- with int .Values.apiServerCount }}
+  - --apiserver-count={{ . }}
+  {{- end }}
+  {{- if not .Values.healthChecks }}
+  - --health-checks=false
+  {{- end }}
+  {{- if .Values.dryRun }}
+  - --dry-run
+  {{- end }}
+  {{- range $flag, $path := $files }}
+  {{- if $path }}
+  - --{{ $flag }}={{ $path }}
+  {{- end }}
+  {{- end }}
+# Never the in-cluster address, which leads nowhere until this controller has written.
+apiServers:
+  {{- range .Values.apiServers }}
+  - {{ quote . }}
+  {{- end }}
+  {{- range .Values.addresses }}
+  - "https://{{ if contains ":" . }}[{{ . }}]{{ else }}{{ . }}{{ end }}:{{ int $.Values.securePort }}"
+  {{- else }}
+  - "https://[$(HOST_IP)]:{{ int .Values.securePort }}"
+  {{- end }}
+{{- if not $static }}
+nodeSelector: {node-role.kubernetes.io/control-plane: ""}
+env:
+  - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+{{- end }}
+{{- $paths := values $files | compact | uniq | sortAlpha }}
+volumes:
+  {{- range $number, $path := $paths }}
+  - {name: ca-{{ $number }}, hostPath: {path: {{ quote $path }}, type: File}}
+  {{- end }}
+volumeMounts:
+  {{- range $number, $path := $paths }}
+  - {name: ca-{{ $number }}, mountPath: {{ quote $path }}, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{- define "controller.rules" -}}
+{{- $static := eq .Values.reconciler "static" }}
+{{- $authentication := values .Values.authentication | compact -}}
+- {namespace: default, apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
+- {namespace: default, apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
+- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [list, watch]}
+# It gives the address of a Service that must be made again.
+- {apiGroups: [networking.k8s.io], resources: [servicecidrs], resourceNames: [kubernetes], verbs: [get]}
+{{- if not $static }}
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+{{- end }}
+{{- if $authentication }}
+- {namespace: kube-system, apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [list, watch]}
+{{- end }}
+
+{{- if not .Values.dryRun }}
+- {namespace: default, apiGroups: [""], resources: [services, endpoints], verbs: [create]}
+- {namespace: default, apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [patch]}
+- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create]}
+- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [patch, delete]}
+- {namespace: default, apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- if $static }}
+{{ include "trimtab.electionRules" . }}
+{{- else }}
+# Each process has a Lease of its own, with a random name.
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+{{- end }}
+{{- if $authentication }}
+- {namespace: kube-system, apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {namespace: kube-system, apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [update]}
+{{- end }}
+{{- end }}
+{{- end }}

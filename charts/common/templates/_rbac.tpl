@@ -1,0 +1,50 @@
+{{/*
+The ServiceAccount and its roles. A chart defines "controller.rules": a list of RBAC rules, each with a `namespace`
+unless it is for the whole cluster.
+*/}}
+{{- define "trimtab.rbac" -}}
+{{- if .Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "trimtab.account" . | quote }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if and .Values.rbac.create (not .Values.kubeconfig.secretName) }}
+{{- $scopes := dict }}
+{{- range include "controller.rules" . | fromYamlArray }}
+{{- $scope := .namespace | default "" }}
+{{- $_ := set $scopes $scope (append (get $scopes $scope | default list) (omit . "namespace")) }}
+{{- end }}
+{{- /* With the release's namespace, since roles outside it must not clash with another release's. */}}
+{{- $name := printf "%s:%s" (include "trimtab.name" .) .Release.Namespace }}
+{{- range $namespace, $rules := $scopes }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $metadata := dict "name" $name "labels" (include "trimtab.labels" $ | fromYaml) }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- toYaml $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "trimtab.account" $ | quote }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Leader election. RBAC cannot limit a create to one name. */}}
+{{- define "trimtab.electionRules" -}}
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .Chart.Name }}], verbs: [get, update]}
+{{- end }}

@@ -1,0 +1,25 @@
+# What this chart adds to, or changes in, ../common/values.spec.yaml.
+watchNamespace:
+  description: Keeps to one namespace, with a Role there for its objects and Secrets. Empty for all.
+  default: ""
+  pattern: ^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$
+watchFilter:
+  description: "Beside Cluster API's manager: keeps only objects whose label cluster.x-k8s.io/watch-filter has this value."
+  default: ""
+  pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?$
+clusterNames:
+  description: Limits the right to read Secrets to these Clusters' kubeconfigs. Empty grants it for every Secret, since RBAC has no patterns.
+  default: []
+  items: {type: string, pattern: '^[a-z0-9][a-z0-9.-]{0,62}$'}
+clusterController:
+  description: Also supplies what providers need from a Cluster whose control plane exists already.
+  default: false
+crds.install:
+  description: Creates Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
+  default: false
+dryRun:
+  description: Only logs what it would write, with read-only rights.
+  default: false
+resources:
+  description: The request covers 2,000 Machines.
+  default: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}

@@ -1,0 +1,9 @@
+apiVersion: v2
+name: trimtab-servicecidr-bootstrap
+description: Creates the default ServiceCIDR and the system namespaces, and grows the Service range before it runs out
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.33.0-0"
+dependencies:
+  - {name: common, version: "*"}

@@ -1,0 +1,14 @@
+# What this chart adds to, or changes in, ../common/values.spec.yaml.
+serviceClusterIPRange:
+  description: "The API servers' --service-cluster-ip-range: one range, or one of each family. Empty leaves the default ServiceCIDR to them."
+  default: []
+  maxItems: 2
+  items: {type: string, pattern: '^([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:]+)/[0-9]{1,3}$'}
+crds.install:
+  description: Creates the ServiceCIDRPool CRD if the cluster lacks it. The chart never changes or deletes a CRD.
+  default: false
+dryRun:
+  description: Only logs what it would write, with read-only rights.
+  default: false
+resources:
+  description: The request covers 100,000 Service addresses.

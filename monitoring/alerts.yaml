@@ -1,0 +1,1 @@
+../charts/common/alerts.yaml

@@ -1,0 +1,30 @@
+//! Runs the tests, with the programs that they need.
+
+use clap::builder::PossibleValuesParser;
+use trimtab_lab::suite::CONTROLLERS;
+
+use crate::{cargo, fetch};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One controller's cluster tests, the charts', or `release`: images and `cargo install`, which run only so
+    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "release"])))]
+    only: Option<String>,
+    /// For the test harness: names to filter by, --nocapture, ...
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    harness: Vec<String>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "prometheus"])?;
+    // Always the whole workspace: a single package would resolve other features, and build everything again.
+    let mut command = cargo::command(&["test", "--workspace", "--locked", "--no-fail-fast"]);
+    if let Some(only) = &args.only {
+        command.args(["--test", only]);
+    }
+    // Tests mostly wait, so two cores carry four; and each may start a control plane, so many cores no more.
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        command.env("RUST_TEST_THREADS", "4");
+    }
+    cargo::finish(command.arg("--").args(&args.harness))
+}

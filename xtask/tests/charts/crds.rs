@@ -1,0 +1,41 @@
+//! Nothing that Trimtab ships changes or deletes an installed CRD.
+
+use super::{release::Release, *};
+
+#[test]
+fn cluster_apis_own_crds_are_never_touched_even_when_they_replace_ours() {
+    let cluster = Cluster::start();
+    let with_crds = json!({ "crds": { "install": true } });
+    let release = Release::install(&cluster, "machinedeployment", &with_crds);
+    assert_eq!(cluster.list(CRD).len(), 4);
+    cluster.list(CRD).iter().for_each(|crd| cluster.delete(CRD, name(crd)));
+    eventually(|| cluster.list(CRD).len(), 0);
+    // One is enough to show that the group is somebody else's.
+    cluster.create(CRD, provider::crd(MACHINE));
+    cluster.wait_for_crds();
+    let of_cluster_api = || {
+        cluster.list(CRD).into_iter().filter(|it| it["spec"]["group"] != "trimtab.dev").collect::<Vec<_>>()
+    };
+    let theirs = of_cluster_api();
+
+    cluster.kubectl(&["apply", "-f", "crds/"]).succeeded();
+    release.upgrade(&with_crds);
+    release.upgrade(&json!({ "crds": { "install": false } }));
+    release.helm("rollback", &["1"], &Value::Null);
+    release.uninstall();
+    Release::install(&cluster, "machinedeployment", &with_crds).uninstall();
+    assert_eq!(of_cluster_api(), theirs);
+
+    // The CRD that kubectl has applied is no obstacle to a chart.
+    Release::install(&cluster, "servicecidr-bootstrap", &with_crds).uninstall();
+    assert_eq!(cluster.list(CRD).len(), 2);
+}
+
+#[test]
+fn a_renderer_that_cannot_look_up_is_believed_about_what_is_served() {
+    let count = |args: &[&str]| {
+        let args = [&["template", "charts/machinedeployment", "--set=crds.install=true"], args].concat();
+        parse(&helm(None, &args, &Value::Null).succeeded()).iter().filter(|it| it["kind"] == CRD.name).count()
+    };
+    assert_eq!([count(&[]), count(&["--api-versions=cluster.x-k8s.io/v1beta1/Machine"])], [4, 0]);
+}
