@@ -14,7 +14,8 @@ pub struct Cache<T, I = ()> {
     terms_of: fn(&T) -> Vec<I>,
     entries: Slab<Entry<T>>,
     slots: HashMap<Key, usize>,
-    index: HashMap<I, HashSet<usize>>,
+    /// Slots in half the room: an object is filed under many terms.
+    index: HashMap<I, HashSet<u32>>,
     /// Counts lists. An entry from an earlier one has vanished when a list ends.
     listing: u64,
 }
@@ -85,7 +86,7 @@ impl<T, I: Eq + Hash> Cache<T, I> {
 
     /// The objects filed under `term`, in no order.
     pub fn find(&self, term: &I) -> impl Iterator<Item = &Arc<T>> + use<'_, T, I> {
-        self.index.get(term).into_iter().flatten().map(|&slot| &self.entries[slot].object)
+        self.index.get(term).into_iter().flatten().map(|&slot| &self.entries[slot as usize].object)
     }
 
     /// How many objects are filed under `term`.
@@ -131,19 +132,24 @@ impl<T, I: Eq + Hash> Cache<T, I> {
 
     fn file(&mut self, slot: usize, terms: Vec<I>) {
         for term in terms {
-            self.index.entry(term).or_default().insert(slot);
+            self.index.entry(term).or_default().insert(narrow(slot));
         }
     }
 
     fn unfile(&mut self, slot: usize, terms: &[I]) {
         for term in terms {
             let Some(slots) = self.index.get_mut(term) else { continue };
-            slots.remove(&slot);
+            slots.remove(&narrow(slot));
             if slots.is_empty() {
                 self.index.remove(term);
             }
         }
     }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "2^32 objects would not fit in memory")]
+fn narrow(slot: usize) -> u32 {
+    slot as u32
 }
 
 #[cfg(test)]

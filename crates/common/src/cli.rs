@@ -183,8 +183,7 @@ fn listen_address(text: &str) -> Result<ListenAddress, String> {
 /// Parses a flag that names a namespace.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    if (1..=63).contains(&text.len()) && text.bytes().all(allowed) && text.trim_matches('-') == text {
+    if text.len() <= 63 && !text.contains('.') && crate::names::is_object_name(text) {
         Ok(text.to_owned())
     } else {
         Err("a namespace is 1 to 63 lower-case letters, digits and inner dashes")

@@ -19,6 +19,7 @@ pub mod events;
 pub mod health;
 mod leader;
 pub mod metrics;
+pub mod names;
 pub mod permissions;
 pub mod process;
 pub mod proto;

@@ -4,7 +4,7 @@
 use std::{fmt, time::Duration};
 
 use http::Method;
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use k8s_openapi::api::{authorization::v1::SelfSubjectAccessReview, core::v1::Event};
 use serde_json::json;
 use tracing::{debug, error, info};
 
@@ -32,6 +32,11 @@ pub fn on_subresource(
     verb: &'static str,
 ) -> Vec<Permission> {
     vec![Permission { verb, collection: collection.clone(), subresource }]
+}
+
+/// What it takes to record Events in `namespace`, or in all if that is empty.
+pub fn for_events(namespace: &str) -> Vec<Permission> {
+    on(&Collection::of::<Event>().within(namespace), &["create", "patch"])
 }
 
 impl Permission {

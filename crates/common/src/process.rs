@@ -230,12 +230,18 @@ impl Process {
         self.0.needed.lock().extend(permissions);
     }
 
-    /// Watches `source` for as long as the process lives. Nothing is reconciled, and the process is not
-    /// ready, until it has been listed.
-    pub fn watch<T: Send + 'static>(&self, source: Source<T>, handle: impl FnMut(Event<T>) + Send + 'static) {
+    /// Watches `source` for as long as the process lives, and has `handle` take each event into `state`.
+    /// Nothing is reconciled, and the process is not ready, until it has been listed.
+    pub fn watch<S: Send + 'static, T: Send + 'static>(
+        &self,
+        source: Source<T>,
+        state: &Arc<Mutex<S>>,
+        mut handle: impl FnMut(&mut S, Event<T>) + Send + 'static,
+    ) {
+        let state = state.clone();
         let waiting = format!("listing {}", source.collection());
         let check = self.check(&waiting);
-        let watch = self.watch_while_held(self.api(), source, handle);
+        let watch = self.watch_while_held(self.api(), source, move |event| handle(&mut state.lock(), event));
         self.0.required.lock().push(watch.status.clone());
         self.spawn(async move {
             let mut watch = (watch.status.clone(), watch);
@@ -264,6 +270,17 @@ impl Process {
     pub fn reconcile<R: Reconciler>(&self, queue: &Queue<R::Key>, reconciler: R, pace: Pace) {
         let driver = Driver::new(self.clone(), queue.clone(), reconciler, pace);
         self.spawn(self.0.reconcilers.track_future(driver.run()));
+    }
+
+    /// Calls `act` on `state` now, and again after each `pause`.
+    pub fn repeat<S: Send + 'static>(&self, pause: Duration, state: &Arc<Mutex<S>>, act: fn(&mut S)) {
+        let state = state.clone();
+        self.spawn(async move {
+            loop {
+                act(&mut state.lock());
+                tokio::time::sleep(pause).await;
+            }
+        });
     }
 
     /// Runs `task` until it ends or the process does.

@@ -68,13 +68,6 @@ pub struct Pace {
     pub resync: Duration,
 }
 
-impl Pace {
-    /// One key at a time.
-    pub const fn serial(resync: Duration) -> Self {
-        Self { workers: NonZeroUsize::MIN, resync }
-    }
-}
-
 pub(crate) struct Driver<R: Reconciler> {
     process: Process,
     queue: Queue<R::Key>,

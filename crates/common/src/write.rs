@@ -9,7 +9,6 @@ use bytes::Bytes;
 use http::Method;
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
-use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tracing::{debug, info};
 
@@ -58,13 +57,6 @@ enum Verb {
     Update,
     Patch,
     Delete { uid: String },
-}
-
-impl Body {
-    /// Any object as JSON.
-    pub fn json(object: &impl Serialize) -> Self {
-        Self::Json(json!(object))
-    }
 }
 
 impl Write {
@@ -159,27 +151,13 @@ impl Write {
     }
 }
 
-/// The server's answer to a write; empty in a dry run, and for the deletion of what had already gone.
-#[derive(Default)]
-pub struct Written {
-    answer: Bytes,
-    revision: Option<Revision>,
-}
-
-impl Written {
-    /// The object as a JSON write left it; none where nothing was sent.
-    pub fn object<T: DeserializeOwned>(&self) -> Result<Option<T>, ApiError> {
-        Ok((!self.answer.is_empty()).then(|| serde_json::from_slice(&self.answer)).transpose()?)
-    }
-
-    fn read(answer: Bytes) -> Self {
-        let identity = match proto::unwrap_envelope(&answer) {
-            Ok(object) => Encoding::Protobuf.identity(object),
-            Err(_) => Encoding::Json.identity(&answer),
-        };
-        let revision = identity.ok().and_then(|identity| identity.resource_version.parse().ok());
-        Self { answer, revision }
-    }
+/// The revision that a write has made, if its answer gives one.
+fn revision_in(answer: &[u8]) -> Option<Revision> {
+    let identity = match proto::unwrap_envelope(answer) {
+        Ok(object) => Encoding::Protobuf.identity(object),
+        Err(_) => Encoding::Json.identity(answer),
+    };
+    identity.ok()?.resource_version.parse().ok()
 }
 
 /// The right to write, for one reconcile or one subcommand.
@@ -212,25 +190,25 @@ impl Pass {
         self.dry_run
     }
 
-    /// Carries `write` out.
-    pub async fn write(&self, write: Write) -> Result<Written, ApiError> {
+    /// Carries `write` out. Deleting what has already gone is no error.
+    pub async fn write(&self, write: Write) -> Result<(), ApiError> {
         self.write_to(&self.api, write).await
     }
 
     /// Carries `write` out in another cluster.
-    pub async fn write_to(&self, api: &Api, write: Write) -> Result<Written, ApiError> {
+    pub async fn write_to(&self, api: &Api, write: Write) -> Result<(), ApiError> {
         self.wrote.store(true, Ordering::Relaxed);
         let count = |result| WRITES.with_label_values(&[write.verb(), result]).inc();
         if self.dry_run {
             count("dry_run");
             info!("would {}", write.describe());
-            return Ok(Written::default());
+            return Ok(());
         }
         let deleted_uid = if let Verb::Delete { uid } = &write.verb { Some(&**uid) } else { None };
         let echo = api.watches().expect(&write.collection, &write.key.name, deleted_uid);
-        let written = match self.term.fence(api.call(write.request(api.agent())?)).await {
-            Ok(answer) => Written::read(answer),
-            Err(error) if deleted_uid.is_some() && error.is_not_found() => return Ok(Written::default()),
+        let revision = match self.term.fence(api.call(write.request(api.agent())?)).await {
+            Ok(answer) => revision_in(&answer),
+            Err(error) if deleted_uid.is_some() && error.is_not_found() => return Ok(()),
             Err(error) => {
                 count(if error.is_conflict() { "conflict" } else { "error" });
                 debug!("failed to {}: {error}", write.describe());
@@ -243,8 +221,8 @@ impl Pass {
         } else {
             info!("{}", write.describe());
         }
-        self.echoes.lock().extend(echo.map(|echo| echo.answered(written.revision)));
-        Ok(written)
+        self.echoes.lock().extend(echo.map(|echo| echo.answered(revision)));
+        Ok(())
     }
 
     /// Logs `event` and has it recorded, without waiting.

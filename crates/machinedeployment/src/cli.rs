@@ -5,6 +5,7 @@ use std::{num::NonZeroUsize, process::ExitCode};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use trimtab_common::{
     cli::{self, Program, SharedArgs},
+    names::is_label_value,
     process,
 };
 
@@ -12,7 +13,6 @@ use crate::{
     NAME,
     commands::{plan, rollout},
     controller,
-    plan::validation::is_label_value,
 };
 
 /// Rolls Cluster API Machines out within their surge and availability bounds.

@@ -6,14 +6,14 @@
 //!        └──▶ ControllerRevision                      Machine ──by provider ID──▶ Node, in the Cluster
 //! ```
 
-mod api;
 mod cli;
 mod commands;
 mod controller;
+mod model;
 mod plan;
 
-pub use api::crds::crds;
 pub use cli::Cli;
+pub use model::crds::crds;
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-machinedeployment";

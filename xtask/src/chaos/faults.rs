@@ -66,7 +66,7 @@ impl Sequel {
 
 pub struct Round {
     of_cluster: OfCluster,
-    of_controllers: [OfController; 4],
+    of_controllers: [OfController; CONTROLLERS.len()],
     length: Duration,
 }
 

@@ -39,6 +39,7 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
             (json!({ "mode": "all" }), &["update endpoints/finalizers", "update services/finalizers"]),
         ] {
             release.upgrade(&values);
+            cluster.within(super::release::NAMESPACE).delete(LEASE, "trimtab-endpoints");
             keep_endpoints(&release, text(&values["mode"]), unseen);
             assert_eq!(shop.slices("plain").len(), usize::from(values["mode"] == "all"));
         }

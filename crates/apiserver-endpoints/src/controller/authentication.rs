@@ -144,6 +144,6 @@ impl Keeper {
             let object = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": *AUTHENTICATION, "data": merge.changes });
             Write::create(&CONFIG_MAPS, &AUTHENTICATION, Body::Json(object), "it is missing")
         };
-        Ok(pass.write(write).await.map(drop)?)
+        Ok(pass.write(write).await?)
     }
 }

@@ -11,10 +11,10 @@ mod state;
 use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use anyhow::bail;
-use k8s_openapi::api::core::v1::{Event as KubeEvent, Service};
+use k8s_openapi::api::core::v1::Service;
 use parking_lot::Mutex;
 use trimtab_common::{
-    Collection, Pass, Process, Queue, Reconciler, permissions,
+    Pass, Process, Queue, Reconciler, permissions,
     reconciler::Pace,
     watch::{Event, Source},
 };
@@ -78,7 +78,7 @@ pub async fn set_up(
     }
     process.require(permissions::on(&ENDPOINTS.named(name), &["patch"]));
     process.require(permissions::on(&SLICES.named(name), &["patch", "delete"]));
-    process.require(permissions::on(&Collection::of::<KubeEvent>().within("default"), &["create", "patch"]));
+    process.require(permissions::for_events("default"));
     if let Some(trust) = trust {
         keeper.watch(
             Source::json(CONFIG_MAPS.named(&AUTHENTICATION.name), |object| object),
@@ -131,9 +131,9 @@ impl Keeper {
         source: Source<T>,
         handle: fn(&mut State, Event<T>) -> &'static [Duty],
     ) {
-        let (state, queue) = (self.state.clone(), self.queue.clone());
-        self.process.watch(source, move |event| {
-            handle(&mut state.lock(), event).iter().for_each(|&duty| queue.add(duty));
+        let queue = self.queue.clone();
+        self.process.watch(source, &self.state, move |state, event| {
+            handle(state, event).iter().for_each(|&duty| queue.add(duty));
         });
     }
 }

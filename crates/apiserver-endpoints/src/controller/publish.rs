@@ -231,7 +231,7 @@ impl Keeper {
             Err(error) if error.is_conflict() || error.to_string().contains("already allocated") => {
                 Ok(Some(Duration::from_secs(1)))
             }
-            outcome => Ok(outcome.map(|_| None)?),
+            outcome => Ok(outcome.map(|()| None)?),
         }
     }
 }

@@ -63,10 +63,6 @@ impl Failover {
         Ok(Self { config, patience, servers, active: watch::Sender::new(0) })
     }
 
-    pub fn url(&self) -> &ServerUrl {
-        &self.servers[*self.active.borrow()].url
-    }
-
     /// Sends `request` to the server in use, and on to the next one only where that cannot repeat a write.
     pub async fn send(&self, request: &Request<Bytes>) -> Result<Response<Incoming>, ApiError> {
         let mut untried = self.servers.len();

@@ -33,7 +33,10 @@ pub use self::{
     server_url::ServerUrl,
 };
 use self::{failover::Failover, transport::Patience};
-use crate::{metrics, proto, watch::Watches};
+use crate::{
+    metrics, proto,
+    watch::{Revision, Watches},
+};
 
 pub(crate) const JSON: &str = "application/json";
 /// The server gives up on a read after 60 s, and says why.
@@ -99,11 +102,6 @@ impl Api {
         self.0.failover.config.default_namespace.trim()
     }
 
-    /// The server in use.
-    pub fn server(&self) -> &ServerUrl {
-        self.0.failover.url()
-    }
-
     /// Asks the most preferred server's `/readyz`.
     pub async fn probe(&self, deadline: Duration) -> Result<(), ApiError> {
         self.0.failover.probe(0, deadline).await
@@ -138,6 +136,18 @@ impl Api {
         }
         let body = self.call(get(&from.selection_url(&[])?, JSON)?).await?;
         Ok(serde_json::from_slice::<List<T>>(&body)?.items.unwrap_or_default())
+    }
+
+    /// The revision that a kind has now. `sample` is any small selection of it.
+    pub async fn revision_now(&self, sample: &Collection) -> Result<Revision, ApiError> {
+        let list: serde_json::Value =
+            serde_json::from_slice(&self.call(get(&sample.selection_url(&[])?, JSON)?).await?)?;
+        Ok(list["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).unwrap_or(0))
+    }
+
+    /// The revision up to which this client's watch of `kind` has reported; 0 if there is none.
+    pub fn revision_seen(&self, kind: &Collection) -> Revision {
+        self.0.watches.reached(kind).unwrap_or(0)
     }
 
     async fn read(

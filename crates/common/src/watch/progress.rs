@@ -44,6 +44,13 @@ impl Watches {
         progress
     }
 
+    /// How far the watch that covers `collection` has got.
+    pub fn reached(&self, collection: &Collection) -> Option<Revision> {
+        let progress =
+            self.0.lock().iter().filter_map(Weak::upgrade).find(|it| it.collection.covers(collection, ""))?;
+        Some(progress.seen.borrow().revision)
+    }
+
     /// Prepares for the echo of a write, if a watch will bring one. Call it before sending: the echo
     /// may come before the answer.
     pub fn expect(&self, collection: &Collection, name: &str, deleted_uid: Option<&str>) -> Option<Echo> {

@@ -8,37 +8,35 @@ use tokio::time::Instant;
 use trimtab_common::{
     Key, Pass, Reconciler,
     events::{self, Event},
-    reconciler::Stale,
 };
 
 use super::{
+    confirm::Premises,
     metrics,
     state::{Lane, Memo, Rival, State},
     write,
 };
 use crate::{
     cluster::Cluster,
-    model::{Manager, Pod, Service},
+    model::Manager,
     plan::{self, Part, Plan, Scope, Settings, hints},
     sources::{ENDPOINTS, PODS, SERVICES},
 };
 
 /// How long a difference must stand before a rival is taken to have gone.
 const RIVALS_TURN: Duration = Duration::from_secs(10);
-/// A lagging cache shows in any few of the Pods that it would withdraw.
-const PODS_TO_CONFIRM: usize = 8;
 
 pub struct PartReconciler {
     part: Part,
     state: Arc<Mutex<State>>,
+    /// Held while [`Self::note_start`] asks, so that one worker asks for all.
+    asking: tokio::sync::Mutex<()>,
 }
 
 /// A plan, and what carrying it out needs from the caches.
 struct Work {
     plan: Plan,
-    service: Option<Arc<Service>>,
-    /// The Pods that the plan withdraws, as cached, where the cache has yet to prove itself.
-    to_confirm: Vec<(Key, Option<Arc<Pod>>)>,
+    premises: Premises,
     trigger: Option<i64>,
     subject: ObjectReference,
     again: Option<Duration>,
@@ -56,17 +54,19 @@ impl Reconciler for PartReconciler {
         let Some((lane, cluster)) = state.lane(self.part) else { return };
         lane.memos.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| lane.forget(key));
         lane.differing.clear();
+        lane.pods_at_start = None;
         lane.orphans = cluster.keys().into_iter().filter(|key| cluster.service(key).is_none()).collect();
     }
 
     async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
         let _timer = (self.part == Part::Mirror).then(|| metrics::MIRROR_DURATION.start_timer());
+        self.note_start(key, pass).await?;
         let Some(work) = self.prepare(key, pass) else { return Ok(None) };
         let (tally, changes, trigger, again) =
             (work.plan.tally, work.plan.changes.len(), work.trigger, work.again);
-        let distribution = work.service.as_ref().map(|service| service.distribution).unwrap_or_default();
-        let confirmed = confirm(key, &work, pass).await;
-        let proven = confirmed.is_ok();
+        let distribution =
+            work.premises.service.as_ref().map(|service| service.distribution).unwrap_or_default();
+        let confirmed = if pass.is_dry_run() { Ok(()) } else { work.premises.confirm(pass.api(), key).await };
         let outcome = match confirmed {
             Ok(()) => write::carry_out(self.part, work.plan.changes, trigger, &work.subject, pass)
                 .await
@@ -75,9 +75,12 @@ impl Reconciler for PartReconciler {
         };
         metrics::observe_sync(self.part, distribution, tally, changes, &outcome);
         if let Some((lane, _)) = self.state.lock().lane(self.part) {
-            if !proven && !work.to_confirm.is_empty() {
-                lane.forget(key);
-            } else if outcome.is_err() {
+            // After a failed write, the event that follows may be a rival's and yet look like ours.
+            if let Some(memo) = lane.memos.get_mut(key).filter(|_| outcome.is_err()) {
+                memo.is_proven = false;
+                memo.overwritten.clear();
+            }
+            if outcome.is_err() {
                 lane.remember_trigger(key, trigger);
             }
         }
@@ -87,7 +90,19 @@ impl Reconciler for PartReconciler {
 
 impl PartReconciler {
     pub fn new(part: Part, state: Arc<Mutex<State>>) -> Self {
-        Self { part, state }
+        Self { part, state, asking: tokio::sync::Mutex::new(()) }
+    }
+
+    /// Learns, once in a term, how far the Pods had got when it began.
+    async fn note_start(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
+        let _asking = self.asking.lock().await;
+        let is_unknown =
+            self.state.lock().lane(self.part).is_some_and(|(lane, _)| lane.pods_at_start.is_none());
+        if is_unknown && self.part != Part::Mirror {
+            let now = pass.api().revision_now(&PODS.within(&key.namespace).named(&key.name)).await?;
+            self.state.lock().lane(self.part).map(|(lane, _)| lane.pods_at_start.get_or_insert(now));
+        }
+        Ok(())
     }
 
     fn prepare(&self, key: &Key, pass: &Pass) -> Option<Work> {
@@ -113,15 +128,19 @@ impl PartReconciler {
         }
 
         let is_first = !lane.memos.contains_key(key);
-        let unproven = is_first && self.part != Part::Mirror && !pass.is_dry_run();
-        let withdrawn = unproven.then(|| plan.withdrawn_pods()).into_iter().flatten().take(PODS_TO_CONFIRM);
-        let to_confirm = withdrawn.map(|pod| (pod.clone(), cluster.pod(&pod).cloned())).collect();
+        let in_doubt = lane.pods_at_start.is_some_and(|start| {
+            pass.api().revision_seen(&PODS) < start || lane.memos.get(key).is_none_or(|memo| !memo.is_proven)
+        });
+        let premises = Premises::of(&plan, self.part, cluster, key, in_doubt);
         let trigger = service.as_ref().and_then(|service| {
             let memo = lane.memos.entry(key.clone()).or_default();
+            memo.is_proven = true;
             self.tell(memo, is_first, &plan, &subject, pass);
             metrics::move_gauges(self.part, std::mem::replace(&mut memo.tally, plan.tally), plan.tally);
             // A hand-over takes its next step when the last one shows.
-            let is_one_step = !pass.is_dry_run() && cluster.slices(key, Manager::Trimtab).is_empty();
+            let is_one_step = !plan.changes.is_empty()
+                && !pass.is_dry_run()
+                && cluster.slices(key, Manager::Trimtab).is_empty();
             memo.overwritten = plan
                 .changes
                 .iter()
@@ -131,7 +150,7 @@ impl PartReconciler {
                 .collect();
             if is_first { service.created } else { memo.trigger.take() }
         });
-        Some(Work { plan, service, to_confirm, trigger, subject, again })
+        Some(Work { plan, premises, trigger, subject, again })
     }
 
     /// Records each notice when it first applies, and not at every reconcile.
@@ -179,37 +198,4 @@ fn defer_to_rival(
     }
     *plan = Plan { tally: plan.tally, ..own };
     stood.map(|stood| RIVALS_TURN.saturating_sub(stood))
-}
-
-/// Reads the Service, and the Pods that would lose traffic, past the cache.
-///
-/// What a new leader finds written may come from a view newer than its own: its Pods were listed from a
-/// server's memory, or its watch lags. Once a Service's objects have agreed with the cache, both only
-/// move forward.
-async fn confirm(key: &Key, work: &Work, pass: &Pass) -> anyhow::Result<()> {
-    if work.plan.changes.is_empty()
-        || pass.is_dry_run()
-        || (!work.plan.hinges_on_service && work.to_confirm.is_empty())
-    {
-        return Ok(());
-    }
-    let service = async {
-        let live =
-            pass.api().get_protobuf(&SERVICES.within(&key.namespace), &key.name, Service::decode).await?;
-        anyhow::ensure!(live.as_ref() == work.service.as_deref(), Stale(format!("Service {key}")));
-        Ok(())
-    };
-    let pods = work.to_confirm.iter().filter(|(pod, _)| pod.namespace == key.namespace).map(
-        |(pod, cached)| async move {
-            let live =
-                match pass.api().get_protobuf(&PODS.within(&pod.namespace), &pod.name, Pod::decode).await {
-                    // A hand-edited reference may hold anything.
-                    Err(trimtab_common::ApiError::Invalid(_)) => None,
-                    outcome => outcome?,
-                };
-            anyhow::ensure!(live.as_ref() == cached.as_deref(), Stale(format!("Pod {pod}")));
-            Ok(())
-        },
-    );
-    futures::future::try_join(service, futures::future::try_join_all(pods)).await.map(drop)
 }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tracing::{info, warn};
-use trimtab_common::{Delta, Key, Queue, watch::Event};
+use trimtab_common::{
+    Delta, Key, Queue,
+    watch::{Event, Revision},
+};
 
 use super::metrics;
 use crate::{
@@ -36,6 +39,8 @@ pub struct Lane {
     /// Names whose Endpoints is to go if it has no Service. One that is made later may precede its Service.
     pub orphans: HashSet<Key>,
     pub rival: Rival,
+    /// The Pods' revision when this term began. Until the watch gets there, it may lack what a former leader knew.
+    pub pods_at_start: Option<Revision>,
 }
 
 /// What is remembered of a Service from one reconcile to the next. There is none before the first.
@@ -43,6 +48,8 @@ pub struct Lane {
 pub struct Memo {
     /// The earliest change of readiness that has yet to be written, in Unix seconds.
     pub trigger: Option<i64>,
+    /// Nobody else has written its objects since a plan agreed with them, or was confirmed.
+    pub is_proven: bool,
     pub told: Vec<Notice>,
     pub tally: Tally,
     /// The revisions that the last plan writes over. The event that follows each is our own write, or one
@@ -173,6 +180,7 @@ impl State {
         let is_expected =
             |old: &Meta| lane.memos.get(service).is_some_and(|memo| memo.overwritten.contains(&old.revision));
         if !(old.is_some_and(is_expected) && written.is_some_and(|new| new.trimtab_wrote.is_some())) {
+            lane.memos.entry(service.clone()).and_modify(|memo| memo.is_proven = false);
             lane.queue.add(service.clone());
         }
         let Some(new) = written.filter(|_| self.may_duel) else { return };
@@ -212,7 +220,7 @@ impl Lane {
             Part::Mirror => "endpoint_slice_mirroring",
         });
         let (memos, differing, orphans) = Default::default();
-        Self { part, queue, memos, differing, orphans, rival: Rival::Absent }
+        Self { part, queue, memos, differing, orphans, rival: Rival::Absent, pods_at_start: None }
     }
 
     pub fn remember_trigger(&mut self, service: &Key, time: Option<i64>) {

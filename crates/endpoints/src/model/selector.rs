@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use trimtab_common::Text;
+use trimtab_common::{
+    Text,
+    names::{is_label_key, is_label_value},
+};
 
 use super::Labels;
 
@@ -139,7 +142,7 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn requirement(&mut self) -> Result<Requirement, SelectorError> {
         let negated = self.eat("!");
-        let key = self.word("a label key", is_key)?.into();
+        let key = self.word("a label key", is_label_key)?.into();
         let test = if negated {
             Test::Absent
         } else if self.eat("!=") {
@@ -175,11 +178,11 @@ impl<'a> Parser<'a> {
     }
 
     fn value(&mut self) -> Result<Text, SelectorError> {
-        self.word("a label value", |word| word.is_empty() || is_name(word)).map(Text::from)
+        self.word("a label value", is_label_value).map(Text::from)
     }
 
     fn number(&mut self) -> Result<i64, SelectorError> {
-        self.word("a whole number", |word| is_name(word) && word.parse::<i64>().is_ok())
+        self.word("a whole number", |word| is_label_value(word) && word.parse::<i64>().is_ok())
             .map(|word| word.parse().unwrap_or(0))
     }
 
@@ -206,26 +209,6 @@ impl<'a> Parser<'a> {
             found if found.is_empty() => format!("expected {what} at the end"),
             found => format!("expected {what} at character {column}, found {found:?}"),
         })
-    }
-}
-
-fn is_name(word: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    word.len() <= 63
-        && word.starts_with(edge)
-        && word.ends_with(edge)
-        && word.chars().all(|c| edge(c) || "-_.".contains(c))
-}
-
-fn is_key(word: &str) -> bool {
-    let is_dns_label = |part: &str| {
-        !part.is_empty()
-            && part.trim_matches('-') == part
-            && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-    };
-    match word.split_once('/') {
-        Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_name(name),
-        None => is_name(word),
     }
 }
 

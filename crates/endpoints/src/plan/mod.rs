@@ -207,16 +207,19 @@ impl Edit {
 }
 
 impl Plan {
-    /// The Pods from which the plan takes traffic away.
-    pub fn withdrawn_pods(&self) -> HashSet<Key> {
+    /// The Pods that the plan takes traffic from or gives it to. None where it only makes a Service's first objects.
+    pub fn moved_pods(&self) -> HashSet<Key> {
+        if self.tally.slices <= self.changes.len()
+            && self.changes.iter().all(|change| change.edit.verb() == "create")
+        {
+            return HashSet::default();
+        }
         let (before, after): (Vec<_>, Vec<_>) =
             self.changes.iter().map(|change| change.edit.ready_targets().into()).unzip();
-        let after: HashSet<_> = after.into_iter().flatten().collect();
-        let withdrawn = before
-            .into_iter()
-            .flatten()
-            .filter(|it| !after.contains(it) && it.kind.as_deref() == Some("Pod"));
-        withdrawn
+        let [before, after] =
+            [before, after].map(|lists| lists.into_iter().flatten().collect::<HashSet<_>>());
+        let moved = before.symmetric_difference(&after).filter(|it| it.kind.as_deref() == Some("Pod"));
+        moved
             .filter_map(|pod| Some(Key { namespace: pod.namespace.clone()?, name: pod.name.clone()? }))
             .collect()
     }

@@ -173,7 +173,6 @@ impl Template<'_> {
     /// A name like those that `generateName` gives, but the same for any process that sees the same
     /// slices. So a create that is repeated, or late from a deposed leader, fails.
     fn free_name(&self, family: Family, plan: &Plan) -> Key {
-        const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
         let prefix = format!("{}-", self.service.name);
         let manager = self.labels.get(crate::model::names::SLICE_MANAGED_BY).cloned().unwrap_or_default();
         let planned = |key: &Key| {
@@ -184,8 +183,7 @@ impl Template<'_> {
         let mut ordinal = 0_u64;
         loop {
             let digest = Md5::digest(format!("{} {manager} {family} {ordinal}", self.owner.uid));
-            let suffix: String =
-                digest[..5].iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % 27])).collect();
+            let suffix = trimtab_common::names::suffix(&digest[..5]);
             let key = self.service.sibling(&format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(58)]));
             if !self.cluster.has_slice(&key) && !planned(&key) {
                 return key;

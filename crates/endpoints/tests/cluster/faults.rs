@@ -29,7 +29,7 @@ fn watches(url: &str, resource: &str) -> bool {
 fn pod_lists(lab: &Vacant) -> usize {
     lab.requests(lab.ns.namespace())
         .iter()
-        .filter(|request| request.verb == "list" && request.resource == "pods")
+        .filter(|request| request.verb == "list" && request.resource == "pods" && request.name.is_empty())
         .count()
 }
 
@@ -128,30 +128,50 @@ fn a_service_is_not_planned_again_until_its_own_write_is_seen() {
     assert!(lab.written().iter().all(|write| write.code != 409), "{:?}", lab.written());
 }
 
-#[test]
-fn a_new_leader_with_a_lagging_cache_withdraws_no_ready_pod() {
-    let lab = Vacant::new("lagging");
+/// Has a standby whose watches of `kinds` lag take over after `change`, and checks that it writes nothing.
+/// The first of `kinds` catches up last.
+fn take_over_lagging(name: &str, kinds: &'static [&str], change: impl Fn(&Vacant), expected: &[&str]) {
+    let lab = Vacant::new(name);
     let leader = lab.trimtab(&[]);
     web(&lab.ns, &["10.1.0.1"]);
-    let gate = Gate::default();
-    let held = gate.clone();
-    let (_meddler, standby) =
-        through(
-            &lab,
-            &[],
-            move |_, url| if watches(url, "pods") { Fault::Hold(held.clone()) } else { Fault::None },
-        );
-    gate.shut(true);
-    lab.ns.create(POD, pod("p1", "web", "n1", "10.1.0.2"));
-    eventually(|| [lab.ns.published("web").len(), lab.ns.listed("web").len()], [2, 2]);
+    let gates = [Gate::default(), Gate::default()];
+    let held = gates.clone();
+    let (_meddler, standby) = through(&lab, &[], move |_, url| {
+        let position = kinds.iter().position(|kind| watches(url, kind));
+        position.map_or(Fault::None, |position| Fault::Hold(held[position.min(1)].clone()))
+    });
+    gates.iter().for_each(|gate| gate.shut(true));
+    change(&lab);
+    eventually(|| [lab.ns.published("web"), lab.ns.listed("web")], [expected; 2]);
+    leader.wait_idle();
     let before = lab.written();
     assert!(leader.terminate().success());
+    if kinds.len() > 1 {
+        standby.wait_idle();
+    }
+    gates[1].shut(false);
     wait_until("the lag to be noticed", || {
         standby.count("trimtab_reconciles_total", &[r#"result="conflict""#]) >= 6
     });
-    gate.shut(false);
-    pass_barrier(&lab.new_namespace("lagging-later"), "other");
+    gates[0].shut(false);
+    pass_barrier(&lab.new_namespace(&format!("{name}-later")), "other");
     assert_eq!(lab.written(), before);
+}
+
+#[test]
+fn a_new_leader_with_a_lagging_cache_undoes_nothing() {
+    let (both, add) = (["10.1.0.1", "10.1.0.2"], |lab: &Vacant, node| {
+        lab.ns.create(POD, pod("p1", "web", node, "10.1.0.2"));
+    });
+    take_over_lagging("lag-new", &["pods"], |lab| add(lab, "n1"), &both);
+    take_over_lagging("lag-unready", &["pods"], |lab| lab.ns.set_ready("p0", false), &["10.1.0.1 unready"]);
+    take_over_lagging("lag-all", &["pods", "endpointslices", "endpoints"], |lab| add(lab, "n1"), &both);
+    let on_a_new_node = |lab: &Vacant| {
+        // Not Ready, so that it does not count in the zones of whichever test has this cluster next.
+        lab.create(NODE, merged(node("lag", "a"), json!({ "status": null })));
+        add(lab, "lag");
+    };
+    take_over_lagging("lag-node", &["nodes"], on_a_new_node, &both);
 }
 
 #[test]

@@ -181,8 +181,10 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
         (leader.leads(), standby.leads(), standby.count("trimtab_writes_total", &[])),
         (true, false, 0)
     );
-    let lists = || lab.requests("standby").iter().filter(|request| request.verb == "list").count();
-    let lists_before = lists();
+    let lists = |of_one: bool| {
+        lab.requests("standby").iter().filter(|it| it.verb == "list" && it.name.is_empty() != of_one).count()
+    };
+    let lists_before = lists(false);
 
     assert!(leader.terminate().success());
     assert!(leader.log().contains("gave up the Lease"));
@@ -194,7 +196,9 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
     );
     lab.ns.set_ready("p0", true);
     eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
-    assert_eq!(lists(), lists_before);
+    assert_eq!(lists(false), lists_before);
+    // Each leader's two Pod controllers ask once how far the Pods have got.
+    eventually(|| lists(true), 4);
     let lease = lab.ns.get(LEASE, "trimtab-endpoints");
     assert_eq!(
         (&lease["spec"]["leaseDurationSeconds"], &lease["spec"]["leaseTransitions"]),

@@ -8,7 +8,7 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
 use trimtab_common::{Api, Key};
 
-use crate::api::{DEPLOYMENTS, MACHINES, Machine, MachineDeployment, MachineSet, REVISIONS, SETS, owners};
+use crate::model::{DEPLOYMENTS, MACHINES, Machine, MachineDeployment, MachineSet, REVISIONS, SETS, owners};
 
 /// A deployment and everything below it, as read once.
 struct Tree {

@@ -16,8 +16,8 @@ use trimtab_common::{
 use super::Tree;
 use crate::{
     NAME,
-    api::{MachineDeployment, json::pruned, names},
     cli::Options,
+    model::{MachineDeployment, json::pruned, names},
     plan::{
         deployment::size_up,
         rollout::{self, Bounds, Living, Mode},

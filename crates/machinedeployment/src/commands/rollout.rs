@@ -19,9 +19,9 @@ use trimtab_common::{
 use super::Tree;
 use crate::{
     NAME,
-    api::{DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names},
     cli::Options,
     controller::{providers, save},
+    model::{DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names},
     plan::history,
 };
 

@@ -4,39 +4,39 @@ use trimtab_common::{Cache, Key, Pass, Write};
 
 use super::{
     Keeper, save,
-    world::{Term, World},
+    state::{State, Term},
 };
 use crate::{
-    api::{names, owners, owners::Object},
+    model::{names, owners, owners::Object},
     plan::cluster,
 };
 
 impl Keeper {
     pub(super) async fn keep_cluster(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
-        let is_ours = |world: &World| {
-            world
+        let is_ours = |state: &State| {
+            state
                 .clusters
                 .get(key)
                 .filter(|it| {
-                    world.claim.covers(&it.metadata) && world.claim.pause(&it.metadata, Some(it)).is_none()
+                    state.claim.covers(&it.metadata) && state.claim.pause(&it.metadata, Some(it)).is_none()
                 })
                 .cloned()
         };
-        let Some(stored) = is_ours(&self.world.lock()) else { return Ok(()) };
+        let Some(stored) = is_ours(&self.state.lock()) else { return Ok(()) };
         let reference = stored.spec.infrastructure_ref.as_ref();
         self.watch_kinds(reference.cloned()).await;
         let (mut wanted, infrastructure, remaining, is_gone) = {
-            let mut world = self.world.lock();
-            let connection = self.workload(&mut world, key).api().map(drop);
-            let found = reference.map(|reference| world.external(key, reference));
+            let mut state = self.state.lock();
+            let connection = self.workload(&mut state, key).api().map(drop);
+            let found = reference.map(|reference| state.external(key, reference));
             let is_gone = found
                 .as_ref()
                 .is_none_or(|found| found.as_ref().is_err_and(|problem| problem.reason == "DoesNotExist"));
             let infrastructure = reference.and_then(|it| {
-                Some((world.provider(it).ok()?.collection.clone(), world.external(key, it).ok()?.clone()))
+                Some((state.provider(it).ok()?.collection.clone(), state.external(key, it).ok()?.clone()))
             });
             let remaining =
-                [doomed(&world.deployments, key), doomed(&world.sets, key), doomed(&world.machines, key)]
+                [doomed(&state.deployments, key), doomed(&state.sets, key), doomed(&state.machines, key)]
                     .into_iter()
                     .flatten()
                     .collect::<Vec<_>>();

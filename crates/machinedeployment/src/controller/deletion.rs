@@ -23,7 +23,7 @@ use super::{
     workloads::WHEN_BUSY,
 };
 use crate::{
-    api::{Contract, External, Machine, Node, Reference, names, owners},
+    model::{Contract, External, Machine, Node, Reference, names, owners},
     plan::{
         drain::{self, Fate, Rule},
         machine::{Sighting, Stage, is_overdue},
@@ -59,7 +59,7 @@ impl Keeper {
         let (now, key) = (jiff::Timestamp::now(), Key::of(machine));
         let control_plane = site.cluster.as_ref().and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
         let is_going = control_plane.is_some_and(|it| {
-            self.world.lock().external(&key, it).is_ok_and(|it| it.metadata.deletion_timestamp.is_some())
+            self.state.lock().external(&key, it).is_ok_and(|it| it.metadata.deletion_timestamp.is_some())
         });
         let may_have_node = machine.node_name().is_some() || matches!(site.node, Sighting::Found(_));
         let tends_node = may_have_node
@@ -123,14 +123,14 @@ impl Keeper {
         let Some(reference) = reference else { return Ok(None) };
         let key = Key::of(machine).sibling(&reference.name);
         let (kind, cached) = {
-            let world = self.world.lock();
-            match world.provider(reference) {
+            let state = self.state.lock();
+            match state.provider(reference) {
                 Ok(provider) => (
                     provider.collection.within(&key.namespace),
                     provider.objects.get(&key).map(|clone| clone.metadata.clone()),
                 ),
                 // Without its CRD there can be no object.
-                Err(_) if world.crds.count(&super::providers::id(reference)) == 0 => return Ok(None),
+                Err(_) if state.crds.count(&super::providers::id(reference)) == 0 => return Ok(None),
                 Err(problem) => return Ok(Some(Wait(problem.message, Some(AFTER_REFUSAL)))),
             }
         };
@@ -185,7 +185,7 @@ impl Keeper {
                 None,
                 "its Machine has gone",
             );
-            return Ok(pass.write_to(api, write).await.map(|_| None)?);
+            return Ok(pass.write_to(api, write).await.map(|()| None)?);
         }
         let cluster_labels =
             site.cluster.as_ref().map(|cluster| cluster.labels().clone()).unwrap_or_default();
@@ -194,7 +194,7 @@ impl Keeper {
                 && rule.applies_to(machine.labels(), &cluster_labels)
         };
         let mut rules: Vec<_> =
-            self.world.lock().drain_rules.all().filter(applies).map(|rule| Rule::clone(rule)).collect();
+            self.state.lock().drain_rules.all().filter(applies).map(|rule| Rule::clone(rule)).collect();
         rules.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         Ok(if stage == Stage::Drain {
             drain(api, node, &rules, pass).await?
@@ -262,7 +262,7 @@ async fn drain(api: &Api, node: &Node, rules: &[Rule], pass: &Pass) -> Result<Op
             Err(error) if error.code().is_some() => {
                 refusal = refusal.or(Some(format!("Pod {key} cannot be evicted: {error}")));
             }
-            outcome => drop(outcome?),
+            outcome => outcome?,
         }
     }
     let waiting = || {

@@ -6,7 +6,7 @@ use trimtab_common::{Key, Pass, events::Event};
 
 use super::{
     Keeper, metrics, save,
-    world::{children, cluster_of, orphans},
+    state::{children, cluster_of, orphans},
 };
 use crate::plan::{
     deployment::{self, View},
@@ -16,23 +16,23 @@ use crate::plan::{
 impl Keeper {
     pub(super) async fn keep_deployment(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
         let (stored, specs) = {
-            let world = self.world.lock();
+            let state = self.state.lock();
             let Some(stored) =
-                world.deployments.get(key).filter(|it| world.claim.covers(&it.metadata)).cloned()
+                state.deployments.get(key).filter(|it| state.claim.covers(&it.metadata)).cloned()
             else {
                 return Ok(None);
             };
             let present = &stored.spec.group.template.spec;
-            let fallback = history::last_good(&stored, &children(&world.revisions, &*stored))
+            let fallback = history::last_good(&stored, &children(&state.revisions, &*stored))
                 .and_then(|good| history::restore(present, good));
             let specs: Vec<_> = fallback.into_iter().chain([present.clone()]).collect();
             (stored, specs)
         };
         self.watch_kinds(specs.iter().flat_map(|spec| spec.references().cloned()).collect::<Vec<_>>()).await;
         let plan = {
-            let world = self.world.lock();
+            let state = self.state.lock();
             // Sets are resized by writes to them, so nothing else would notice an edit since.
-            if world
+            if state
                 .deployments
                 .get(key)
                 .is_none_or(|now| now.metadata.resource_version != stored.metadata.resource_version)
@@ -41,19 +41,19 @@ impl Keeper {
             }
             deployment::plan(&View {
                 deployment: &stored,
-                cluster: world
+                cluster: state
                     .clusters
                     .get(&cluster_of(&*stored, &stored.spec.group.cluster_name))
                     .map(|it| &**it),
-                sets: children(&world.sets, &*stored)
+                sets: children(&state.sets, &*stored)
                     .into_iter()
-                    .map(|set| (set, children(&world.machines, set)))
+                    .map(|set| (set, children(&state.machines, set)))
                     .collect(),
-                orphans: orphans(&world.sets, key),
-                revisions: children(&world.revisions, &*stored),
-                find_templates: &|spec| world.find_templates(key, spec),
-                is_name_taken: &|name| world.sets.get(&key.sibling(name)).is_some(),
-                claim: &world.claim,
+                orphans: orphans(&state.sets, key),
+                revisions: children(&state.revisions, &*stored),
+                find_templates: &|spec| state.find_templates(key, spec),
+                is_name_taken: &|name| state.sets.get(&key.sibling(name)).is_some(),
+                claim: &state.claim,
                 now: jiff::Timestamp::now(),
             })
         };
@@ -77,7 +77,7 @@ impl Keeper {
         for (old, new, reason) in &plan.sets {
             match old {
                 Some(old) => _ = save::spec(pass, old, new, reason).await?,
-                None => _ = pass.write(save::create(new, reason)).await?,
+                None => pass.write(save::create(new, reason)).await?,
             }
         }
         for (set, reason) in &plan.delete {
@@ -88,7 +88,7 @@ impl Keeper {
                 _ = save::spec(pass, old, new, "its number or its outcome has changed").await?;
             }
             Some((None, new)) => {
-                _ = pass.write(save::create(new, "it records the present template").routine()).await?;
+                pass.write(save::create(new, "it records the present template").routine()).await?;
             }
             None => {}
         }

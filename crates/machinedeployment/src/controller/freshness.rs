@@ -15,7 +15,7 @@ use trimtab_common::{
 };
 
 use super::Keeper;
-use crate::api::{Machine, MachineDeployment, MachineSet, owners::Object};
+use crate::model::{Machine, MachineDeployment, MachineSet, owners::Object};
 
 /// Whether a failed write may have taken effect.
 pub fn may_have_landed(error: &anyhow::Error) -> bool {
@@ -28,7 +28,7 @@ impl Keeper {
     /// Returns at once unless something has raised a doubt since the last proof.
     pub(super) async fn prove_caches(&self, pass: &Pass) -> anyhow::Result<()> {
         let mut proven = self.proven.lock().await;
-        let doubts = self.world.lock().doubts;
+        let doubts = self.state.lock().doubts;
         if *proven == doubts || pass.is_dry_run() {
             return Ok(());
         }
@@ -37,10 +37,10 @@ impl Keeper {
         let machines = list::<Machine>(pass.api(), &self.namespace).await?;
         for _ in 0..20 {
             let is_proven = {
-                let world = self.world.lock();
-                has_reached(&world.deployments, &deployments)
-                    && has_reached(&world.sets, &sets)
-                    && has_reached(&world.machines, &machines)
+                let state = self.state.lock();
+                has_reached(&state.deployments, &deployments)
+                    && has_reached(&state.sets, &sets)
+                    && has_reached(&state.machines, &machines)
             };
             if is_proven {
                 *proven = doubts;

@@ -8,11 +8,11 @@ use trimtab_common::{Api, ApiError, Collection, Key, Pass, Write};
 
 use super::{
     Keeper, save,
+    state::{cluster_of, parent},
     workloads::WHEN_BUSY,
-    world::{cluster_of, parent},
 };
 use crate::{
-    api::{Cluster, Machine, Node, json, owners},
+    model::{Cluster, Machine, Node, json, owners},
     plan::{
         Problem,
         machine::{self, Plan, Sighting, View},
@@ -31,8 +31,8 @@ pub struct Site {
 impl Keeper {
     pub(super) async fn keep_machine(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
         let kinds: Vec<_> = {
-            let world = self.world.lock();
-            let Some(machine) = world.machines.get(key).filter(|it| world.claim.covers(&it.metadata)) else {
+            let state = self.state.lock();
+            let Some(machine) = state.machines.get(key).filter(|it| state.claim.covers(&it.metadata)) else {
                 return Ok(None);
             };
             machine.spec.references().cloned().collect()
@@ -45,7 +45,7 @@ impl Keeper {
         } else if plan.is_active {
             for (reference, old, new) in &plan.clones {
                 let kind =
-                    self.world.lock().provider(reference).map(|provider| provider.collection.clone()).ok();
+                    self.state.lock().provider(reference).map(|provider| provider.collection.clone()).ok();
                 if let Some(kind) = kind {
                     save::metadata(pass, &kind, old, new, "it belongs to its Machine").await?;
                 }
@@ -63,7 +63,7 @@ impl Keeper {
                     Err(error) if error.is_conflict() || matches!(error, ApiError::Deposed) => {
                         return Err(error.into());
                     }
-                    other => other.map(|_| None).map_err(Into::into),
+                    other => other.map(|()| None).map_err(Into::into),
                 };
             }
         }
@@ -74,28 +74,28 @@ impl Keeper {
     }
 
     fn plan_machine(&self, key: &Key) -> Option<(Arc<Machine>, Plan, Site)> {
-        let mut world = self.world.lock();
-        let stored = world.machines.get(key).filter(|it| world.claim.covers(&it.metadata))?.clone();
+        let mut state = self.state.lock();
+        let stored = state.machines.get(key).filter(|it| state.claim.covers(&it.metadata))?.clone();
         let (spec, cluster_key) = (&stored.spec, cluster_of(&*stored, &stored.spec.cluster_name));
         // A Machine that is deleted early may have a Node that it has yet to hear of.
-        let reported = world
+        let reported = state
             .external(key, &spec.infrastructure_ref)
             .ok()
             .filter(|_| owners::is_deleting(&*stored))
             .and_then(|it| it.provider_id.clone());
-        let cluster = world.clusters.get(&cluster_key).cloned();
-        let workload = self.workload(&mut world, &cluster_key);
+        let cluster = state.clusters.get(&cluster_key).cloned();
+        let workload = self.workload(&mut state, &cluster_key);
         let node = workload.sight(spec.provider_id.as_deref().or(reported.as_deref()));
         let site = Site { cluster, api: workload.api(), node, permits: workload.permits.clone() };
-        let set = parent(&world.sets, &*stored);
+        let set = parent(&state.sets, &*stored);
         let plan = machine::plan(&View {
             machine: &stored,
             cluster: site.cluster.as_deref(),
-            parents: set.and_then(|set| Some((&**set, &**parent(&world.deployments, &**set)?))),
-            bootstrap: spec.bootstrap.config_ref.as_ref().map(|config| world.external(key, config)),
-            infrastructure: world.external(key, &spec.infrastructure_ref),
+            parents: set.and_then(|set| Some((&**set, &**parent(&state.deployments, &**set)?))),
+            bootstrap: spec.bootstrap.config_ref.as_ref().map(|config| state.external(key, config)),
+            infrastructure: state.external(key, &spec.infrastructure_ref),
             node: &site.node,
-            claim: &world.claim,
+            claim: &state.claim,
             now: jiff::Timestamp::now(),
         });
         Some((stored.clone(), plan, site))

@@ -65,19 +65,16 @@ impl Keeper {
             Collection::of::<MutatingWebhookConfiguration>(),
         ];
         for (position, kind) in kinds.into_iter().enumerate() {
-            let lookout = lookout.clone();
-            self.process.watch(Source::json(kind, |object| sign(&object)), move |event| {
-                let mut lookout = lookout.lock();
-                lookout.signs[position].1.apply(event);
-                lookout.conclude();
-            });
+            self.process.watch(
+                Source::json(kind, |object| sign(&object)),
+                &lookout,
+                move |lookout, event| {
+                    lookout.signs[position].1.apply(event);
+                    lookout.conclude();
+                },
+            );
         }
-        self.process.spawn(async move {
-            loop {
-                tokio::time::sleep(Duration::from_secs(10)).await;
-                lookout.lock().conclude();
-            }
-        });
+        self.process.repeat(Duration::from_secs(10), &lookout, |lookout| lookout.conclude());
     }
 }
 
@@ -93,18 +90,18 @@ impl Lookout {
             .signs
             .iter()
             .find_map(|(kind, signs)| Some(format!("{kind} {}", signs.all().find(is_live)?.key)));
-        let mut world = self.keeper.world.lock();
-        let problem = evidence.as_ref().filter(|_| world.claim.filter.is_none()).map(|evidence| {
+        let mut state = self.keeper.state.lock();
+        let problem = evidence.as_ref().filter(|_| state.claim.filter.is_none()).map(|evidence| {
             format!("Cluster API's manager is here ({evidence}), so nothing is written. Remove it, or run beside it with --watch-filter")
         });
         metrics::MANAGER.set(problem.is_some().into());
         if let (true, Some(problem)) = (self.check.report(problem.clone()), problem) {
             error!("{problem}");
         }
-        if std::mem::replace(&mut world.claim.beside_manager, evidence.is_some()) && evidence.is_none() {
+        if std::mem::replace(&mut state.claim.beside_manager, evidence.is_some()) && evidence.is_none() {
             info!("Cluster API's manager has gone");
-            world.doubts += 1;
-            world.sweep_all();
+            state.doubts += 1;
+            state.sweep_all();
         }
     }
 }

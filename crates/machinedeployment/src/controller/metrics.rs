@@ -9,7 +9,7 @@ use trimtab_common::{
     metrics::{gauge, plain_counter, plain_gauge},
 };
 
-use crate::api::Machine;
+use crate::model::Machine;
 
 const PHASES: [&str; 5] = ["Pending", "Provisioning", "Provisioned", "Running", "Deleting"];
 

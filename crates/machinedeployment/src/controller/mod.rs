@@ -1,4 +1,4 @@
-//! The running controllers: one shared view of the world, and a queue for each kind.
+//! The running controllers: one shared state, and a queue for each kind.
 
 mod cluster;
 mod deletion;
@@ -10,23 +10,18 @@ mod metrics;
 pub mod providers;
 pub mod save;
 mod set;
+mod state;
 mod workloads;
-mod world;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::Event as KubeEvent;
 use parking_lot::Mutex;
-use trimtab_common::{
-    Collection, Key, Pass, Process, Reconciler, permissions,
-    reconciler::Pace,
-    watch::{Event, Source},
-};
+use trimtab_common::{Key, Pass, Process, Reconciler, permissions, reconciler::Pace, watch::Source};
 
-use self::world::World;
+use self::state::State;
 use crate::{
-    api::{CLUSTERS, Cluster, DEPLOYMENTS, MACHINES, REVISIONS, SETS},
     cli::{Options, Part},
+    model::{CLUSTERS, Cluster, DEPLOYMENTS, MACHINES, REVISIONS, SETS},
     plan::standing::Claim,
 };
 
@@ -36,7 +31,7 @@ struct Keeper {
     process: Process,
     /// Empty for all namespaces.
     namespace: Arc<str>,
-    world: Arc<Mutex<World>>,
+    state: Arc<Mutex<State>>,
     /// Whether the caches are known to hold every write so far.
     proven: Arc<tokio::sync::Mutex<u64>>,
 }
@@ -44,28 +39,27 @@ struct Keeper {
 pub fn set_up(process: &Process, options: &Options) {
     metrics::declare();
     let namespace = options.namespace.as_deref().unwrap_or_default();
-    let world = World::new(Claim { filter: options.watch_filter.clone(), beside_manager: false });
+    let state = State::new(Claim { filter: options.watch_filter.clone(), beside_manager: false });
     let keeper = Keeper {
         process: process.clone(),
         namespace: namespace.into(),
-        world: Arc::new(Mutex::new(world)),
+        state: Arc::new(Mutex::new(state)),
         proven: Arc::default(),
     };
     let [deployments, sets, machines, clusters, revisions] =
         [&DEPLOYMENTS, &SETS, &MACHINES, &CLUSTERS, &REVISIONS].map(|kind| kind.within(namespace));
-    process.watch(Source::objects(deployments.clone()), keeper.feed(World::on_deployment));
-    process.watch(Source::objects(sets.clone()), keeper.feed(World::on_set));
-    process.watch(Source::objects(machines.clone()), keeper.feed(World::on_machine));
-    process.watch(Source::try_json(clusters.clone(), Cluster::from_json), keeper.feed(World::on_cluster));
-    process.watch(Source::objects(revisions.clone()), keeper.feed(World::on_revision));
-    process.watch(providers::crd_source(), keeper.feed(World::on_crd));
-    process.watch(
-        deletion::rule_source(namespace),
-        keeper.feed(|world, event| drop(world.drain_rules.apply(event))),
-    );
+    process.watch(Source::objects(deployments.clone()), &keeper.state, State::on_deployment);
+    process.watch(Source::objects(sets.clone()), &keeper.state, State::on_set);
+    process.watch(Source::objects(machines.clone()), &keeper.state, State::on_machine);
+    process.watch(Source::try_json(clusters.clone(), Cluster::from_json), &keeper.state, State::on_cluster);
+    process.watch(Source::objects(revisions.clone()), &keeper.state, State::on_revision);
+    process.watch(providers::crd_source(), &keeper.state, State::on_crd);
+    process.watch(deletion::rule_source(namespace), &keeper.state, |state, event| {
+        drop(state.drain_rules.apply(event));
+    });
     keeper.look_out_for_manager();
 
-    process.require(permissions::on(&Collection::of::<KubeEvent>().within(namespace), &["create", "patch"]));
+    process.require(permissions::for_events(namespace));
     let pace = Pace { workers: options.workers, resync: Duration::from_mins(10) };
     for part in [Part::MachineDeployment, Part::MachineSet, Part::Machine, Part::Cluster]
         .into_iter()
@@ -83,15 +77,8 @@ pub fn set_up(process: &Process, options: &Options) {
         children
             .iter()
             .for_each(|kind| process.require(permissions::on(kind, &["create", "patch", "delete"])));
-        let queue = keeper.world.lock().queue(part).clone();
+        let queue = keeper.state.lock().queue(part).clone();
         process.reconcile(&queue, PartReconciler { keeper: keeper.clone(), part }, pace);
-    }
-}
-
-impl Keeper {
-    fn feed<T>(&self, handle: fn(&mut World, Event<T>)) -> impl FnMut(Event<T>) + use<T> {
-        let world = self.world.clone();
-        move |event| handle(&mut world.lock(), event)
     }
 }
 
@@ -104,11 +91,11 @@ impl Reconciler for PartReconciler {
     type Key = Key;
 
     fn keys(&self) -> Vec<Key> {
-        self.keeper.world.lock().keys(self.part)
+        self.keeper.state.lock().keys(self.part)
     }
 
     fn begin_term(&self) {
-        self.keeper.world.lock().doubts += 1;
+        self.keeper.state.lock().doubts += 1;
     }
 
     async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
@@ -123,7 +110,7 @@ impl Reconciler for PartReconciler {
         if matches!(self.part, Part::MachineDeployment | Part::MachineSet)
             && outcome.as_ref().is_err_and(freshness::may_have_landed)
         {
-            keeper.world.lock().doubts += 1;
+            keeper.state.lock().doubts += 1;
         }
         outcome
     }

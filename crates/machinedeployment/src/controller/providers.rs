@@ -13,11 +13,11 @@ use trimtab_common::{
 
 use super::{
     Keeper,
-    world::{Term, World},
+    state::{State, Term},
 };
 use crate::{
-    api::{Contract, External, MachineSpec, Reference, owners},
     cli::Part,
+    model::{Contract, External, MachineSpec, Reference, owners},
     plan::Problem,
 };
 
@@ -130,14 +130,14 @@ impl Keeper {
         &self,
         reference: &Reference,
     ) -> Option<tokio::sync::watch::Receiver<trimtab_common::watch::WatchStatus>> {
-        let (mut world, id) = (self.world.lock(), id(reference));
-        if !world.providers.contains_key(&id) {
+        let (mut state, id) = (self.state.lock(), id(reference));
+        if !state.providers.contains_key(&id) {
             let (collection, contract) =
-                locate(reference, world.crds.find(&id).next().map(|crd| &**crd)).ok()?;
+                locate(reference, state.crds.find(&id).next().map(|crd| &**crd)).ok()?;
             let source = Source::json(collection.within(&self.namespace), move |object| {
                 External::read(object, contract)
             });
-            let (shared, kind) = (self.world.clone(), id.clone());
+            let (shared, kind) = (self.state.clone(), id.clone());
             let watch = self.process.watch_while_held(self.process.api(), source, move |event| {
                 shared.lock().on_external(&kind, event);
             });
@@ -147,16 +147,16 @@ impl Keeper {
                     .map(|it| it.uid.as_str().into())
                     .collect()
             };
-            world.providers.insert(
+            state.providers.insert(
                 id.clone(),
                 Provider { collection, objects: Cache::indexed(External::key, sets), watch },
             );
         }
-        Some(world.providers.get(&id)?.watch.status().clone())
+        Some(state.providers.get(&id)?.watch.status().clone())
     }
 }
 
-impl World {
+impl State {
     fn on_external(&mut self, kind: &(Text, Text), event: Event<External>) {
         let is_listed = matches!(event, Event::InitDone);
         let deltas =

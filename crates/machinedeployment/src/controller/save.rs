@@ -11,7 +11,7 @@ use trimtab_common::{
     write::Body,
 };
 
-use crate::api::{
+use crate::model::{
     json::{difference, pruned},
     owners::Object,
 };
@@ -42,7 +42,7 @@ pub async fn spec<K: Object + Serialize + PartialEq>(
         patch,
         reason,
     );
-    pass.write(if is_routine { write.routine() } else { write }).await.map(|_| true)
+    pass.write(if is_routine { write.routine() } else { write }).await.map(|()| true)
 }
 
 /// Writes the status. After [`spec`] has written, leave this to the reconcile that its echo causes.
@@ -87,7 +87,7 @@ pub async fn metadata(
         json!({ "metadata": patch }),
         reason,
     );
-    pass.write(write.routine()).await.map(drop)
+    pass.write(write.routine()).await
 }
 
 pub fn create<K: Object + Serialize>(object: &K, reason: &str) -> Write {

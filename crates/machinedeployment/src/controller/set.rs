@@ -5,18 +5,17 @@ use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use serde_json::Value;
-use trimtab_common::{ApiError, Collection, Key, Pass, Write, conditions::Editor, write::Body};
+use trimtab_common::{ApiError, Collection, Key, Pass, Write, write::Body};
 
 use super::{
     Keeper, providers, save,
-    world::{World, children, cluster_of, orphans, parent},
+    state::{State, children, cluster_of, orphans, parent},
 };
 use crate::{
-    api::{Cluster, External, MACHINES, Machine, MachineSet, Reference, names, owners},
+    model::{Cluster, External, MACHINES, Machine, MachineSet, Reference, names, owners},
     plan::{
         Problem, preflight,
         set::{self, Plan, View},
-        summary,
     },
 };
 
@@ -36,11 +35,11 @@ struct Supplies {
 impl Keeper {
     pub(super) async fn keep_set(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
         let kinds: Vec<_> = {
-            let world = self.world.lock();
-            let Some(set) = world.sets.get(key).filter(|it| world.claim.covers(&it.metadata)) else {
+            let state = self.state.lock();
+            let Some(set) = state.sets.get(key).filter(|it| state.claim.covers(&it.metadata)) else {
                 return Ok(());
             };
-            let control_plane = world
+            let control_plane = state
                 .clusters
                 .get(&cluster_of(&**set, &set.spec.cluster_name))
                 .and_then(|it| it.spec.control_plane_ref.clone());
@@ -53,7 +52,7 @@ impl Keeper {
                 .collect()
         };
         self.watch_kinds(kinds).await;
-        let Some((stored, mut plan, supplies)) = prepare(&self.world.lock(), key) else { return Ok(()) };
+        let Some((stored, mut plan, supplies)) = prepare(&self.state.lock(), key) else { return Ok(()) };
 
         // Strays go before the finalizer can.
         for (kind, stray) in &supplies.strays {
@@ -79,20 +78,7 @@ impl Keeper {
                     .downcast_ref()
                     .is_some_and(|error: &ApiError| matches!(error.code(), Some(400 | 403 | 422)))
             {
-                let mut editor = Editor::new(
-                    &mut plan.set.status.get_or_insert_default().conditions,
-                    stored.metadata.generation,
-                    jiff::Timestamp::now(),
-                );
-                summary::report_problem(
-                    &mut editor,
-                    Some(&Problem::new("WriteRefused", format!("{error:#}"))),
-                );
-                plan.set
-                    .status
-                    .iter_mut()
-                    .zip(&stored.status)
-                    .for_each(|(new, old)| keep_transition_time(&mut new.conditions, &old.conditions));
+                plan.report_refusal(&stored, format!("{error:#}"), jiff::Timestamp::now());
             }
             save::status(pass, &stored, &plan.set).await?;
         }
@@ -100,38 +86,27 @@ impl Keeper {
     }
 }
 
-/// The planner, which cannot know of a refusal, has removed `Stalled`. Setting it again is no transition.
-fn keep_transition_time(
-    new: &mut [trimtab_common::conditions::Condition],
-    old: &[trimtab_common::conditions::Condition],
-) {
-    if let (Some(new), Some(old)) =
-        (new.iter_mut().find(|it| it.type_ == "Stalled"), trimtab_common::conditions::find(old, "Stalled"))
-    {
-        new.last_transition_time = old.last_transition_time.clone();
-    }
-}
-
-fn prepare(world: &World, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
-    let stored = &**world.sets.get(key).filter(|it| world.claim.covers(&it.metadata))?;
-    let cluster = world.clusters.get(&cluster_of(stored, &stored.spec.cluster_name)).map(|it| &**it);
+fn prepare(state: &State, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
+    let stored = &**state.sets.get(key).filter(|it| state.claim.covers(&it.metadata))?;
+    let cluster = state.clusters.get(&cluster_of(stored, &stored.spec.cluster_name)).map(|it| &**it);
     let plan = set::plan(&View {
         set: stored,
-        deployment: parent(&world.deployments, stored).map(|it| &**it),
+        deployment: parent(&state.deployments, stored).map(|it| &**it),
         cluster,
-        machines: children(&world.machines, stored),
-        orphans: orphans(&world.machines, key),
-        obstacle: check_creation(world, stored, cluster).err(),
-        is_name_taken: &|name| world.machines.get(&key.sibling(name)).is_some(),
-        claim: &world.claim,
+        machines: children(&state.machines, stored),
+        orphans: orphans(&state.machines, key),
+        obstacle: check_creation(state, stored, cluster).err(),
+        is_name_taken: &|name| state.machines.get(&key.sibling(name)).is_some(),
+        claim: &state.claim,
         now: jiff::Timestamp::now(),
     });
     let mut supplies = Supplies { templates: Vec::new(), owned: Vec::new(), strays: Vec::new() };
+    let reserved = plan.set.names(names::CREATING);
     for template in stored.spec.template.spec.references().filter(|_| plan.may_tidy) {
-        let Some(clones) = world.providers.get(&providers::id(&template.cloned_as(""))) else { continue };
+        let Some(clones) = state.providers.get(&providers::id(&template.cloned_as(""))) else { continue };
         let is_stray = |clone: &&std::sync::Arc<External>| {
-            let is_named = world.machines.get(&clone.key()).is_some()
-                || plan.set.names(names::CREATING).iter().any(|name| clone.key().name == &**name);
+            let is_named = state.machines.get(&clone.key()).is_some()
+                || reserved.iter().any(|name| clone.key().name == &**name);
             !is_named
                 && clone.metadata.deletion_timestamp.is_none()
                 && owners::controller(&clone.metadata).is_none()
@@ -139,7 +114,7 @@ fn prepare(world: &World, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
         let strays = clones.objects.find(&stored.uid().unwrap_or_default().into()).filter(is_stray);
         supplies.strays.extend(strays.map(|clone| (clones.collection.clone(), External::clone(clone))));
         let (Ok(provider), Ok(object), Some(cluster)) =
-            (world.provider(template), world.external(key, template), cluster)
+            (state.provider(template), state.external(key, template), cluster)
         else {
             continue;
         };
@@ -155,15 +130,15 @@ fn prepare(world: &World, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
     Some((stored.clone(), plan, supplies))
 }
 
-fn check_creation(world: &World, set: &MachineSet, cluster: Option<&Cluster>) -> Result<(), Problem> {
+fn check_creation(state: &State, set: &MachineSet, cluster: Option<&Cluster>) -> Result<(), Problem> {
     let (key, spec) = (Key::of(set), &set.spec.template.spec);
     if cluster.is_some_and(owners::is_deleting) {
         return Err(Problem::new("ClusterDeleting", "the Cluster is being deleted"));
     }
-    world.find_templates(&key, spec)?;
-    spec.references().try_for_each(|template| world.provider(&template.cloned_as("")).map(drop))?;
+    state.find_templates(&key, spec)?;
+    spec.references().try_for_each(|template| state.provider(&template.cloned_as("")).map(drop))?;
     let control_plane = cluster.and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
-    control_plane.map_or(Ok(()), |reference| preflight::check(set, world.external(&key, reference)?))
+    control_plane.map_or(Ok(()), |reference| preflight::check(set, state.external(&key, reference)?))
 }
 
 /// One Machine that fails does not stop the others.
@@ -179,7 +154,7 @@ async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Res
     }
     let mut jobs: Vec<futures::future::BoxFuture<Result<(), ApiError>>> = Vec::new();
     for (machine, reason) in &plan.delete {
-        jobs.push(Box::pin(async move { pass.write(save::delete(machine, reason)).await.map(drop) }));
+        jobs.push(Box::pin(async move { pass.write(save::delete(machine, reason)).await }));
     }
     for machine in &plan.create {
         jobs.push(Box::pin(create(pass, machine, &plan.set, &templates)));
@@ -216,8 +191,8 @@ async fn create(
             .await
         {
             Err(error) if error.is_conflict() => {}
-            outcome => drop(outcome?),
+            outcome => outcome?,
         }
     }
-    pass.write(save::create(machine, "its set has too few")).await.map(drop)
+    pass.write(save::create(machine, "its set has too few")).await
 }

@@ -17,12 +17,12 @@ use trimtab_common::{
 
 use super::{
     Keeper,
-    world::{Term, World},
+    state::{State, Term},
 };
 use crate::{
     NAME,
-    api::Node,
     cli::Part,
+    model::Node,
     plan::{Problem, machine::Sighting},
 };
 
@@ -60,8 +60,8 @@ impl Workload {
 
 impl Keeper {
     /// The connection to `cluster`, which is started if there is none.
-    pub(super) fn workload<'a>(&self, world: &'a mut World, cluster: &Key) -> &'a Workload {
-        world.workloads.entry(cluster.clone()).or_insert_with(|| Workload {
+    pub(super) fn workload<'a>(&self, state: &'a mut State, cluster: &Key) -> &'a Workload {
+        state.workloads.entry(cluster.clone()).or_insert_with(|| Workload {
             nodes: Cache::indexed(
                 |node| Key::global(&node.metadata.name),
                 |node| node.spec.provider_id.iter().map(|id| id.as_str().into()).collect(),
@@ -104,7 +104,7 @@ impl Keeper {
                         Err(error) => format!("the Secret {name}: {error:#}"),
                     },
                 };
-                self.world.lock().set_link(&cluster, Err(Problem::new("KubeconfigUnusable", problem)));
+                self.state.lock().set_link(&cluster, Err(Problem::new("KubeconfigUnusable", problem)));
                 std::future::pending::<()>().await;
             };
             tokio::select! {
@@ -115,14 +115,14 @@ impl Keeper {
     }
 
     async fn follow_nodes(&self, cluster: &Key, api: Api) -> String {
-        let (world, key) = (self.world.clone(), cluster.clone());
+        let (state, key) = (self.state.clone(), cluster.clone());
         let source = Source::json(Collection::of::<core::Node>(), |node| node);
         let watch =
-            self.process.watch_while_held(&api, source, move |event| world.lock().on_node(&key, event));
+            self.process.watch_while_held(&api, source, move |event| state.lock().on_node(&key, event));
         let mut status = watch.status().clone();
         while status.changed().await.is_ok() {
             let problem = status.borrow_and_update().problem.clone();
-            self.world.lock().set_link(
+            self.state.lock().set_link(
                 cluster,
                 problem.map_or(Ok(api.clone()), |why| Err(Problem::new("ConnectionDown", why))),
             );
@@ -155,7 +155,7 @@ async fn connect(text: &[u8]) -> anyhow::Result<Api> {
     Api::new(config, &[server], NAME)
 }
 
-impl World {
+impl State {
     fn set_link(&mut self, cluster: &Key, link: Result<Api, Problem>) {
         let Some(workload) = self.workloads.get_mut(cluster) else { return };
         if workload.link.is_ok() {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use trimtab_common::conditions::Editor;
 
 use super::Problem;
-use crate::api::{Cluster, External, names, owners};
+use crate::model::{Cluster, External, names, owners};
 
 /// The Cluster as it should be. `connection` says whether its kubeconfig answers.
 pub fn plan(

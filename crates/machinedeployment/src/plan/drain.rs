@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::api::Map;
+use crate::model::Map;
 
 /// Cluster API's MachineDrainRule.
 #[derive(Clone, Debug, Default, Deserialize)]

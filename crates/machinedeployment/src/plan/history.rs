@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::template;
-use crate::api::{Bootstrap, MachineDeployment, MachineSpec, Reference, names, owners};
+use crate::model::{Bootstrap, MachineDeployment, MachineSpec, Reference, names, owners};
 
 /// How many revisions are kept, besides the last good one.
 const KEPT: usize = 10;

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::api::{Map, names};
+use crate::model::{Map, names};
 
 /// Labels that an object has for life, and that need no record.
 const PERMANENT: [&str; 4] =

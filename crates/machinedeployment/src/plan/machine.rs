@@ -9,7 +9,7 @@ use serde_json::json;
 use trimtab_common::conditions::{self, Editor, stored_time};
 
 use super::{Problem, inherit, standing::Claim, summary, template, validation};
-use crate::api::{
+use crate::model::{
     Cluster, External, Machine, MachineDeployment, MachineSet, Node, NodeRef, Reference, json::for_v1beta1,
     names, owners,
 };
@@ -84,9 +84,7 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     validation::check_same_cluster(&machine.metadata, &machine.spec.cluster_name)?;
     validation::default_machine(&mut machine.metadata, &mut machine.spec);
     validation::check_machine(&machine.spec)?;
-    let cluster = view.cluster.ok_or_else(|| {
-        Problem::new("ClusterNotFound", format!("the Cluster {} does not exist", machine.spec.cluster_name))
-    })?;
+    let cluster = view.cluster.ok_or_else(|| Problem::no_cluster(&machine.spec.cluster_name))?;
     machine.spec.deletion.node_deletion.get_or_insert(10);
     owners::set_finalizer(&mut machine.metadata, names::MACHINE_FINALIZER, true);
     if owners::controller(&machine.metadata).is_none() {

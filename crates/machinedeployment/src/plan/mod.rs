@@ -37,16 +37,15 @@ impl Problem {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
+
+    pub fn no_cluster(name: &str) -> Self {
+        Self::new("ClusterNotFound", format!("the Cluster {name} does not exist"))
+    }
 }
 
 /// Up to 32 characters that look random, and are the same for any process that starts from `seed`.
 pub fn suffix(seed: &str, length: usize) -> String {
-    const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
-    Sha256::digest(seed)
-        .iter()
-        .take(length)
-        .map(|byte| char::from(ALPHABET[usize::from(*byte) % 27]))
-        .collect()
+    trimtab_common::names::suffix(&Sha256::digest(seed)[..length])
 }
 
 pub fn int32(count: usize) -> i32 {

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use super::inherit;
-use crate::api::{Machine, Map, Node, Taint, names, owners};
+use crate::model::{Machine, Map, Node, Taint, names, owners};
 
 const UNINITIALIZED: &str = "node.cluster.x-k8s.io/uninitialized";
 const OUTDATED: &str = "node.cluster.x-k8s.io/outdated-revision";

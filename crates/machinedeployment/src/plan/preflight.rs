@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use super::{Problem, validation::version};
-use crate::api::{External, MachineSet, names};
+use crate::model::{External, MachineSet, names};
 
 /// How many minor versions a kubelet may be behind.
 const SKEW: u64 = 3;
@@ -55,7 +55,7 @@ pub fn check(set: &MachineSet, control_plane: &External) -> Result<(), Problem> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Reference;
+    use crate::model::Reference;
 
     #[test]
     fn which_check_fails() {

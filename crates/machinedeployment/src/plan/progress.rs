@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::Problem;
-use crate::api::{Machine, MachineDeployment, names, owners};
+use crate::model::{Machine, MachineDeployment, names, owners};
 
 /// The annotation's deadline, if there is one.
 pub fn deadline(deployment: &MachineDeployment) -> Result<Option<Duration>, Problem> {

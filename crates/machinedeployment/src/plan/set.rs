@@ -16,7 +16,7 @@ use super::{
     summary::{self, Summary, needs_remediation},
     template, validation,
 };
-use crate::api::{
+use crate::model::{
     Cluster, Machine, MachineDeployment, MachineSet, Map, Reference, json::pruned, names, owners,
 };
 
@@ -43,6 +43,20 @@ pub struct Plan {
     pub delete: Vec<(Machine, &'static str)>,
     /// Whether clones that no Machine and no reservation names may be cleared away.
     pub may_tidy: bool,
+}
+
+impl Plan {
+    /// Adds to the status that the API server has refused one of the plan's writes.
+    pub fn report_refusal(&mut self, stored: &MachineSet, message: String, now: Timestamp) {
+        // The plan has removed `Stalled`. Where the stored set has it, setting it again is no transition.
+        let before =
+            stored.status.iter().flat_map(|status| &status.conditions).filter(|it| it.type_ == "Stalled");
+        let conditions = &mut self.set.status.get_or_insert_default().conditions;
+        conditions.retain(|condition| condition.type_ != "Stalled");
+        conditions.extend(before.cloned());
+        let mut editor = Editor::new(conditions, stored.metadata.generation, now);
+        summary::report_problem(&mut editor, Some(&Problem::new("WriteRefused", message)));
+    }
 }
 
 /// Machines in the order in which they go. A set that is being replaced gives up unavailable ones before
@@ -142,9 +156,7 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     let previous = set.status.as_ref().map(|_| view.machines.len());
     validation::default_group(&mut set.metadata, &mut set.spec, names::SET_NAME, previous);
     let selector = validation::check_group(&set.spec)?;
-    let cluster = view.cluster.ok_or_else(|| {
-        Problem::new("ClusterNotFound", format!("the Cluster {} does not exist", set.spec.cluster_name))
-    })?;
+    let cluster = view.cluster.ok_or_else(|| Problem::no_cluster(&set.spec.cluster_name))?;
     if let Some(other) = view.machines.iter().find(|machine| !view.claim.covers(&machine.metadata)) {
         return Err(Problem::new(
             "NotHandedOver",

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use trimtab_common::conditions::Editor;
 
-use crate::api::{Cluster, names};
+use crate::model::{Cluster, names};
 
 /// How this process shares the cluster.
 #[derive(Clone, Debug, Default)]

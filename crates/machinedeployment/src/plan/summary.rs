@@ -6,7 +6,7 @@ use serde_json::json;
 use trimtab_common::conditions::Editor;
 
 use super::{Problem, int32};
-use crate::api::{GroupStatus, Machine, VersionCount, json::for_v1beta1, owners};
+use crate::model::{GroupStatus, Machine, VersionCount, json::for_v1beta1, owners};
 
 pub struct Summary<'a> {
     pub machines: &'a [&'a Machine],

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::suffix;
-use crate::api::{MachineDeployment, MachineSet, MachineSpec, json::pruned, names, owners};
+use crate::model::{MachineDeployment, MachineSet, MachineSpec, json::pruned, names, owners};
 
 /// The fields of a template's spec that only a new Machine can take on.
 pub const REPLACING: [&str; 4] = ["version", "infrastructureRef", "bootstrap", "failureDomain"];

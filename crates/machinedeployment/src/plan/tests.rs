@@ -1,15 +1,21 @@
 //! Tables for the planners that take whole objects.
 
+use std::time::Duration;
+
 use kube::ResourceExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab_lab::{merged, provider};
 
 use super::{
+    Problem,
     drain::{self, Fate},
-    node, set, template,
+    machine::{Sighting, View},
+    node, set,
+    standing::Claim,
+    template,
 };
-use crate::api::{Machine, MachineDeployment, MachineSet, Map, Node, names};
+use crate::model::{Machine, MachineDeployment, MachineSet, Map, Node, names};
 
 fn parse<T: DeserializeOwned>(object: Value) -> T {
     serde_json::from_value(object).unwrap()
@@ -120,4 +126,32 @@ fn a_nodes_taints_follow_its_machine_and_spare_the_rest() {
         keys(&node::tend(&restored, &machine("m", 2020, json!({})), true)),
         ["foreign", "node.cluster.x-k8s.io/outdated-revision"]
     );
+}
+
+#[test]
+fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
+    let ready = json!({ "type": "NodeReady", "status": "True", "reason": "NodeReady", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" });
+    let machine = machine(
+        "m",
+        2020,
+        json!({ "spec": { "providerID": "sim://m" }, "status": { "conditions": [ready] } }),
+    );
+    let problem = Problem::new("ConnectionDown", "no answer");
+    for (silent_for, reason, again) in
+        [(10, "NodeReady", Some(290)), (299, "NodeReady", Some(1)), (300, "ConnectionDown", None)]
+    {
+        let plan = super::machine::plan(&View {
+            machine: &machine,
+            cluster: None,
+            parents: None,
+            bootstrap: None,
+            infrastructure: Err(problem.clone()),
+            node: &Sighting::Unknown(problem.clone(), Duration::from_secs(silent_for)),
+            claim: &Claim::default(),
+            now: jiff::Timestamp::UNIX_EPOCH,
+        });
+        let conditions = plan.machine.status.unwrap().conditions;
+        let verdict = conditions.iter().find(|it| it.type_ == "NodeReady").unwrap();
+        assert_eq!((&*verdict.reason, plan.again), (reason, again.map(Duration::from_secs)));
+    }
 }

@@ -2,32 +2,10 @@
 
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString};
 use kube::core::{Selector, SelectorExt};
+use trimtab_common::names::{is_label_key, is_label_value, is_object_name};
 
 use super::{Problem, int32, rollout::Bounds, suffix};
-use crate::api::{DeploymentSpec, GroupSpec, MachineSpec, Map, names};
-
-pub fn is_label_value(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    text.is_empty()
-        || (text.len() <= 63
-            && text.starts_with(edge)
-            && text.ends_with(edge)
-            && text.chars().all(|c| edge(c) || "-_.".contains(c)))
-}
-
-fn is_object_name(text: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && part.trim_matches('-') == part
-            && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-    };
-    text.len() <= 253 && text.split('.').all(is_part)
-}
-
-fn is_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(is_object_name) && !name.is_empty() && is_label_value(name)
-}
+use crate::model::{DeploymentSpec, GroupSpec, MachineSpec, Map, names};
 
 /// `name`, or if that is too long for a label, a stand-in.
 pub fn as_label(name: &str) -> String {
@@ -108,12 +86,14 @@ pub fn check_group(spec: &GroupSpec) -> Result<Selector, Problem> {
     })?;
     check_machine(&template.spec)?;
     for (key, value) in &template.metadata.labels {
-        require(is_key(key) && is_label_value(value), || {
+        require(is_label_key(key) && is_label_value(value), || {
             format!("the template's label {key:?}: {value:?} is malformed")
         })?;
     }
     for key in template.metadata.annotations.keys() {
-        require(is_key(&key.to_lowercase()), || format!("the template's annotation {key:?} is malformed"))?;
+        require(is_label_key(&key.to_lowercase()), || {
+            format!("the template's annotation {key:?} is malformed")
+        })?;
     }
     let selector = Selector::try_from(spec.selector.clone())
         .map_err(|error| Problem::new("InvalidSpec", format!("spec.selector: {error}")))?;
@@ -215,7 +195,7 @@ mod tests {
     use trimtab_lab::merged;
 
     use super::*;
-    use crate::api::MachineDeployment;
+    use crate::model::MachineDeployment;
 
     fn defaulted(patch: Value, previous: Option<usize>) -> MachineDeployment {
         let machine = json!({ "clusterName": "c", "bootstrap": { "dataSecretName": "s" }, "infrastructureRef": { "apiGroup": "g", "kind": "K", "name": "n" } });

@@ -60,7 +60,7 @@ impl Keeper {
                 return Ok(stored.ready() == Some(true) || stored.deleted.is_some());
             }
             (None, Some(flag), None) => {
-                drop(pass.write(create_range(DEFAULT, &flag, None, "it is missing".into())).await?);
+                pass.write(create_range(DEFAULT, &flag, None, "it is missing".into())).await?;
             }
             // After a mismatch our flag may be the stale one, and would fix the wrong range for good.
             (None, ..) => {

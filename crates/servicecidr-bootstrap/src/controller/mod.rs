@@ -9,12 +9,9 @@ mod state;
 use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::Event as KubeEvent;
 use parking_lot::Mutex;
 use trimtab_common::{
-    Collection, Pass, Process, Queue, Reconciler, Text, permissions, proto,
-    reconciler::Pace,
-    watch::{Event, Source},
+    Pass, Process, Queue, Reconciler, Text, permissions, proto, reconciler::Pace, watch::Source,
 };
 
 use self::{bootstrap::NAMESPACES, state::State};
@@ -54,36 +51,23 @@ pub async fn set_up(process: &Process, default: Option<Vec<IpNet>>, once: bool) 
     let queue = Queue::new("servicecidr");
     let state = State::new(queue.clone(), default, once, process.check("bootstrapping"));
     let keeper = Keeper { state: Arc::new(Mutex::new(state)) };
-    process.watch(Range::source(), keeper.feed(State::on_range));
-    process.watch(Address::source(), keeper.feed(State::on_address));
+    process.watch(Range::source(), &keeper.state, State::on_range);
+    process.watch(Address::source(), &keeper.state, State::on_address);
     let name = |namespace: &[u8]| proto::string_at(proto::message_at(namespace, 1)?, 1).map(String::from);
-    process.watch(Source::protobuf(NAMESPACES.clone(), name), keeper.feed(State::on_namespace));
+    process.watch(Source::protobuf(NAMESPACES.clone(), name), &keeper.state, State::on_namespace);
     process.require(permissions::on(&RANGES.named(DEFAULT), &["get"]));
     process.require(permissions::on(&RANGES, &["create", "patch"]));
     process.require(permissions::on_subresource(&RANGES, "status", "patch"));
     process.require(permissions::on(&NAMESPACES, &["create"]));
-    process.require(permissions::on(&Collection::of::<KubeEvent>().within("default"), &["create", "patch"]));
+    process.require(permissions::for_events("default"));
     if !once {
-        process.watch(Node::source(), keeper.feed(State::on_node));
-        process.watch(Source::objects(POOLS.clone()).optional(), keeper.feed(State::on_pool));
+        process.watch(Node::source(), &keeper.state, State::on_node);
+        process.watch(Source::objects(POOLS.clone()).optional(), &keeper.state, State::on_pool);
         process.require(permissions::on_subresource(&POOLS, "status", "patch"));
-        let state = keeper.state.clone();
-        process.spawn(async move {
-            loop {
-                metrics::update(&mut state.lock());
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        });
+        process.repeat(Duration::from_secs(1), &keeper.state, metrics::update);
     }
     process.reconcile(&queue, keeper, PACE);
     Ok(())
-}
-
-impl Keeper {
-    fn feed<T>(&self, handle: fn(&mut State, Event<T>)) -> impl FnMut(Event<T>) + use<T> {
-        let state = self.state.clone();
-        move |event| handle(&mut state.lock(), event)
-    }
 }
 
 impl Reconciler for Keeper {

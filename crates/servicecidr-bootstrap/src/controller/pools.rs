@@ -66,7 +66,7 @@ impl Keeper {
                     state.refusals.insert(block.pool, format!("cannot add {}: {error}", block.cidr));
                     return Err(error.into());
                 }
-                outcome => drop(outcome?),
+                outcome => outcome?,
             }
             state.refusals.remove(&block.pool);
             if let Some(pool) = state.pools.get(&Key::global(&block.pool)).filter(|_| !pass.is_dry_run()) {

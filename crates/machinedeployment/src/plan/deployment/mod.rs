@@ -22,7 +22,7 @@ use super::{
     standing::Claim,
     template, validation,
 };
-use crate::api::{Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, names, owners};
+use crate::model::{Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, names, owners};
 
 /// A set and its Machines.
 pub type Family<'a> = (&'a MachineSet, Vec<&'a Machine>);
@@ -91,12 +91,7 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         previous,
     );
     let (selector, bounds) = validation::check_deployment(&deployment.name_any(), &deployment.spec)?;
-    let cluster = view.cluster.ok_or_else(|| {
-        Problem::new(
-            "ClusterNotFound",
-            format!("the Cluster {} does not exist", deployment.spec.group.cluster_name),
-        )
-    })?;
+    let cluster = view.cluster.ok_or_else(|| Problem::no_cluster(&deployment.spec.group.cluster_name))?;
     if let Some((other, _)) = view.sets.iter().find(|(set, _)| !view.claim.covers(&set.metadata)) {
         return Err(Problem::new(
             "NotHandedOver",

@@ -6,7 +6,7 @@ use kube::{
 };
 
 use super::{Family, View};
-use crate::api::{Cluster, MachineDeployment, MachineSet, Map, names, owners};
+use crate::model::{Cluster, MachineDeployment, MachineSet, Map, names, owners};
 use crate::plan::{
     history, inherit,
     rollout::{self, Bounds, Living},

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use trimtab_common::conditions::{self};
 
 use super::{Plan, View};
-use crate::api::{MachineSet, names};
+use crate::model::{MachineSet, names};
 use crate::plan::{
     Problem, history, int32,
     progress::{self, Mark},

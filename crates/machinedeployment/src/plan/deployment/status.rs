@@ -7,7 +7,7 @@ use serde_json::json;
 use trimtab_common::conditions::{self, Editor};
 
 use super::{Plan, View};
-use crate::api::json::for_v1beta1;
+use crate::model::json::for_v1beta1;
 use crate::plan::{
     Problem,
     rollout::Bounds,

@@ -13,8 +13,10 @@ use super::{
     workloads::Workload,
 };
 use crate::{
-    api::{Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, Reference, owners, owners::Object},
     cli::Part,
+    model::{
+        Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, Reference, owners, owners::Object,
+    },
     plan::{drain::Rule, standing::Claim},
 };
 
@@ -33,7 +35,7 @@ pub enum Term {
     Host(Key, Text),
 }
 
-pub struct World {
+pub struct State {
     pub deployments: Cache<MachineDeployment, Term>,
     pub sets: Cache<MachineSet, Term>,
     pub machines: Cache<Machine, Term>,
@@ -95,7 +97,7 @@ pub fn orphans<'a, K: Object>(cache: &'a Cache<K, Term>, beside: &Key) -> Vec<&'
     cache.find(&Term::Orphan(beside.namespace.clone())).map(|orphan| &**orphan).collect()
 }
 
-impl World {
+impl State {
     pub fn new(claim: Claim) -> Self {
         let of_cluster = |it: &Cluster| {
             terms(it, &it.name_any(), it.spec.infrastructure_ref.iter().chain(&it.spec.control_plane_ref))

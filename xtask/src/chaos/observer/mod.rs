@@ -1,6 +1,9 @@
 //! Follows etcd's history, which orders every write to every kind, and checks each against the rules.
 //! It knows the objects only as JSON, and shares no code with the planners.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     net::IpAddr,
