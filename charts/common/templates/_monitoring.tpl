@@ -17,7 +17,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ include "trimtab.name" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "trimtab.labelsWith" (list . .Values.metrics.serviceMonitor.labels) | nindent 4 }}
+  labels: {{ include "trimtab.labelsWith" (list . .Values.metrics.serviceMonitor.labels) }}
 spec:
   selector:
     matchLabels: {{- include "trimtab.selector" . | nindent 6 }}
@@ -33,7 +33,7 @@ kind: PrometheusRule
 metadata:
   name: {{ include "trimtab.name" . }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- include "trimtab.labelsWith" (list . .Values.metrics.prometheusRule.labels) | nindent 4 }}
+  labels: {{ include "trimtab.labelsWith" (list . .Values.metrics.prometheusRule.labels) }}
 spec:
   groups:
     {{- range $alerts.groups }}

@@ -33,7 +33,7 @@ app.kubernetes.io/managed-by: {{ quote .Release.Service }}
 
 {{/* Takes the root context and more labels, which cannot replace the chart's own. */}}
 {{- define "trimtab.labelsWith" -}}
-{{ merge (include "trimtab.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
+{{ merge (include "trimtab.labels" (first .) | fromYaml) (last . | default dict) | toJson }}
 {{- end }}
 
 {{- define "trimtab.metadata" -}}

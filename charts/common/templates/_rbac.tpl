@@ -12,7 +12,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "trimtab.labels" . | nindent 4 }}
   {{- with .Values.serviceAccount.annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
+  annotations: {{ toJson . }}
   {{- end }}
 {{- end }}
 {{- if and .Values.rbac.create (not .Values.kubeconfig.secretName) }}

@@ -1,6 +1,8 @@
 {{/*
 The Deployment or DaemonSet. A chart defines "controller.pod" with what is its own: `args`, and optionally `env`,
 `apiServers`, `volumes`, `volumeMounts`, `nodeSelector`, `hostNetwork` and `daemonSet`.
+
+Users' values go through toJson. toYaml can leave a Unicode line separator bare, and what follows it is not indented.
 */}}
 {{- define "trimtab.workload" -}}
 {{- $own := include "controller.pod" . | fromYaml -}}
@@ -21,9 +23,9 @@ spec:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "trimtab.labelsWith" (list . .Values.podLabels) | nindent 8 }}
+      labels: {{ include "trimtab.labelsWith" (list . .Values.podLabels) }}
       {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
+      annotations: {{ toJson . }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "trimtab.account" . | quote }}
@@ -38,16 +40,16 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default $own.nodeSelector | default dict) | toYaml | nindent 8 }}
+      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default $own.nodeSelector | default dict) | toJson }}
       {{- range $field, $value := pick .Values "priorityClassName" "imagePullSecrets" "tolerations" "affinity" }}
       {{- with $value }}
-      {{- dict $field . | toYaml | nindent 6 }}
+      {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
       {{- if and .Values.topologySpreadConstraints (not $own.daemonSet) }}
       topologySpreadConstraints:
         {{- range .Values.topologySpreadConstraints }}
-        {{- set (deepCopy .) "labelSelector" (.labelSelector | default (dict "matchLabels" $selector)) | list | toYaml | nindent 8 }}
+        - {{ set (deepCopy .) "labelSelector" (.labelSelector | default (dict "matchLabels" $selector)) | toJson }}
         {{- end }}
       {{- end }}
       {{- $volumes := concat ($own.volumes | default list) (.Values.extraVolumes | default list) }}
@@ -58,7 +60,7 @@ spec:
       {{- $mounts = append $mounts (dict "name" "kubeconfig" "mountPath" "/etc/trimtab" "readOnly" true) }}
       {{- end }}
       {{- with $volumes }}
-      volumes: {{- toYaml . | nindent 8 }}
+      volumes: {{ toJson . }}
       {{- end }}
       containers:
         - name: controller
@@ -83,10 +85,10 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- with concat ($own.env | default list) (.Values.extraEnv | default list) }}
-          env: {{- toYaml . | nindent 12 }}
+          env: {{ toJson . }}
           {{- end }}
           {{- with $mounts }}
-          volumeMounts: {{- toYaml . | nindent 12 }}
+          volumeMounts: {{ toJson . }}
           {{- end }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.metrics.port }}}
@@ -98,7 +100,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
             periodSeconds: 5
-          resources: {{- .Values.resources | default dict | toYaml | nindent 12 }}
+          resources: {{ .Values.resources | default dict | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
