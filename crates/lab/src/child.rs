@@ -126,12 +126,12 @@ impl Child {
 
     /// The most memory that it has had resident, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        self.status_bytes("VmHWM:")
+        status_bytes(self.id(), "VmHWM:")
     }
 
     /// The memory that it has resident, its program's own pages aside, in bytes.
     pub fn heap(&self) -> u64 {
-        self.status_bytes("RssAnon:")
+        status_bytes(self.id(), "RssAnon:")
     }
 
     /// The CPU time of its threads. The scheduler's count is in nanoseconds, where `stat` has 10 ms ticks.
@@ -146,14 +146,19 @@ impl Child {
         let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
         exact.max(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
+}
 
-    fn status_bytes(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a live process");
-        let kibibytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-        kibibytes.expect("a memory figure") << 10
-    }
+/// As [`Child::heap`], for this process.
+pub fn own_heap() -> u64 {
+    status_bytes(process::id(), "RssAnon:")
+}
+
+fn status_bytes(id: u32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).expect("a live process");
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kibibytes.expect("a memory figure") << 10
 }
 
 impl Drop for Child {

@@ -24,7 +24,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use child::{Child, Signal, scratch_dir};
+pub use child::{Child, Signal, own_heap, scratch_dir};
 pub use client::{Client, Failure, Seen, Watch};
 pub use cluster::{ApiServer, Cluster, Options, Request};
 pub use controller::{Controller, Output, run};

@@ -1,62 +1,21 @@
 //! `trimtab-endpoints` beside kube-controller-manager, in steady work.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     process::Command,
     time::{Duration, Instant},
 };
 
 use trimtab_common::proto;
 use trimtab_endpoints::model::Slice;
-use trimtab_lab::{fixtures::*, kinds::*, *};
+use trimtab_lab::{kinds::*, *};
 
-use super::{Args, population::Population};
-use crate::{cargo, report::*};
+use super::{Args, population::Population, stage::*};
+use crate::report::*;
 
-const CHANGES_PER_SECOND: u32 = 30;
 const STARTS: usize = 3;
 /// Where one pending change falls in a sweep is luck, so each start has several.
 const PENDING_PER_START: usize = 5;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Contender {
-    Trimtab,
-    Lifted,
-    Stock,
-}
-
-impl Contender {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Trimtab => "Trimtab",
-            Self::Lifted => "KCM, limit lifted",
-            Self::Stock => "KCM, stock",
-        }
-    }
-
-    pub fn spawn(self, cluster: &Cluster, elect: bool) -> Child {
-        let election = format!("--leader-elect={elect}");
-        let limit = if self == Self::Lifted { NO_RATE_LIMIT } else { &[] };
-        match self {
-            Self::Trimtab => {
-                let mut command = Command::new(cargo::binary("trimtab-endpoints"));
-                Child::spawn(command.arg(election).arg("--kubeconfig").arg(cluster.kubeconfig("trimtab")))
-            }
-            _ => cluster.controller_manager(ENDPOINT_CONTROLLERS, &[limit, &[&election]].concat()),
-        }
-    }
-}
-
-/// A populated cluster whose Pods turn ready and unready.
-pub struct Stage {
-    pub cluster: Cluster,
-    pub population: Population,
-    unready: HashSet<usize>,
-    rng: fastrand::Rng,
-}
-
-/// Changes that have been made and not yet seen in a slice: by Pod name, the readiness and since when.
-pub type Pending = HashMap<String, (bool, Instant)>;
 
 struct Figures {
     memory: u64,
@@ -120,77 +79,6 @@ pub fn run(pods: usize, args: &Args) -> anyhow::Result<()> {
 }
 
 impl Stage {
-    /// Starts the cluster, and has Trimtab write every Service's objects once.
-    pub fn new(population: Population) -> anyhow::Result<Self> {
-        let stage = Self {
-            cluster: population.start()?,
-            population,
-            unready: HashSet::new(),
-            rng: fastrand::Rng::with_seed(seed()),
-        };
-        let first = Contender::Trimtab.spawn(&stage.cluster, false);
-        first.wait_for_log("caches are filled");
-        stage.wait_quiet(&first);
-        Ok(stage)
-    }
-
-    /// Waits until a controller and the API server are both nearly idle.
-    pub fn wait_quiet(&self, controller: &Child) {
-        const WINDOW: Duration = Duration::from_secs(1);
-        let spent = || (controller.cpu_time(), self.cluster.servers[0].process.cpu_time());
-        loop {
-            let before = spent();
-            std::thread::sleep(WINDOW);
-            let after = spent();
-            if after.0.saturating_sub(before.0) < WINDOW / 100
-                && after.1.saturating_sub(before.1) < WINDOW / 10
-            {
-                return;
-            }
-        }
-    }
-
-    /// `count` different Pods.
-    pub fn pick(&mut self, count: usize) -> Vec<usize> {
-        let mut pods = self.rng.choose_multiple(0..self.population.pods, count);
-        self.rng.shuffle(&mut pods);
-        pods
-    }
-
-    /// Changes a Pod's readiness with a strategic merge patch, as the kubelet does.
-    pub fn flip(&mut self, pod: usize, pending: &mut Pending) {
-        let ready = self.unready.remove(&pod) || !self.unready.insert(pod);
-        let name = self.population.pod_name(pod);
-        let path = self.cluster.within(&self.population.namespace(pod)).path(POD, &format!("{name}/status"));
-        let body = json!({ "status": { "conditions": readiness(ready) } });
-        self.cluster
-            .send_bytes("PATCH", &path, "application/strategic-merge-patch+json", body.to_string().into())
-            .expect("a Pod's status");
-        pending.insert(name, (ready, Instant::now()));
-    }
-
-    /// Makes changes at a steady rate, and returns how long each took to reach a slice.
-    pub fn churn(
-        &mut self,
-        changes: u32,
-        mut change: impl FnMut(&mut Self, usize, &mut Pending),
-    ) -> Vec<Duration> {
-        let (watch, mut pending, began) = (self.watch_slices(), Pending::new(), Instant::now());
-        for (number, pod) in (0..).zip(self.pick(changes as usize)) {
-            std::thread::sleep(
-                (Duration::from_secs(1) * number / CHANGES_PER_SECOND).saturating_sub(began.elapsed()),
-            );
-            change(self, pod, &mut pending);
-        }
-        arrivals(&watch, pending)
-    }
-
-    pub fn watch_slices(&self) -> Watch {
-        let watch = self.cluster.watch(SLICE);
-        watch.drain().for_each(drop);
-        watch
-    }
-
     fn measure(&mut self, contender: Contender, changes: u32) -> Figures {
         eprintln!("Measuring {}...", contender.name());
         let mut starts = Vec::new();
@@ -208,7 +96,8 @@ impl Stage {
             }
         };
         let before = self.usage(&controller);
-        let delays = self.churn(changes, Self::flip);
+        let pods = self.pick(changes as usize);
+        let delays = self.churn(pods, CHANGES_PER_SECOND, Self::flip);
         self.wait_quiet(&controller);
         let after = self.usage(&controller);
         let cost = Usage {
@@ -237,7 +126,8 @@ impl Stage {
                 .map(|it| it.target.as_ref().and_then(|pod| pod.name.clone()).unwrap_or_default());
             places.extend(names.enumerate().map(|(index, name)| (name.to_string(), (position, index))));
         }
-        self.churn(changes, |stage, pod, pending| {
+        let pods = self.pick(changes as usize);
+        self.churn(pods, CHANGES_PER_SECOND, |stage, pod, pending| {
             let (position, index) = places[&stage.population.pod_name(pod)];
             let slice = &mut slices[position];
             let conditions = &mut slice.endpoints[index].conditions;
@@ -290,22 +180,4 @@ impl Stage {
             bytes,
         }
     }
-}
-
-/// Waits until a slice has shown each pending change, and returns how long each took.
-pub fn arrivals(watch: &Watch, mut pending: Pending) -> Vec<Duration> {
-    let mut delays = Vec::new();
-    while !pending.is_empty() {
-        let seen = watch.until(|_| true);
-        for endpoint in items(&seen.object["endpoints"]) {
-            let pod = text(&endpoint["targetRef"]["name"]);
-            if let Some(&(_, since)) =
-                pending.get(pod).filter(|(ready, _)| endpoint["conditions"]["ready"] == *ready)
-            {
-                delays.push(seen.at.saturating_duration_since(since));
-                pending.remove(pod);
-            }
-        }
-    }
-    delays
 }

@@ -2,9 +2,12 @@
 
 mod apiserver_endpoints;
 mod endpoints;
+mod hard_cases;
 mod machinedeployment;
+mod planner;
 mod population;
 mod servicecidr;
+mod stage;
 
 use std::{os::unix::process::CommandExt, process::Command};
 
@@ -17,9 +20,12 @@ use crate::{cargo, fetch};
 pub struct Args {
     /// Which benchmarks to run. Default: all
     benchmarks: Vec<Benchmark>,
-    /// The sizes of cluster for `endpoints`, in Pods
+    /// The sizes of cluster for `endpoints` and `hard-cases`, in Pods
     #[arg(long, value_delimiter = ',', default_value = "6000", value_parser = clap::value_parser!(u32).range(3000..=150_000))]
     pods: Vec<u32>,
+    /// The sizes of cluster for `planner`, in Pods
+    #[arg(long, value_delimiter = ',', default_value = "15000,150000,1500000", value_parser = RangedU64ValueParser::<usize>::from(3000..=3_000_000))]
+    planner_pods: Vec<usize>,
     /// Readiness changes for each contender
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(10..=2000))]
     changes: u32,
@@ -35,6 +41,10 @@ pub struct Args {
 enum Benchmark {
     /// Memory, CPU, start and delay beside kube-controller-manager
     Endpoints,
+    /// Six cases that are hard on an endpoints controller, beside kube-controller-manager
+    HardCases,
+    /// The endpoints cache and planner alone, at sizes that no API server here holds
+    Planner,
     /// The time for a dead API server to leave, beside kube-apiserver's own reconciler
     ApiserverEndpoints,
     /// Memory with 100,000 IPAddresses, and the time to add a block
@@ -59,6 +69,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::Endpoints => {
                 args.pods.iter().try_for_each(|&pods| endpoints::run(pods as usize, args))?;
             }
+            Benchmark::HardCases => {
+                args.pods.iter().try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
+            }
+            Benchmark::Planner => planner::run(&args.planner_pods)?,
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
             Benchmark::ApiserverEndpoints => {
                 cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;

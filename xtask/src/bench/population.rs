@@ -1,8 +1,11 @@
 //! A cluster full of production-sized Pods and Nodes, written straight into etcd.
 
+use std::time::Instant;
+
 use anyhow::{Context, ensure};
 use trimtab_lab::{fixtures::*, kinds::*, *};
 
+pub const ZONES: usize = 3;
 const PODS_PER_NODE: usize = 30;
 const CREATED: &str = "2020-01-01T00:00:00Z";
 /// What etcd, the API server and kube-controller-manager need together for each Pod, with a margin.
@@ -45,6 +48,35 @@ impl Population {
         self.pods.div_ceil(PODS_PER_NODE)
     }
 
+    /// The Pod's Node.
+    pub fn node(&self, pod: usize) -> usize {
+        pod % self.nodes()
+    }
+
+    /// The Pods that come first in their Service.
+    pub fn firsts(&self) -> impl Iterator<Item = usize> {
+        (0..self.pods)
+            .filter(|&pod| pod % self.per_namespace == 0 || self.service(pod) != self.service(pod - 1))
+    }
+
+    /// Marks a zone's Nodes and `pods` not ready, faster than any client could. Says when each Pod was written.
+    pub fn lose(&self, cluster: &Cluster, zone: usize, pods: &[usize]) -> Vec<(usize, Instant)> {
+        let lost = |object| merged(object, json!({ "status": { "conditions": readiness(false) } }));
+        // One to a transaction: a watch resumes by revision, so no two objects may share one.
+        let put = |key, object| {
+            etcd::put(&cluster.etcd_url(), [(key, lost(object))]);
+            Instant::now()
+        };
+        for node in (zone..self.nodes()).step_by(ZONES) {
+            put(node_key(node), large_node(node));
+        }
+        pods.iter().map(|&pod| (pod, put(self.pod_key(pod), self.pod(pod)))).collect()
+    }
+
+    fn pod_key(&self, pod: usize) -> String {
+        format!("/registry/pods/{}/{}", self.namespace(pod), self.pod_name(pod))
+    }
+
     /// Starts a control plane that holds all this, and no Endpoints or slices yet.
     pub fn start(&self) -> anyhow::Result<Cluster> {
         let (needed, total) = (self.pods as u64 * BYTES_PER_POD, machine_memory()?);
@@ -61,30 +93,21 @@ impl Population {
             self.nodes()
         );
         let cluster = Cluster::start_preloaded(Options { realistic: true, ..Options::default() }, |url| {
-            etcd::put(
-                url,
-                (0..self.nodes())
-                    .map(|number| (format!("/registry/minions/node-{number}"), large_node(number))),
-            );
-            let key = |pod| format!("/registry/pods/{}/{}", self.namespace(pod), self.pod_name(pod));
-            etcd::put(url, (0..self.pods).map(|pod| (key(pod), self.pod(pod))));
+            etcd::put(url, (0..self.nodes()).map(|number| (node_key(number), large_node(number))));
+            etcd::put(url, (0..self.pods).map(|pod| (self.pod_key(pod), self.pod(pod))));
         });
-        for pod in 0..self.pods {
+        for pod in self.firsts() {
             if pod % self.per_namespace == 0 {
                 cluster.new_namespace(&self.namespace(pod));
             }
-            if pod % self.per_namespace == 0 || self.service(pod) != self.service(pod - 1) {
-                cluster
-                    .within(&self.namespace(pod))
-                    .create(SERVICE, selecting(&self.service(pod), &self.service(pod)));
-            }
+            let name = self.service(pod);
+            cluster.within(&self.namespace(pod)).create(SERVICE, selecting(&name, &name));
         }
         Ok(cluster)
     }
 
     pub fn pod(&self, pod: usize) -> Value {
-        let (app, ip) =
-            (self.service(pod), format!("10.{}.{}.{}", 128 + pod / 62_500, pod / 250 % 250, pod % 250 + 1));
+        let (app, ip) = (self.service(pod), ip(pod));
         let condition = |kind| json!({ "type": kind, "status": "True", "lastTransitionTime": CREATED });
         let state = |name| {
             json!({
@@ -102,15 +125,12 @@ impl Population {
             "metadata": {
                 "name": self.pod_name(pod), "generateName": format!("{app}-7d9f8b6c5d-"), "namespace": self.namespace(pod),
                 "uid": uid(1, pod), "creationTimestamp": CREATED,
-                "labels": {
-                    "app": app, "app.kubernetes.io/instance": "shop", "app.kubernetes.io/version": "1.42.0",
-                    "app.kubernetes.io/managed-by": "Helm", "pod-template-hash": "7d9f8b6c5d",
-                },
+                "labels": Value::from_iter(labels(&app)),
                 "annotations": { "checksum/config": format!("{:064x}", 7), "prometheus.io/scrape": "true" },
                 "ownerReferences": [{ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-7d9f8b6c5d"), "uid": uid(2, 0), "controller": true }],
             },
             "spec": {
-                "nodeName": format!("node-{}", pod % self.nodes()),
+                "nodeName": format!("node-{}", self.node(pod)),
                 "serviceAccountName": "shop",
                 "containers": [container("app", "http", 8080), container("proxy", "metrics", 9090)],
                 "volumes": [{ "name": "config", "configMap": { "name": "shop" } }],
@@ -122,9 +142,9 @@ impl Population {
                 "containerStatuses": [state("app"), state("proxy")],
             },
         });
-        let labels = json!({ "labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"] });
+        let metadata = json!({ "labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"] });
         object["metadata"]["managedFields"] = json!([
-            managed("kube-controller-manager", "", &json!({ "metadata": labels, "spec": object["spec"] })),
+            managed("kube-controller-manager", "", &json!({ "metadata": metadata, "spec": object["spec"] })),
             managed("kubelet", "status", &json!({ "status": object["status"] })),
         ]);
         object
@@ -137,7 +157,25 @@ pub fn selecting(name: &str, app: &str) -> Value {
     merged(service(name), json!({ "spec": spec }))
 }
 
-fn uid(kind: u8, number: usize) -> String {
+pub fn labels(app: &str) -> [(&str, &str); 5] {
+    [
+        ("app", app),
+        ("app.kubernetes.io/instance", "shop"),
+        ("app.kubernetes.io/version", "1.42.0"),
+        ("app.kubernetes.io/managed-by", "Helm"),
+        ("pod-template-hash", "7d9f8b6c5d"),
+    ]
+}
+
+pub fn ip(pod: usize) -> String {
+    format!("10.{}.{}.{}", 128 + pod / 62_500, pod / 250 % 250, pod % 250 + 1)
+}
+
+fn node_key(number: usize) -> String {
+    format!("/registry/minions/node-{number}")
+}
+
+pub fn uid(kind: u8, number: usize) -> String {
     format!("{kind:08x}-0000-4000-8000-{number:012x}")
 }
 
@@ -171,7 +209,7 @@ fn large_node(number: usize) -> Value {
         "metadata": { "uid": uid(3, number), "creationTimestamp": CREATED },
         "status": { "images": (0..40).map(image).collect::<Vec<_>>() },
     });
-    merged(node(&format!("node-{number}"), &format!("zone-{}", number % 3)), more)
+    merged(node(&format!("node-{number}"), &format!("zone-{}", number % ZONES)), more)
 }
 
 /// A managedFields entry that owns every field of `owned`.

@@ -1,0 +1,123 @@
+//! The endpoints cache and planner with no API server: each plan takes effect at once, by way of the wire format.
+
+use std::time::{Duration, Instant};
+
+use trimtab_common::{Key, proto, watch::Event::Apply};
+use trimtab_endpoints::{
+    cluster::Cluster,
+    model::*,
+    plan::{Edit, Part, Settings, plan},
+};
+use trimtab_lab::{own_heap, seed};
+
+use super::population::{Population, ZONES, ip, labels, uid};
+use crate::report::*;
+
+const CHANGES: usize = 20_000;
+
+pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
+    let header = [
+        "Pods",
+        "Memory, MiB",
+        "Bytes per Pod",
+        "Load per Pod, µs",
+        "First sweep per Pod, µs",
+        "One change, µs",
+    ];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    // Smallest first: each then reuses what the last has freed, so one baseline serves all.
+    let (mut sizes, baseline) = (sizes.to_vec(), own_heap());
+    sizes.sort_unstable();
+    for pods in sizes {
+        let population = Population::typical(pods);
+        let micros = |total: Duration, count: usize| figure(millis(total) * 1e3 / count as f64);
+
+        let began = Instant::now();
+        let mut cluster = load(&population)?;
+        let loading = began.elapsed();
+
+        let began = Instant::now();
+        for service in cluster.keys() {
+            settle(&mut cluster, &service)?;
+        }
+        let (sweep, memory) = (began.elapsed(), own_heap().saturating_sub(baseline));
+
+        let (began, mut rng) = (Instant::now(), fastrand::Rng::with_seed(seed()));
+        for _ in 0..CHANGES {
+            let mut pod = pod(&population, rng.usize(..pods));
+            pod.ready = cluster.pod(&pod.key).is_some_and(|cached| !cached.ready);
+            let services: Vec<_> = cluster.services_of(&pod).map(|service| service.key.clone()).collect();
+            cluster.apply_pod(Apply(pod));
+            let writes: usize = services.iter().map(|it| settle(&mut cluster, it)).sum::<Result<_, _>>()?;
+            anyhow::ensure!(writes == 2, "a change took {writes} writes, not one slice and one Endpoints");
+        }
+        let memory_figures = [figure(mebibytes(memory)), figure(memory as f64 / pods as f64)];
+        let times = [micros(loading, pods), micros(sweep, pods), micros(began.elapsed(), CHANGES)];
+        rows.push([pods.to_string()].into_iter().chain(memory_figures).chain(times).collect());
+    }
+    table("The endpoints cache and planner alone", &rows);
+    Ok(())
+}
+
+fn load(population: &Population) -> anyhow::Result<Cluster> {
+    let mut cluster = Cluster::default();
+    for number in 0..population.nodes() {
+        let (name, zone) = (format!("node-{number}").into(), Some(format!("zone-{}", number % ZONES).into()));
+        cluster.apply_node(Apply(Node { name, zone, millicores: 4000, counted: true }));
+    }
+    for first in population.firsts() {
+        let name = population.service(first);
+        let (http, protocol) = ("http".into(), "TCP".into());
+        let port =
+            ServicePort { name: "http".into(), protocol, app_protocol: None, target: TargetPort::Name(http) };
+        cluster.apply_service(Apply(Service {
+            key: Key::new(&population.namespace(first), &name),
+            uid: uid(4, first).into(),
+            source: PodSource::Spec(Selector::parse(&format!("app={name},app.kubernetes.io/instance=shop"))?),
+            families: vec![Family::V4],
+            ports: vec![port],
+            ..Service::default()
+        }));
+    }
+    for number in 0..population.pods {
+        cluster.apply_pod(Apply(pod(population, number)));
+    }
+    Ok(cluster)
+}
+
+fn pod(population: &Population, number: usize) -> Pod {
+    let key = Key::new(&population.namespace(number), &population.pod_name(number));
+    let mut pod = Pod {
+        target: Target::pod(&key, &uid(1, number)),
+        key,
+        labels: labels(&population.service(number)).into_iter().collect(),
+        node: Some(format!("node-{}", population.node(number)).into()),
+        ports: Shared::new(vec![NamedPort { name: "http".into(), protocol: "TCP".into(), number: 8080 }]),
+        ready: true,
+        ..Pod::default()
+    };
+    pod.add_ip(&ip(number));
+    pod
+}
+
+/// Plans a Service's objects, puts them in the cache, and returns how many there were.
+fn settle(cluster: &mut Cluster, service: &Key) -> Result<usize, proto::Malformed> {
+    let parts = [Part::Slices, Part::Endpoints];
+    let changes = parts.map(|part| plan(part, cluster, service, Settings::default()).changes);
+    for change in changes.iter().flatten() {
+        match &change.edit {
+            Edit::Slice(step) => {
+                if let Some(new) = step.after() {
+                    cluster.apply_slice(Apply(Slice::decode(proto::unwrap_envelope(&new.encode())?)?));
+                }
+            }
+            Edit::Endpoints(step) => {
+                if let Some(new) = step.after() {
+                    cluster
+                        .apply_endpoints(Apply(Endpoints::decode(proto::unwrap_envelope(&new.encode())?)?));
+                }
+            }
+        }
+    }
+    Ok(changes.iter().map(Vec::len).sum())
+}
