@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
     process::{self, Command, ExitStatus, Stdio},
     sync::LazyLock,
@@ -163,7 +163,8 @@ fn status_bytes(id: u32, field: &str) -> u64 {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let crashed = self.exit_status().is_some_and(|status| status.code().is_some_and(|code| code != 0));
+        let crashed =
+            self.exit_status().is_some_and(|it| !it.success() && it.signal() != Some(Signal::KILL.as_raw()));
         self.kill();
         if std::thread::panicking() && (crashed || self.name.starts_with("trimtab")) {
             let log = self.log();

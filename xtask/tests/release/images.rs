@@ -85,6 +85,11 @@ fn serve_names() {
     });
 }
 
+/// Gives the root in `$0` the random devices, which the OCI runtime specification promises every container.
+const WITH_DEVICES: &str = r#"mkdir -p "$0/dev"
+for device in /dev/random /dev/urandom; do touch "$0$device"; mount --bind $device "$0$device"; done
+exec "$@""#;
+
 #[test]
 fn each_image_does_its_job_inside_its_own_root() {
     // Built here, where Cargo can reach its registry.
@@ -120,10 +125,8 @@ fn each_image_does_its_job_inside_its_own_root() {
             let (user, group) = text(&config["User"]).split_once(':').unwrap();
             let start = |server: &str| {
                 let mut command = Command::new("unshare");
-                command
-                    .args(["--map-user", user, "--map-group", group, "--root"])
-                    .arg(&root)
-                    .env_remove("HOME");
+                command.args(["--mount", "sh", "-ec", WITH_DEVICES]).arg(&root).env_remove("HOME");
+                command.args(["unshare", "--map-user", user, "--map-group", group, "--root"]).arg(&root);
                 command.args(items(&config["Entrypoint"]).map(text)).args(suite::args(controller));
                 let running =
                     Controller::from_command(command.env_remove("KUBECONFIG").args(["--api-server", server]));
