@@ -14,12 +14,13 @@ use tokio::time::{Instant, sleep};
 use trimtab_common::{Api, Key, Pass, Write, cli};
 
 use crate::{
-    model::{Labels, Manager, Selector, names},
-    sources::{ENDPOINTS, SERVICES, SLICES},
+    model::{Labels, Manager, Pod, Selector, names},
+    sources::{ENDPOINTS, PODS, SERVICES, SLICES},
 };
 
 /// A running Trimtab answers in milliseconds.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Target {
@@ -34,11 +35,11 @@ pub struct Target {
 struct Handover<'a> {
     pass: Pass,
     key: &'a Key,
+    timeout: Duration,
 }
 
 pub async fn adopt(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<()> {
-    let (key, handover) =
-        (&target.service, Handover { pass: Pass::for_command(api, dry_run), key: &target.service });
+    let (key, handover) = (&target.service, Handover::new(api, target, dry_run));
     let service = handover.service().await?;
     ensure!(
         service.spec.as_ref().and_then(|spec| spec.type_.as_deref()) != Some("ExternalName"),
@@ -86,8 +87,7 @@ pub async fn adopt(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<
 }
 
 pub async fn release(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<()> {
-    let (key, handover) =
-        (&target.service, Handover { pass: Pass::for_command(api, dry_run), key: &target.service });
+    let (key, handover) = (&target.service, Handover::new(api, target, dry_run));
     let service = handover.service().await?;
     if spec_selector(&service).is_none() {
         as_spec_selector(&service).with_context(|| format!("cannot release {key}"))?;
@@ -157,7 +157,11 @@ fn has(slices: &[EndpointSlice], manager: Manager) -> bool {
     slices.iter().any(|slice| is_kept_by(slice, manager))
 }
 
-impl Handover<'_> {
+impl<'a> Handover<'a> {
+    fn new(api: &Api, target: &'a Target, dry_run: bool) -> Self {
+        Self { pass: Pass::for_command(api, dry_run), key: &target.service, timeout: target.timeout }
+    }
+
     async fn service(&self) -> anyhow::Result<core::Service> {
         match self.pass.api().get(&SERVICES.within(&self.key.namespace), &self.key.name).await? {
             Some(service) => Ok(service),
@@ -244,9 +248,8 @@ impl Handover<'_> {
         }
     }
 
-    /// Deletes Trimtab's slices, unless they list as ready a Pod that upstream's do not list at all.
-    async fn delete_trimtabs_slices(&self) -> anyhow::Result<()> {
-        let slices = self.slices().await?;
+    /// A Pod that is ready, and that Trimtab's slices list but upstream's do not.
+    async fn pod_that_upstream_lacks(&self, slices: &[EndpointSlice]) -> anyhow::Result<Option<String>> {
         let endpoints = |manager| {
             slices
                 .iter()
@@ -261,16 +264,36 @@ impl Handover<'_> {
             let Some(name) = endpoint.target_ref.as_ref().and_then(|pod| pod.name.as_deref()) else {
                 continue;
             };
-            let pods = crate::sources::PODS.within(&self.key.namespace);
-            let pod = self.pass.api().get_protobuf(&pods, name, crate::model::Pod::decode).await?;
+            let pod =
+                self.pass.api().get_protobuf(&PODS.within(&self.key.namespace), name, Pod::decode).await?;
             let is_due = pod.is_some_and(|pod| {
-                pod.ready && !pod.terminating && !pod.finished && selector.matches(&pod.labels)
+                // A successor of the same name has another address, which these slices do not serve.
+                let is_listed =
+                    pod.ips.iter().flatten().any(|ip| endpoint.addresses.iter().any(|it| **it == **ip));
+                is_listed && pod.ready && !pod.terminating && !pod.finished && selector.matches(&pod.labels)
             });
-            ensure!(
-                !is_due,
-                "kube-controller-manager has yet to list the ready Pod {name}, so Trimtab's slices stay: run this again"
-            );
+            if is_due {
+                return Ok(Some(name.to_owned()));
+            }
         }
+        Ok(None)
+    }
+
+    /// Deletes Trimtab's slices, once no ready Pod depends on them.
+    async fn delete_trimtabs_slices(&self) -> anyhow::Result<()> {
+        let (deadline, mut announced) = (Instant::now() + self.timeout, false);
+        let slices = loop {
+            let slices = self.slices().await?;
+            let Some(pod) = self.pod_that_upstream_lacks(&slices).await? else { break slices };
+            ensure!(
+                Instant::now() < deadline,
+                "kube-controller-manager has yet to list the ready Pod {pod}, so Trimtab's slices stay: run this again"
+            );
+            if !std::mem::replace(&mut announced, true) {
+                cli::print(format_args!("waiting for kube-controller-manager to list the ready Pod {pod}"));
+            }
+            sleep(POLL_INTERVAL).await;
+        };
         for slice in slices.iter().filter(|slice| is_kept_by(slice, Manager::Trimtab)) {
             let write = Write::delete(
                 &SLICES,
@@ -295,7 +318,7 @@ impl Handover<'_> {
             if Instant::now() >= deadline {
                 return Ok(false);
             }
-            sleep(Duration::from_millis(100)).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(true)
     }

@@ -119,6 +119,31 @@ fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
 }
 
 #[test]
+fn release_waits_for_a_slow_upstream_to_list_every_ready_pod() {
+    let lab = Vacant::new("slow");
+    let (ns, kcm) = (&lab.ns, lab.kcm());
+    web(ns, &["10.1.0.1"]);
+    let trimtab = lab.trimtab(&["--services=annotated"]);
+    ns.patch(SERVICE, "web", json!({ "metadata": { "annotations": { "trimtab.dev/adopting": "true" } } }));
+    eventually(|| ns.slices("web").len(), 2);
+    kcm.signal(Signal::STOP);
+    ns.create(POD, pod("late", "web", "n1", "10.1.0.2"));
+    wait_until("Trimtab to list it", || ns.published("web").iter().any(|it| it == "10.1.0.2"));
+    trimtab.kill();
+    let watch = ns.watch(SLICE);
+    lab.command(&["release", "slow/web", "--timeout=1s"]).refused("has yet to list the ready Pod late");
+
+    let release = Child::spawn(
+        Command::new(BINARY).args(["release", "slow/web", "--kubeconfig"]).arg(lab.kubeconfig("person")),
+    );
+    release.wait_for_log("waiting for kube-controller-manager to list the ready Pod late");
+    kcm.signal(Signal::CONT);
+    assert!(release.wait().success(), "{}", release.log());
+    assert_eq!(managers(ns, "web"), [UPSTREAMS]);
+    assert_eq!(watch.until(|seen| seen.change != "ADDED").change, "MODIFIED", "upstream lists it first");
+}
+
+#[test]
 fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
     let ns = namespace("annotated");
     web(&ns, &["10.1.0.1", "10.1.0.2"]);
