@@ -53,7 +53,9 @@ fn r127370_a_truncated_endpoints_follows_and_loses_its_mark() {
         ns.delete(POD, pod);
     }
     eventually(|| (ns.listed("web").len(), mark()), (999, Value::Null));
-    ns.call("DELETE", &POD.path(ns.namespace()), &json!({ "gracePeriodSeconds": 0 })).unwrap();
+    // One request for them all would time out on a busy machine.
+    drop(trimtab);
+    (3..1002).for_each(|number| ns.delete(POD, &format!("p{number}")));
 }
 
 #[test]
