@@ -9,7 +9,7 @@ pub fn show(cluster: &Cluster) -> (Controller, Provider) {
     let controller = super::start(
         cluster,
         "trimtab-machinedeployment",
-        "three simulated machines are replaced, one at a time",
+        "three simulated machines are replaced, with at most one extra and none missing",
         &[],
     );
     let fleet = cluster.new_namespace("fleet");
@@ -27,7 +27,7 @@ pub fn show(cluster: &Cluster) -> (Controller, Provider) {
                 status["replicas"], status["availableReplicas"], status["upToDateReplicas"]
             );
             let is_done = is_current && is_rolled_out(&seen.object);
-            if is_done || (every_step && is_current && status["replicas"] == 3 && line != last) {
+            if is_done || (every_step && is_current && line != last) {
                 super::say(
                     if last.is_empty() { action } else { "" },
                     seen.at.saturating_duration_since(started),

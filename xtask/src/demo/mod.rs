@@ -32,7 +32,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let started = Instant::now();
     let cluster =
         Cluster::start_with(Options { service_range: servicecidr::TINY_RANGE.into(), ..Options::default() });
-    println!("Ready after {:.1?}.", started.elapsed());
+    println!(
+        "Ready after {:.1?}. Each line below is an action, the time since it, and what came of it.",
+        started.elapsed()
+    );
 
     let _controllers =
         (endpoints::show(&cluster), servicecidr::show(&cluster), machinedeployment::show(&cluster));
@@ -68,7 +71,7 @@ fn say(action: &str, delay: Duration, result: &str) {
     let delay = if delay.as_secs() == 0 {
         format!("{:.1} ms", delay.as_secs_f64() * 1e3)
     } else {
-        format!("{delay:.1?}")
+        format!("{:.1} s", delay.as_secs_f64())
     };
     println!("  {action:34} {delay:>9}   {result}");
 }

@@ -15,7 +15,7 @@ pub fn show(cluster: &Cluster) -> Controller {
     let controller = super::start(
         cluster,
         NAME,
-        "a range of 14 addresses takes 30 Services",
+        "a range of 14 addresses takes 30 Services, as a pool adds a block at 70% full",
         &["--service-cluster-ip-range", TINY_RANGE],
     );
     let spec = json!({ "cidr": "10.100.0.0/16", "blockPrefixLength": 28, "growAtPercent": 70 });
