@@ -121,9 +121,9 @@ impl Cluster {
         self.endpoints.get(key)
     }
 
-    /// Whether any slice has that name, whoever keeps it.
-    pub fn has_slice(&self, key: &Key) -> bool {
-        self.slices.get(key).is_some()
+    /// One slice, whoever keeps it.
+    pub fn slice(&self, key: &Key) -> Option<&Arc<Slice>> {
+        self.slices.get(key)
     }
 
     /// The slices that `manager` keeps for a Service, by name. One that is being deleted counts as gone.

@@ -108,13 +108,16 @@ fn settle(cluster: &mut Cluster, service: &Key) -> Result<usize, proto::Malforme
         match &change.edit {
             Edit::Slice(step) => {
                 if let Some(new) = step.after() {
-                    cluster.apply_slice(Apply(Slice::decode(proto::unwrap_envelope(&new.encode())?)?));
+                    let cached = |key: &Key| cluster.slice(key).cloned();
+                    let seen = Slice::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
+                    cluster.apply_slice(Apply(seen));
                 }
             }
             Edit::Endpoints(step) => {
                 if let Some(new) = step.after() {
-                    cluster
-                        .apply_endpoints(Apply(Endpoints::decode(proto::unwrap_envelope(&new.encode())?)?));
+                    let cached = |key: &Key| cluster.endpoints(key).cloned();
+                    let seen = Endpoints::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
+                    cluster.apply_endpoints(Apply(seen));
                 }
             }
         }

@@ -70,7 +70,10 @@ enum Position {
 
 impl<T: 'static> Source<T> {
     /// Objects read as protobuf, which the server has for built-in kinds.
-    pub fn protobuf(collection: Collection, decode: fn(&[u8]) -> Result<T, Malformed>) -> Self {
+    pub fn protobuf(
+        collection: Collection,
+        decode: impl Fn(&[u8]) -> Result<T, Malformed> + Send + Sync + 'static,
+    ) -> Self {
         let decode: Decoder<T> = Box::new(move |object| Ok(decode(object)?));
         Self { collection, encoding: Encoding::Protobuf, decode, from_server_cache: false, optional: false }
     }

@@ -31,10 +31,17 @@ pub fn set_up(process: &Process, options: &Options, dry_run: bool) {
         process.watch(Source::protobuf(NODES.clone(), Node::decode), &state, State::on_node);
     }
     if needs.endpoints() {
-        process.watch(Source::protobuf(ENDPOINTS.clone(), Endpoints::decode), &state, State::on_endpoints);
+        let known = state.clone();
+        let decode = move |object: &[u8]| {
+            Endpoints::decode_beside(object, |key| known.lock().cluster.endpoints(key).cloned())
+        };
+        process.watch(Source::protobuf(ENDPOINTS.clone(), decode), &state, State::on_endpoints);
     }
     if needs.slices() {
-        process.watch(Source::protobuf(SLICES.clone(), Slice::decode), &state, State::on_slice);
+        let known = state.clone();
+        let decode =
+            move |object: &[u8]| Slice::decode_beside(object, |key| known.lock().cluster.slice(key).cloned());
+        process.watch(Source::protobuf(SLICES.clone(), decode), &state, State::on_slice);
         process.require(permissions::on(&SLICES, &["create", "update", "delete"]));
     }
     if parts.contains(&Part::Endpoints) {

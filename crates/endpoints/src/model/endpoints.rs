@@ -1,13 +1,13 @@
 //! A v1 Endpoints object.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, sync::Arc};
 
 use trimtab_common::{
-    Text,
+    Key, Text,
     proto::{self, Encoder, Malformed},
 };
 
-use super::{Meta, Port, Ports, Shared, Target, Unknown, non_empty, parts::PortLayout};
+use super::{Meta, Port, Ports, Shared, Target, Unknown, intern, non_empty, parts::PortLayout};
 
 const PORT_LAYOUT: PortLayout = PortLayout { number: 2, protocol: 3 };
 
@@ -51,21 +51,30 @@ impl Endpoints {
 
     /// Reads a `core/v1` Endpoints.
     pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
+        Self::decode_beside(message, |_| None)
+    }
+
+    /// As [`Self::decode`], and quicker if `cached` finds an earlier version to share strings with.
+    pub fn decode_beside(
+        message: &[u8],
+        cached: impl FnOnce(&Key) -> Option<Arc<Self>>,
+    ) -> Result<Self, Malformed> {
+        let meta = Meta::decode(proto::message_at(message, 1)?)?;
+        let earlier = cached(&meta.key);
         let (mut subsets, mut unknown) = (Vec::new(), Vec::new());
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
                 1 => {}
-                2 => subsets.push(Subset::decode(field.bytes()?)?),
+                2 => {
+                    let like = earlier.as_ref().and_then(|it| it.subsets.get(subsets.len()));
+                    subsets.push(Subset::decode(field.bytes()?, like)?);
+                }
                 _ => unknown.extend(field.raw),
             }
         }
         subsets.shrink_to_fit();
-        Ok(Self {
-            meta: Meta::decode(proto::message_at(message, 1)?)?,
-            subsets,
-            unknown: Unknown::new(unknown),
-        })
+        Ok(Self { meta, subsets, unknown: Unknown::new(unknown) })
     }
 
     /// The object, ready to send, with its ports and subsets in upstream's order.
@@ -89,13 +98,13 @@ impl Subset {
             .chain(self.unready.iter().map(|address| (address, false)))
     }
 
-    fn decode(message: &[u8]) -> Result<Self, Malformed> {
+    fn decode(message: &[u8], like: Option<&Self>) -> Result<Self, Malformed> {
         let (mut ready, mut unready, mut ports) = (Vec::new(), Vec::new(), Vec::new());
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
-                1 => ready.push(Address::decode(field.bytes()?, ready.last())?),
-                2 => unready.push(Address::decode(field.bytes()?, unready.last())?),
+                1 => Address::decode_onto(&mut ready, field.bytes()?, like.map_or(&[], |it| &it.ready))?,
+                2 => Address::decode_onto(&mut unready, field.bytes()?, like.map_or(&[], |it| &it.unready))?,
                 3 => ports.push(Port::decode(field.bytes()?, PORT_LAYOUT)?),
                 _ => {}
             }
@@ -128,19 +137,31 @@ impl Address {
         self.target.as_ref()?.uid.as_ref()
     }
 
-    fn decode(message: &[u8], before: Option<&Self>) -> Result<Self, Malformed> {
+    /// Adds an address to `list`, of which `earlier` is an earlier version.
+    fn decode_onto(list: &mut Vec<Self>, message: &[u8], earlier: &[Self]) -> Result<(), Malformed> {
         let (mut ip, mut hostname, mut node, mut target) = ("", None, None, None);
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
                 1 => ip = field.str()?,
-                2 => target = Some(Target::decode(field.bytes()?, before.and_then(|it| it.target.as_ref()))?),
+                2 => target = Some(field.bytes()?),
                 3 => hostname = non_empty(field.str()?),
-                4 => node = Some(field.str()?.into()),
+                4 => node = Some(field.str()?),
                 _ => {}
             }
         }
-        Ok(Self { ip: ip.into(), hostname, node, target })
+        // One change moves the others by a place at most.
+        let mut near = earlier.iter().skip(list.len().saturating_sub(1)).take(3);
+        let like = near.find(|it| it.ip == ip).or(list.last());
+        list.push(Self {
+            ip: intern(ip, like.map(|it| &it.ip)),
+            hostname,
+            node: node.map(|node| intern(node, like.and_then(|it| it.node.as_ref()))),
+            target: target
+                .map(|target| Target::decode(target, like.and_then(|it| it.target.as_ref())))
+                .transpose()?,
+        });
+        Ok(())
     }
 
     fn encode(&self, out: &mut Encoder) {

@@ -35,3 +35,8 @@ use trimtab_common::Text;
 fn non_empty(text: &str) -> Option<Text> {
     (!text.is_empty()).then(|| text.into())
 }
+
+/// `text`, interned. The lookup is most of what decoding costs, and is saved if `like` is that text already.
+fn intern(text: &str, like: Option<&Text>) -> Text {
+    like.filter(|like| **like == text).cloned().unwrap_or_else(|| text.into())
+}

@@ -11,7 +11,10 @@ use trimtab_common::{
     proto::{self, Encoder, Malformed},
 };
 
-use super::{Shared, non_empty};
+use super::{Shared, intern, non_empty};
+
+/// The numbers of the fields that [`Target::texts`] gives.
+const TARGET_FIELDS: [u32; 6] = [1, 2, 3, 4, 5, 7];
 
 static POD: LazyLock<Text> = LazyLock::new(|| "Pod".into());
 
@@ -107,37 +110,32 @@ impl Target {
         Shared::new(Self { kind: Some(POD.clone()), namespace, name, uid: non_empty(uid), ..Self::default() })
     }
 
-    /// `before` is the one before it in the list, whose kind and namespace need not be interned again.
-    pub(super) fn decode(message: &[u8], before: Option<&Shared<Self>>) -> Result<Shared<Self>, Malformed> {
-        let mut target = Self::default();
+    /// Shares what it can with `like`, which may be all of it.
+    pub(super) fn decode(message: &[u8], like: Option<&Shared<Self>>) -> Result<Shared<Self>, Malformed> {
+        let mut texts = [None; TARGET_FIELDS.len()];
         for field in proto::fields(message) {
             let field = field?;
-            let slot = match field.number {
-                1 => &mut target.kind,
-                2 => &mut target.namespace,
-                3 => &mut target.name,
-                4 => &mut target.uid,
-                5 => &mut target.api_version,
-                7 => &mut target.field_path,
-                _ => continue,
-            };
-            let text = field.str()?;
-            let repeated = before
-                .into_iter()
-                .flat_map(|it| [&it.kind, &it.namespace])
-                .flatten()
-                .find(|known| **known == text);
-            *slot = repeated.cloned().or_else(|| non_empty(text));
+            if let Some(slot) = TARGET_FIELDS.iter().position(|number| *number == field.number) {
+                texts[slot] = Some(field.str()?).filter(|text| !text.is_empty());
+            }
         }
-        Ok(Shared::new(target))
+        let known = like.map(|like| like.texts()).unwrap_or_default();
+        if let Some(same) = like.filter(|_| known.map(|text| text.map(|it| &**it)) == texts) {
+            return Ok(same.clone());
+        }
+        let [kind, namespace, name, uid, api_version, field_path] =
+            std::array::from_fn(|slot| texts[slot].map(|text| intern(text, known[slot])));
+        Ok(Shared::new(Self { api_version, kind, namespace, name, uid, field_path }))
     }
 
     pub(super) fn encode(&self, out: &mut Encoder) {
-        let Self { api_version, kind, namespace, name, uid, field_path } = self;
-        for (number, value) in
-            [(1, kind), (2, namespace), (3, name), (4, uid), (5, api_version), (7, field_path)]
-        {
-            out.optional(number, value.as_deref());
+        for (number, text) in TARGET_FIELDS.into_iter().zip(self.texts()) {
+            out.optional(number, text.map(|it| &**it));
         }
+    }
+
+    fn texts(&self) -> [Option<&Text>; TARGET_FIELDS.len()] {
+        let Self { api_version, kind, namespace, name, uid, field_path } = self;
+        [kind, namespace, name, uid, api_version, field_path].map(Option::as_ref)
     }
 }

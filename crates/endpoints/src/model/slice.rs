@@ -1,12 +1,14 @@
 //! An EndpointSlice.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use trimtab_common::{
     Key, Text,
     proto::{self, Encoder, Malformed},
 };
 
-use super::{Family, Labels, Meta, Port, Ports, Shared, Target, Unknown, names, parts::PortLayout};
+use super::{Family, Labels, Meta, Port, Ports, Shared, Target, Unknown, intern, names, parts::PortLayout};
 
 const PORT_LAYOUT: PortLayout = PortLayout { number: 3, protocol: 2 };
 
@@ -93,19 +95,34 @@ impl Slice {
 
     /// Reads a `discovery.k8s.io/v1` EndpointSlice.
     pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
+        Self::decode_beside(message, |_| None)
+    }
+
+    /// As [`Self::decode`], and quicker if `cached` finds an earlier version to share strings with.
+    pub fn decode_beside(
+        message: &[u8],
+        cached: impl FnOnce(&Key) -> Option<Arc<Self>>,
+    ) -> Result<Self, Malformed> {
+        let meta = Meta::decode(proto::message_at(message, 1)?)?;
+        let earlier = cached(&meta.key);
         let (mut endpoints, mut ports, mut family, mut unknown) = (Vec::new(), Vec::new(), None, Vec::new());
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
                 1 => {}
-                2 => endpoints.push(Endpoint::decode(field.bytes()?, endpoints.last())?),
+                2 => {
+                    let like = earlier
+                        .as_ref()
+                        .and_then(|it| it.endpoints.get(endpoints.len()))
+                        .or(endpoints.last());
+                    endpoints.push(Endpoint::decode(field.bytes()?, like)?);
+                }
                 3 => ports.push(Port::decode(field.bytes()?, PORT_LAYOUT)?),
                 4 => family = Family::named(field.str()?),
                 _ => unknown.extend(field.raw),
             }
         }
         endpoints.shrink_to_fit();
-        let meta = Meta::decode(proto::message_at(message, 1)?)?;
         Ok(Self {
             meta,
             family,
@@ -137,12 +154,12 @@ impl Endpoint {
         self.conditions.ready != Some(false)
     }
 
-    fn decode(message: &[u8], before: Option<&Self>) -> Result<Self, Malformed> {
+    fn decode(message: &[u8], like: Option<&Self>) -> Result<Self, Malformed> {
         let (mut endpoint, mut topology, mut unknown) = (Self::default(), Vec::new(), Vec::new());
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
-                1 => endpoint.addresses.push(field.str()?.into()),
+                1 => endpoint.addresses.push(intern(field.str()?, like.and_then(|it| it.addresses.first()))),
                 2 => {
                     let flag =
                         |number| proto::find(field.bytes()?, number)?.map(|flag| flag.bool()).transpose();
@@ -152,11 +169,11 @@ impl Endpoint {
                 3 => endpoint.hostname = Some(field.str()?.into()),
                 4 => {
                     endpoint.target =
-                        Some(Target::decode(field.bytes()?, before.and_then(|it| it.target.as_ref()))?);
+                        Some(Target::decode(field.bytes()?, like.and_then(|it| it.target.as_ref()))?);
                 }
                 5 => topology.push(field.pair()?),
-                6 => endpoint.node = Some(field.str()?.into()),
-                7 => endpoint.zone = Some(field.str()?.into()),
+                6 => endpoint.node = Some(intern(field.str()?, like.and_then(|it| it.node.as_ref()))),
+                7 => endpoint.zone = Some(intern(field.str()?, like.and_then(|it| it.zone.as_ref()))),
                 8 => endpoint.hints = Some(Shared::new(Hints::decode(field.bytes()?)?)),
                 _ => unknown.extend(field.raw),
             }

@@ -185,7 +185,7 @@ impl Template<'_> {
             let digest = Md5::digest(format!("{} {manager} {family} {ordinal}", self.owner.uid));
             let suffix = trimtab_common::names::suffix(&digest[..5]);
             let key = self.service.sibling(&format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(58)]));
-            if !self.cluster.has_slice(&key) && !planned(&key) {
+            if self.cluster.slice(&key).is_none() && !planned(&key) {
                 return key;
             }
             ordinal += 1;

@@ -380,6 +380,32 @@ fn fields_of_a_newer_server_survive_an_update() {
     assert_eq!(found, ["top", "nested", "nested"]);
 }
 
+/// A slice and an Endpoints with one entry for each IP, Node, zone, Pod name and UID.
+fn objects_of(entries: &[[Option<&str>; 5]]) -> (Slice, Endpoints) {
+    let (mut endpoints, mut ready) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let [ip, node, zone, name, uid] = entry.map(|text| text.map(Text::from));
+        let target = name.is_some().then(|| Shared::new(Target { name, uid, ..Target::default() }));
+        let address = Address {
+            ip: ip.clone().unwrap_or_default(),
+            hostname: None,
+            node: node.clone(),
+            target: target.clone(),
+        };
+        ready.push(address);
+        endpoints.push(Endpoint {
+            addresses: ip.into_iter().collect(),
+            node,
+            zone,
+            target,
+            ..Endpoint::default()
+        });
+    }
+    ready.sort_by(Address::order);
+    let subsets = vec![Subset { ready, ..Subset::default() }];
+    (Slice { endpoints, ..Slice::default() }, Endpoints { subsets, ..Endpoints::default() })
+}
+
 proptest! {
     #![proptest_config(trimtab_lab::seeded(300))]
 
@@ -410,6 +436,20 @@ proptest! {
             prop_assert_eq!(published, running);
             prop_assert!(model.sizes().iter().all(|&size| size <= slice_size));
         }
+    }
+
+    #[test]
+    fn an_earlier_version_never_changes_what_is_decoded(
+        versions in prop::array::uniform2(prop::collection::vec(
+            prop::array::uniform5(prop::option::weighted(0.8, prop::sample::select(vec!["a", "b"]))),
+            0..5,
+        )),
+    ) {
+        let [(old_slice, old_endpoints), (slice, endpoints)] = versions.map(|texts| objects_of(&texts));
+        let (slice_bytes, endpoints_bytes) = (slice.encode(), endpoints.encode());
+        let object = |bytes| trimtab_common::proto::unwrap_envelope(bytes).unwrap();
+        prop_assert_eq!(Slice::decode_beside(object(&slice_bytes), |_| Some(old_slice.into())).unwrap(), slice);
+        prop_assert_eq!(Endpoints::decode_beside(object(&endpoints_bytes), |_| Some(old_endpoints.into())).unwrap(), endpoints);
     }
 
     #[test]
