@@ -9,8 +9,8 @@ use trimtab_lab::tools;
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // Build scripts watch these, so passing on what `cargo run` set for us would rebuild their crates.
-    for (name, _) in
-        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    for (name, _) in env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {
         command.env_remove(name);
     }
@@ -21,14 +21,19 @@ pub fn command(args: &[&str]) -> Command {
 /// Runs `command`, which must succeed.
 pub fn finish(command: &mut Command) -> anyhow::Result<()> {
     let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {program}"))?;
     ensure!(status.success(), "{program} failed: {status}");
     Ok(())
 }
 
 /// Builds every binary, optimised or not.
 pub fn build(release: bool) -> anyhow::Result<()> {
-    finish(command(&["build", "--workspace", "--bins", "--locked"]).args(release.then_some("--release")))
+    finish(
+        command(&["build", "--workspace", "--bins", "--locked"])
+            .args(release.then_some("--release")),
+    )
 }
 
 /// The binary `name`, built as this one was.
@@ -38,5 +43,7 @@ pub fn binary(name: &str) -> PathBuf {
 
 /// The binary `name`.
 pub fn built(name: &str, release: bool) -> PathBuf {
-    tools::target_dir().join(if release { "release" } else { "debug" }).join(name)
+    tools::target_dir()
+        .join(if release { "release" } else { "debug" })
+        .join(name)
 }

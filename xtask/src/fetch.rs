@@ -80,7 +80,10 @@ pub fn ensure(programs: &[&str]) -> anyhow::Result<()> {
             continue;
         }
         if let Some(folder) = tools::own_assets().filter(|folder| path.starts_with(folder)) {
-            bail!("KUBEBUILDER_ASSETS names {}, which has no {program}", folder.display());
+            bail!(
+                "KUBEBUILDER_ASSETS names {}, which has no {program}",
+                folder.display()
+            );
         }
         ensure!(
             Subdir::current() == Some(Subdir::Linux64),
@@ -90,42 +93,57 @@ pub fn ensure(programs: &[&str]) -> anyhow::Result<()> {
         let fits = |it: &&Package| {
             it.programs.contains(program) && (*program != SERVER[0] || it.file.contains(&release))
         };
-        let package = PACKAGES
-            .iter()
-            .find(fits)
-            .with_context(|| format!("no {program} is pinned for Kubernetes {}", tools::kubernetes()))?;
+        let package = PACKAGES.iter().find(fits).with_context(|| {
+            format!(
+                "no {program} is pinned for Kubernetes {}",
+                tools::kubernetes()
+            )
+        })?;
         let wanted: Vec<_> = programs
             .iter()
             .copied()
             .filter(|it| it == program || (*it != SERVER[0] && package.programs.contains(it)))
             .collect();
-        let archive =
-            download(package).with_context(|| format!("fetching {} from conda-forge", package.file))?;
-        unpack(package, &archive, &wanted).with_context(|| format!("unpacking {}", package.file))?;
+        let archive = download(package)
+            .with_context(|| format!("fetching {} from conda-forge", package.file))?;
+        unpack(package, &archive, &wanted)
+            .with_context(|| format!("unpacking {}", package.file))?;
         ensure!(path.exists(), "{} has no {program}", package.file);
     }
     Ok(())
 }
 
 fn download(package: &Package) -> anyhow::Result<Vec<u8>> {
-    let channel =
-        Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(tools::target_dir()));
+    let channel = Channel::from_name(
+        "conda-forge",
+        &ChannelConfig::default_with_root_dir(tools::target_dir()),
+    );
     let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
     #[expect(deprecated, reason = "the provider that the controllers use")]
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config =
-        ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(Duration::from_mins(30)));
-    let body = ureq::Agent::from(config.build()).get(url.as_str()).call()?.into_body();
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .timeout_global(Some(Duration::from_mins(30)));
+    let body = ureq::Agent::from(config.build())
+        .get(url.as_str())
+        .call()?
+        .into_body();
     eprintln!("Fetching {}", package.file);
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
     let progress = ProgressBar::new(body.content_length().unwrap_or(0)).with_style(style);
     let mut archive = Vec::new();
-    progress.wrap_read(body.into_reader()).read_to_end(&mut archive)?;
+    progress
+        .wrap_read(body.into_reader())
+        .read_to_end(&mut archive)?;
     progress.finish_and_clear();
     let checksum = format!("{:x}", Sha256::digest(&archive));
-    ensure!(checksum == package.sha256, "its sha256 is {checksum}, not the pinned {}", package.sha256);
+    ensure!(
+        checksum == package.sha256,
+        "its sha256 is {checksum}, not the pinned {}",
+        package.sha256
+    );
     Ok(archive)
 }
 
@@ -134,14 +152,20 @@ fn unpack(package: &Package, archive: &[u8], programs: &[&str]) -> anyhow::Resul
         return install(programs, bzip2::read::MultiBzDecoder::new(archive));
     }
     let payload = format!("pkg-{}.tar.zst", package.file.trim_end_matches(".conda"));
-    install(programs, zstd::Decoder::new(zip::ZipArchive::new(Cursor::new(archive))?.by_name(&payload)?)?)
+    install(
+        programs,
+        zstd::Decoder::new(zip::ZipArchive::new(Cursor::new(archive))?.by_name(&payload)?)?,
+    )
 }
 
 fn install(programs: &[&str], tar: impl Read) -> anyhow::Result<()> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let inside = entry.path()?.into_owned();
-        let Some(program) = programs.iter().find(|program| inside == Path::new("bin").join(program)) else {
+        let Some(program) = programs
+            .iter()
+            .find(|program| inside == Path::new("bin").join(program))
+        else {
             continue;
         };
         let path = tools::location(program);
@@ -150,7 +174,8 @@ fn install(programs: &[&str], tar: impl Read) -> anyhow::Result<()> {
         // Renamed into place, so that an interrupted run leaves no half of a program.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         std::io::copy(&mut entry, &mut file)?;
-        file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+        file.as_file()
+            .set_permissions(fs::Permissions::from_mode(0o755))?;
         file.persist(path)?;
     }
     Ok(())

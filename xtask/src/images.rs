@@ -45,7 +45,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let binary = fs::read(tools::target_dir().join(&target).join("release").join(name))?;
         let mut labels = vec![
             ("title", name.to_owned()),
-            ("description", command.get_about().map(ToString::to_string).unwrap_or_default()),
+            (
+                "description",
+                command
+                    .get_about()
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
+            ),
             ("version", VERSION.to_owned()),
             ("licenses", env!("CARGO_PKG_LICENSE").to_owned()),
             ("source", args.source.clone()),
@@ -62,15 +68,26 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "config": { "Entrypoint": [format!("/{name}")], "User": USER, "Labels": labels },
         });
         let layer = archive(&[
-            ("LICENSE", &fs::read(tools::workspace().join("LICENSE"))?, 0o644),
+            (
+                "LICENSE",
+                &fs::read(tools::workspace().join("LICENSE"))?,
+                0o644,
+            ),
             ("etc/", &[], 0o755),
             ("etc/nsswitch.conf", NAME_SERVICES.as_bytes(), 0o644),
             (name, &binary, 0o755),
         ])?;
         let tag = format!("trimtab.dev/{controller}:{VERSION}");
-        let (image, path) = (image(&tag, config, &layer)?, folder.join(format!("{name}.tar")));
+        let (image, path) = (
+            image(&tag, config, &layer)?,
+            folder.join(format!("{name}.tar")),
+        );
         fs::write(&path, &image).with_context(|| path.display().to_string())?;
-        println!("{tag}  {:.1} MB  {}", image.len() as f64 / 1e6, path.display());
+        println!(
+            "{tag}  {:.1} MB  {}",
+            image.len() as f64 / 1e6,
+            path.display()
+        );
     }
     Ok(())
 }
@@ -81,8 +98,14 @@ fn compile(target: &str) -> anyhow::Result<()> {
     let flags = [
         "-Ctarget-feature=+crt-static".to_owned(),
         "-Cstrip=symbols".to_owned(),
-        format!("--remap-path-prefix={}=cargo", Path::new(&cargo_home).display()),
-        format!("--remap-path-prefix={}=target", tools::target_dir().display()),
+        format!(
+            "--remap-path-prefix={}=cargo",
+            Path::new(&cargo_home).display()
+        ),
+        format!(
+            "--remap-path-prefix={}=target",
+            tools::target_dir().display()
+        ),
     ];
     let mut build = cargo::command(&["build", "--release", "--locked", "--target", target]);
     build.args(CONTROLLERS.map(|controller| format!("--package=trimtab-{controller}")));
@@ -111,7 +134,8 @@ fn image(tag: &str, mut config: Value, layer: &[u8]) -> anyhow::Result<Vec<u8>> 
     entry["annotations"] =
         json!({ "io.containerd.image.name": tag, "org.opencontainers.image.ref.name": VERSION });
     let index = json!({ "schemaVersion": 2, "mediaType": media_type("index.v1+json"), "manifests": [entry] });
-    let for_docker = json!([{ "Config": path(&config), "RepoTags": [tag], "Layers": [path(layer)] }]);
+    let for_docker =
+        json!([{ "Config": path(&config), "RepoTags": [tag], "Layers": [path(layer)] }]);
     archive(&[
         ("blobs/", &[], 0o755),
         ("blobs/sha256/", &[], 0o755),

@@ -21,9 +21,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         command
     };
     cargo::finish(
-        tool("helm").args(["lint", "--strict", "--quiet"]).args(CONTROLLERS.map(|it| format!("charts/{it}"))),
+        tool("helm")
+            .args(["lint", "--strict", "--quiet"])
+            .args(CONTROLLERS.map(|it| format!("charts/{it}"))),
     )?;
     cargo::finish(&mut tool("actionlint"))?;
-    let checks = ["bans", "licenses", "sources"].into_iter().chain(args.advisories.then_some("advisories"));
+    let checks = ["bans", "licenses", "sources"]
+        .into_iter()
+        .chain(args.advisories.then_some("advisories"));
     cargo::finish(tool("cargo-deny").args(["--locked", "check"]).args(checks))
 }

@@ -16,7 +16,10 @@ mod test;
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(name = "cargo xtask", about = "Trimtab's demo, tests, benchmarks, images and generated files")]
+#[command(
+    name = "cargo xtask",
+    about = "Trimtab's demo, tests, benchmarks, images and generated files"
+)]
 enum Task {
     /// Watch the controllers work on a real control plane
     Demo(demo::Args),

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 /// The value under which `share` of `samples` lie.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "an index")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "an index"
+)]
 pub fn percentile(samples: &[Duration], share: f64) -> Duration {
     let mut sorted = samples.to_vec();
     sorted.sort();
@@ -24,22 +28,39 @@ pub fn mebibytes(bytes: u64) -> f64 {
 
 /// A number to about three significant digits.
 pub fn figure(value: f64) -> String {
-    let decimals = [100.0, 10.0, 0.1].iter().filter(|&&bound| value < bound).count();
+    let decimals = [100.0, 10.0, 0.1]
+        .iter()
+        .filter(|&&bound| value < bound)
+        .count();
     format!("{value:.decimals$}")
 }
 
 /// Prints a table whose first row is its header.
 pub fn table(title: &str, rows: &[Vec<String>]) {
     let widths: Vec<_> = (0..rows[0].len())
-        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
+        .map(|column| {
+            rows.iter()
+                .map(|row| row[column].chars().count())
+                .max()
+                .unwrap_or(0)
+        })
         .collect();
     let line = |row: &[String]| {
-        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, &width)| format!("{cell:width$}"))
+            .collect();
         println!("| {} |", cells.join(" | "));
     };
     println!("\n{title}\n");
     line(&rows[0]);
-    line(&widths.iter().map(|&width| "-".repeat(width)).collect::<Vec<_>>());
+    line(
+        &widths
+            .iter()
+            .map(|&width| "-".repeat(width))
+            .collect::<Vec<_>>(),
+    );
     rows[1..].iter().for_each(|row| line(row));
     println!();
 }

@@ -16,7 +16,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "prometheus"])?;
+    fetch::ensure(&[
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kubectl",
+        "helm",
+        "prometheus",
+    ])?;
     // Always the whole workspace: a single package would resolve other features, and build everything again.
     let mut command = cargo::command(&["test", "--workspace", "--locked", "--no-fail-fast"]);
     if let Some(only) = &args.only {

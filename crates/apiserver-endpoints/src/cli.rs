@@ -86,19 +86,44 @@ pub(crate) struct Authentication {
     #[arg(long, value_name = "PATH")]
     pub requestheader_client_ca_file: Option<PathBuf>,
     /// The common names that a front proxy may have
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
     pub requestheader_allowed_names: Vec<String>,
     /// Headers that carry the user's name
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
     pub requestheader_username_headers: Vec<String>,
     /// Headers that carry the user's UID
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
     pub requestheader_uid_headers: Vec<String>,
     /// Headers that carry the user's groups
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
     pub requestheader_group_headers: Vec<String>,
     /// Prefixes of headers that carry more about the user
-    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "requestheader_client_ca_file")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
     pub requestheader_extra_headers_prefix: Vec<String>,
 }
 
@@ -133,7 +158,13 @@ impl Mode {
                 "--address",
                 hosts
                     .iter()
-                    .filter_map(|host| if let Host::Ip(ip) = host { Some(*ip) } else { None })
+                    .filter_map(|host| {
+                        if let Host::Ip(ip) = host {
+                            Some(*ip)
+                        } else {
+                            None
+                        }
+                    })
                     .collect(),
             ),
         }
@@ -158,7 +189,9 @@ fn host(text: &str) -> Result<Host, &'static str> {
     let name = text.trim().to_ascii_lowercase();
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
-            && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            && label
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
     // A last label of digits is a mistyped IP, which the resolver would read in its own way.
     let labels: Vec<_> = name.strip_suffix('.').unwrap_or(&name).split('.').collect();
@@ -167,7 +200,9 @@ fn host(text: &str) -> Result<Host, &'static str> {
         && labels.last().is_some_and(|it| it.parse::<u64>().is_err());
     match address(&name) {
         Ok(ip) => Ok(Host::Ip(ip)),
-        Err(_) if labels.last() == Some(&"localhost") => Err("a loopback address cannot be an endpoint"),
+        Err(_) if labels.last() == Some(&"localhost") => {
+            Err("a loopback address cannot be an endpoint")
+        }
         Err(_) if is_name => Ok(Host::Name(name)),
         Err("expected an IP address") => {
             Err("expected an IP address or a DNS name, without a scheme or a port")
@@ -177,7 +212,9 @@ fn host(text: &str) -> Result<Host, &'static str> {
 }
 
 fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
-    text.trim().parse().map_err(|_| "expected a whole number of at least 1")
+    text.trim()
+        .parse()
+        .map_err(|_| "expected a whole number of at least 1")
 }
 
 impl Options {
@@ -191,14 +228,20 @@ impl Options {
                 self.advertise_address.is_none(),
                 "--advertise-address is not for --reconciler static: use --address"
             );
-            ensure!(!self.address.is_empty(), "--reconciler static needs at least one --address");
+            ensure!(
+                !self.address.is_empty(),
+                "--reconciler static needs at least one --address"
+            );
             let mode = Mode::Static {
                 hosts: self.address.clone(),
                 port: self.secure_port,
                 checked: self.health_checks,
             };
-            if let Some([one, other]) =
-                mode.literal_addresses().1.windows(2).find(|pair| pair[0].is_ipv4() != pair[1].is_ipv4())
+            if let Some([one, other]) = mode
+                .literal_addresses()
+                .1
+                .windows(2)
+                .find(|pair| pair[0].is_ipv4() != pair[1].is_ipv4())
             {
                 bail!(
                     "--address {one} and {other} are of different families, and default/kubernetes has only one"
@@ -210,13 +253,19 @@ impl Options {
             self.address.is_empty(),
             "--address is only for --reconciler static: use --advertise-address"
         );
-        ensure!(self.health_checks, "--health-checks=false is only for --reconciler static");
+        ensure!(
+            self.health_checks,
+            "--health-checks=false is only for --reconciler static"
+        );
         let ip = self
             .advertise_address
             .context("--advertise-address is required, unless --reconciler is static")?;
         let count = (self.reconciler == Reconciler::MasterCount)
             .then(|| self.apiserver_count.unwrap_or(NonZeroUsize::MIN));
-        Ok(Mode::Beside { own: SocketAddr::new(ip, self.secure_port), count })
+        Ok(Mode::Beside {
+            own: SocketAddr::new(ip, self.secure_port),
+            count,
+        })
     }
 }
 
@@ -233,7 +282,9 @@ impl Program for Cli {
                 port: self.options.secure_port,
                 checked: self.options.health_checks,
             };
-            cli::print(status::report(&api, self.shared.leader_elect_namespace.as_deref(), &named).await?);
+            cli::print(
+                status::report(&api, self.shared.leader_elect_namespace.as_deref(), &named).await?,
+            );
             return Ok(ExitCode::SUCCESS);
         }
         let mode = self.options.mode()?;

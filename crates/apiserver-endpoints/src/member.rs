@@ -32,15 +32,21 @@ impl Member {
     pub fn from_lease(lease: &Lease) -> anyhow::Result<Self> {
         let annotation = |name| lease.annotations().get(name).map_or("", String::as_str);
         let socket = |name, text: &str| {
-            text.parse::<SocketAddr>().with_context(|| format!("annotation {name}: {text:?} is not IP:PORT"))
+            text.parse::<SocketAddr>()
+                .with_context(|| format!("annotation {name}: {text:?} is not IP:PORT"))
         };
         let server = socket(ADDRESS, annotation(ADDRESS))?;
         anyhow::ensure!(
             server.port() != 0 && crate::plan::objects::publishable(server.ip()),
             "annotation {ADDRESS}: {server} cannot be an endpoint"
         );
-        let answering = annotation(ANSWERING).split_terminator(',').map(|text| socket(ANSWERING, text));
-        Ok(Self { server, answering: answering.collect::<Result<_, _>>()? })
+        let answering = annotation(ANSWERING)
+            .split_terminator(',')
+            .map(|text| socket(ANSWERING, text));
+        Ok(Self {
+            server,
+            answering: answering.collect::<Result<_, _>>()?,
+        })
     }
 
     /// The Lease that says this: a whole object, or a merge patch.

@@ -18,7 +18,8 @@ pub static KUBERNETES: LazyLock<Key> = LazyLock::new(|| Key::new("default", "kub
 pub static AUTHENTICATION: LazyLock<Key> =
     LazyLock::new(|| Key::new("kube-system", "extension-apiserver-authentication"));
 
-pub static SERVICES: LazyLock<Collection> = LazyLock::new(|| Collection::of::<Service>().within("default"));
+pub static SERVICES: LazyLock<Collection> =
+    LazyLock::new(|| Collection::of::<Service>().within("default"));
 pub static ENDPOINTS: LazyLock<Collection> =
     LazyLock::new(|| Collection::of::<Endpoints>().within("default"));
 pub static SLICES: LazyLock<Collection> =
@@ -28,7 +29,9 @@ pub static CONFIG_MAPS: LazyLock<Collection> =
 
 /// The instances' Leases in `namespace`.
 pub fn member_leases(namespace: &str) -> Collection {
-    Collection::of::<Lease>().within(namespace).labelled(member::LABEL)
+    Collection::of::<Lease>()
+        .within(namespace)
+        .labelled(member::LABEL)
 }
 
 pub fn cluster_ip(service: &Service) -> Option<IpAddr> {
@@ -37,7 +40,9 @@ pub fn cluster_ip(service: &Service) -> Option<IpAddr> {
 
 /// The first address of the primary Service range; none where the cluster has no default ServiceCIDR.
 pub async fn first_service_address(api: &Api) -> Result<Option<IpAddr>, ApiError> {
-    let default = api.get::<ServiceCIDR>(&Collection::of::<ServiceCIDR>(), "kubernetes").await?;
+    let default = api
+        .get::<ServiceCIDR>(&Collection::of::<ServiceCIDR>(), "kubernetes")
+        .await?;
     let primary = default.and_then(|it| it.spec?.cidrs?.first()?.parse::<IpNet>().ok());
     Ok(primary.and_then(|range| range.hosts().find(|address| *address != range.network())))
 }

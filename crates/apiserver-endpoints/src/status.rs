@@ -30,31 +30,61 @@ struct Row {
     vouchers: usize,
 }
 
-pub async fn report(api: &Api, namespace: Option<&str>, named: &Named<'_>) -> anyhow::Result<String> {
-    let leases = match api.list::<Lease>(&sources::member_leases(namespace.unwrap_or_default())).await {
+pub async fn report(
+    api: &Api,
+    namespace: Option<&str>,
+    named: &Named<'_>,
+) -> anyhow::Result<String> {
+    let leases = match api
+        .list::<Lease>(&sources::member_leases(namespace.unwrap_or_default()))
+        .await
+    {
         Err(error) if namespace.is_none() && error.code() == Some(403) => {
             api.list(&sources::member_leases(api.namespace())).await
         }
         outcome => outcome,
     };
-    let (mut rows, mut live, now) = (BTreeMap::<SocketAddr, Row>::new(), Vec::new(), jiff::Timestamp::now());
+    let (mut rows, mut live, now) = (
+        BTreeMap::<SocketAddr, Row>::new(),
+        Vec::new(),
+        jiff::Timestamp::now(),
+    );
     for lease in leases? {
         let skip = |error: &anyhow::Error| {
-            warn!("{}", one_line(&format!("skipping Lease {}: {error}", lease.name_any())));
+            warn!(
+                "{}",
+                one_line(&format!("skipping Lease {}: {error}", lease.name_any()))
+            );
         };
-        let Ok(member) = Member::from_lease(&lease).inspect_err(skip) else { continue };
-        let renewed = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0);
+        let Ok(member) = Member::from_lease(&lease).inspect_err(skip) else {
+            continue;
+        };
+        let renewed = lease
+            .spec
+            .and_then(|spec| spec.renew_time)
+            .map(|time| time.0);
         let row = rows.entry(member.server).or_default();
         row.renewed = row.renewed.max(renewed);
-        live.extend(renewed.filter(|&time| now.duration_since(time).as_secs() < 15).map(|_| member));
+        live.extend(
+            renewed
+                .filter(|&time| now.duration_since(time).as_secs() < 15)
+                .map(|_| member),
+        );
     }
     let endpoints = api.get::<Endpoints>(&ENDPOINTS, &KUBERNETES.name).await?;
-    let port = endpoints.as_ref().and_then(objects::port).unwrap_or(named.port);
+    let port = endpoints
+        .as_ref()
+        .and_then(objects::port)
+        .unwrap_or(named.port);
     for ip in endpoints.iter().flat_map(objects::in_endpoints) {
         rows.entry(SocketAddr::new(ip, port)).or_default().published = true;
     }
     for host in named.hosts {
-        for ip in resolve(host).await.inspect_err(|error| warn!("{error}")).unwrap_or_default() {
+        for ip in resolve(host)
+            .await
+            .inspect_err(|error| warn!("{error}"))
+            .unwrap_or_default()
+        {
             rows.entry(SocketAddr::new(ip, named.port)).or_default();
         }
     }
@@ -63,18 +93,35 @@ pub async fn report(api: &Api, namespace: Option<&str>, named: &Named<'_>) -> an
     }
     let lines = rows.iter().map(async |(&server, row)| {
         let health = match named.checked.then(|| checker(api, server)) {
-            Some(check) => check().await.map_or_else(|why| format!("down: {why}"), |()| "ready".into()),
+            Some(check) => check()
+                .await
+                .map_or_else(|why| format!("down: {why}"), |()| "ready".into()),
             None => "not checked".into(),
         };
-        let age = row
-            .renewed
-            .map_or("none".into(), |time| format!("{}s", now.duration_since(time).as_secs().max(0)));
-        let vouchers =
-            if live.is_empty() { "-".into() } else { format!("{} of {}", row.vouchers, live.len()) };
-        [server.to_string(), if row.published { "yes" } else { "no" }.into(), age, vouchers, health]
+        let age = row.renewed.map_or("none".into(), |time| {
+            format!("{}s", now.duration_since(time).as_secs().max(0))
+        });
+        let vouchers = if live.is_empty() {
+            "-".into()
+        } else {
+            format!("{} of {}", row.vouchers, live.len())
+        };
+        [
+            server.to_string(),
+            if row.published { "yes" } else { "no" }.into(),
+            age,
+            vouchers,
+            health,
+        ]
     });
     Ok(table(
-        ["MEMBER", "PUBLISHED", "LEASE AGE", "READY FOR INSTANCES", "HEALTH FROM HERE"],
+        [
+            "MEMBER",
+            "PUBLISHED",
+            "LEASE AGE",
+            "READY FOR INSTANCES",
+            "HEALTH FROM HERE",
+        ],
         futures::future::join_all(lines).await,
     ))
 }

@@ -58,7 +58,14 @@ impl<T, I: Eq + Hash> Cache<T, I> {
     /// A cache that files each object under `terms_of` it.
     pub fn indexed(key_of: fn(&T) -> Key, terms_of: fn(&T) -> Vec<I>) -> Self {
         let (slots, index) = Default::default();
-        Self { key_of, terms_of, entries: Slab::new(), slots, index, listing: 0 }
+        Self {
+            key_of,
+            terms_of,
+            entries: Slab::new(),
+            slots,
+            index,
+            listing: 0,
+        }
     }
 
     /// Takes in a watch event and returns what it touched. A relist replaces objects one by one, so it
@@ -72,8 +79,13 @@ impl<T, I: Eq + Hash> Cache<T, I> {
             Event::Apply(object) | Event::InitApply(object) => vec![self.insert(object)],
             Event::Delete(object) => self.remove(&(self.key_of)(&object)).into_iter().collect(),
             Event::InitDone => {
-                let vanished = self.entries.iter().filter(|(_, entry)| entry.listing != self.listing);
-                let vanished: Vec<_> = vanished.map(|(_, entry)| (self.key_of)(&entry.object)).collect();
+                let vanished = self
+                    .entries
+                    .iter()
+                    .filter(|(_, entry)| entry.listing != self.listing);
+                let vanished: Vec<_> = vanished
+                    .map(|(_, entry)| (self.key_of)(&entry.object))
+                    .collect();
                 vanished.iter().filter_map(|key| self.remove(key)).collect()
             }
         }
@@ -86,7 +98,11 @@ impl<T, I: Eq + Hash> Cache<T, I> {
 
     /// The objects filed under `term`, in no order.
     pub fn find(&self, term: &I) -> impl Iterator<Item = &Arc<T>> + use<'_, T, I> {
-        self.index.get(term).into_iter().flatten().map(|&slot| &self.entries[slot as usize].object)
+        self.index
+            .get(term)
+            .into_iter()
+            .flatten()
+            .map(|&slot| &self.entries[slot as usize].object)
     }
 
     /// How many objects are filed under `term`.
@@ -107,12 +123,18 @@ impl<T, I: Eq + Hash> Cache<T, I> {
     fn insert(&mut self, object: T) -> Delta<T> {
         let (key, terms) = ((self.key_of)(&object), (self.terms_of)(&object));
         let new = Arc::new(object);
-        let entry = Entry { object: new.clone(), listing: self.listing };
+        let entry = Entry {
+            object: new.clone(),
+            listing: self.listing,
+        };
         let Some(&slot) = self.slots.get(&key) else {
             let slot = self.entries.insert(entry);
             self.slots.insert(key, slot);
             self.file(slot, terms);
-            return Delta { old: None, new: Some(new) };
+            return Delta {
+                old: None,
+                new: Some(new),
+            };
         };
         let old = std::mem::replace(&mut self.entries[slot], entry).object;
         let old_terms = (self.terms_of)(&old);
@@ -120,14 +142,20 @@ impl<T, I: Eq + Hash> Cache<T, I> {
             self.unfile(slot, &old_terms);
             self.file(slot, terms);
         }
-        Delta { old: Some(old), new: Some(new) }
+        Delta {
+            old: Some(old),
+            new: Some(new),
+        }
     }
 
     fn remove(&mut self, key: &Key) -> Option<Delta<T>> {
         let slot = self.slots.remove(key)?;
         let old = self.entries.remove(slot).object;
         self.unfile(slot, &(self.terms_of)(&old));
-        Some(Delta { old: Some(old), new: None })
+        Some(Delta {
+            old: Some(old),
+            new: None,
+        })
     }
 
     fn file(&mut self, slot: usize, terms: Vec<I>) {
@@ -138,7 +166,9 @@ impl<T, I: Eq + Hash> Cache<T, I> {
 
     fn unfile(&mut self, slot: usize, terms: &[I]) {
         for term in terms {
-            let Some(slots) = self.index.get_mut(term) else { continue };
+            let Some(slots) = self.index.get_mut(term) else {
+                continue;
+            };
             slots.remove(&narrow(slot));
             if slots.is_empty() {
                 self.index.remove(term);
@@ -147,7 +177,10 @@ impl<T, I: Eq + Hash> Cache<T, I> {
     }
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "2^32 objects would not fit in memory")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "2^32 objects would not fit in memory"
+)]
 fn narrow(slot: usize) -> u32 {
     slot as u32
 }
@@ -163,18 +196,33 @@ mod tests {
     type Tagged = (u8, Vec<u8>);
 
     fn cache() -> Cache<Tagged, u8> {
-        Cache::indexed(|object| Key::global(&object.0.to_string()), |object| object.1.clone())
+        Cache::indexed(
+            |object| Key::global(&object.0.to_string()),
+            |object| object.1.clone(),
+        )
     }
 
     #[test]
     fn a_restarted_relist_removes_what_its_last_attempt_did_not_mention() {
         let mut cache = cache();
         let first_attempt = [Event::Init, Event::InitApply((1, vec![7]))];
-        for event in first_attempt.into_iter().chain([Event::Init, Event::InitApply((2, vec![7]))]) {
+        for event in first_attempt
+            .into_iter()
+            .chain([Event::Init, Event::InitApply((2, vec![7]))])
+        {
             cache.apply(event);
         }
-        assert_eq!(cache.apply(Event::InitDone), [Delta { old: Some(Arc::new((1, vec![7]))), new: None }]);
-        assert_eq!(cache.find(&7).map(|object| object.0).collect::<Vec<_>>(), [2]);
+        assert_eq!(
+            cache.apply(Event::InitDone),
+            [Delta {
+                old: Some(Arc::new((1, vec![7]))),
+                new: None
+            }]
+        );
+        assert_eq!(
+            cache.find(&7).map(|object| object.0).collect::<Vec<_>>(),
+            [2]
+        );
     }
 
     proptest! {

@@ -129,7 +129,9 @@ fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Res
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // The work is waiting on the network: one thread spends less and answers sooner than several.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(work);
     // A name lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
@@ -139,7 +141,9 @@ fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Res
 /// Gives each of the controller's flags its `TRIMTAB_*` variable. An empty variable counts as unset.
 fn with_variables(command: Command) -> Command {
     command.mut_args(|flag: Arg| {
-        let Some(long) = flag.get_long() else { return flag };
+        let Some(long) = flag.get_long() else {
+            return flag;
+        };
         let variable = format!("TRIMTAB_{}", long.to_uppercase().replace('-', "_"));
         if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
             return flag;
@@ -161,20 +165,37 @@ fn start_logging(args: &SharedArgs) {
 
 fn log_filter(text: &str) -> Result<String, String> {
     // A bare word that is no level would be taken for a module, and silence the whole log.
-    for directive in text.split(',').map(str::trim).filter(|directive| !directive.contains('=')) {
-        if directive.parse::<tracing::level_filters::LevelFilter>().is_err() {
-            return Err(format!("{directive:?} is not one of off, error, warn, info, debug, trace"));
+    for directive in text
+        .split(',')
+        .map(str::trim)
+        .filter(|directive| !directive.contains('='))
+    {
+        if directive
+            .parse::<tracing::level_filters::LevelFilter>()
+            .is_err()
+        {
+            return Err(format!(
+                "{directive:?} is not one of off, error, warn, info, debug, trace"
+            ));
         }
     }
     let filter = text.replace(' ', "");
-    EnvFilter::try_new(&filter).map(|_| filter).map_err(|error| error.to_string())
+    EnvFilter::try_new(&filter)
+        .map(|_| filter)
+        .map_err(|error| error.to_string())
 }
 
 fn listen_address(text: &str) -> Result<ListenAddress, String> {
     let text = text.trim();
     // `[::]` takes both families, on a host that has IPv6 at all.
-    let hosts = if text.starts_with(':') { &["[::]", "0.0.0.0"][..] } else { &[""] };
-    let addresses = hosts.iter().map(|host| format!("{host}{text}").to_socket_addrs());
+    let hosts = if text.starts_with(':') {
+        &["[::]", "0.0.0.0"][..]
+    } else {
+        &[""]
+    };
+    let addresses = hosts
+        .iter()
+        .map(|host| format!("{host}{text}").to_socket_addrs());
     let addresses: Result<Vec<_>, _> = addresses.collect();
     let addresses = addresses.map_err(|error| format!("expected HOST:PORT: {error}"))?;
     Ok(ListenAddress(addresses.into_iter().flatten().collect()))
@@ -205,7 +226,10 @@ pub fn listed<T: ValueEnum>(text: &str) -> Result<T, String> {
         let names = T::value_variants().iter().filter_map(T::to_possible_value);
         format!(
             "expected any of {}",
-            names.map(|name| name.get_name().to_owned()).collect::<Vec<_>>().join(", ")
+            names
+                .map(|name| name.get_name().to_owned())
+                .collect::<Vec<_>>()
+                .join(", ")
         )
     })
 }

@@ -34,13 +34,29 @@ pub struct Editor<'a> {
 
 impl<'a> Editor<'a> {
     /// An editor that stamps what it sets with `generation` and `now`.
-    pub fn new(conditions: &'a mut Vec<Condition>, generation: Option<i64>, now: jiff::Timestamp) -> Self {
-        Self { conditions, generation, now: stored_time(now) }
+    pub fn new(
+        conditions: &'a mut Vec<Condition>,
+        generation: Option<i64>,
+        now: jiff::Timestamp,
+    ) -> Self {
+        Self {
+            conditions,
+            generation,
+            now: stored_time(now),
+        }
     }
 
     /// Sets a condition. A status of `None` is `Unknown`.
-    pub fn set(&mut self, kind: &str, status: impl Into<Option<bool>>, reason: &str, message: &str) {
-        let status = status.into().map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    pub fn set(
+        &mut self,
+        kind: &str,
+        status: impl Into<Option<bool>>,
+        reason: &str,
+        message: &str,
+    ) {
+        let status = status
+            .into()
+            .map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let unchanged = find(self.conditions, kind).filter(|old| old.status == status);
         let condition = Condition {
             type_: kind.to_owned(),
@@ -48,7 +64,9 @@ impl<'a> Editor<'a> {
             reason: reason.to_owned(),
             message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned(),
             observed_generation: self.generation,
-            last_transition_time: unchanged.map_or(&self.now, |old| &old.last_transition_time).clone(),
+            last_transition_time: unchanged
+                .map_or(&self.now, |old| &old.last_transition_time)
+                .clone(),
         };
         match self.conditions.iter_mut().find(|old| old.type_ == kind) {
             Some(old) => *old = condition,
@@ -74,10 +92,15 @@ mod tests {
     #[test]
     fn the_time_moves_only_with_the_status() {
         let mut conditions = Vec::new();
-        for (second, status, reason, expected) in [(1, true, "A", 1), (2, true, "B", 1), (3, false, "B", 3)] {
+        for (second, status, reason, expected) in
+            [(1, true, "A", 1), (2, true, "B", 1), (3, false, "B", 3)]
+        {
             let now = jiff::Timestamp::new(second, 999).unwrap();
             Editor::new(&mut conditions, Some(1), now).set("Ready", status, reason, "");
-            assert_eq!(conditions[0].last_transition_time.0, jiff::Timestamp::from_second(expected).unwrap());
+            assert_eq!(
+                conditions[0].last_transition_time.0,
+                jiff::Timestamp::from_second(expected).unwrap()
+            );
             assert_eq!((conditions.len(), &*conditions[0].reason), (1, reason));
         }
     }

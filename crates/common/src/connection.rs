@@ -33,26 +33,50 @@ impl Connection {
     pub async fn resolve(args: &SharedArgs) -> anyhow::Result<Self> {
         let paths = kubeconfig_paths(args);
         let (config, credentials_from) = if paths.is_empty() {
-            (service_account(args)?, "the Pod's service account".to_owned())
+            (
+                service_account(args)?,
+                "the Pod's service account".to_owned(),
+            )
         } else {
-            let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+            let names: Vec<_> = paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect();
             let origin = format!("kubeconfig {}", names.join(":"));
-            (load(&paths, args.context.clone()).await.with_context(|| origin.clone())?, origin)
+            (
+                load(&paths, args.context.clone())
+                    .await
+                    .with_context(|| origin.clone())?,
+                origin,
+            )
         };
         let (servers, named_by) = if args.api_server.is_empty() {
-            let server = config.cluster_url.to_string().parse().map_err(|why| anyhow!("server: {why}"));
-            (vec![server.with_context(|| credentials_from.clone())?], credentials_from.clone())
+            let server = config
+                .cluster_url
+                .to_string()
+                .parse()
+                .map_err(|why| anyhow!("server: {why}"));
+            (
+                vec![server.with_context(|| credentials_from.clone())?],
+                credentials_from.clone(),
+            )
         } else if env::args_os().any(|arg| arg.as_encoded_bytes().starts_with(b"--api-server")) {
             (args.api_server.clone(), "--api-server".to_owned())
         } else {
             (args.api_server.clone(), "TRIMTAB_API_SERVER".to_owned())
         };
-        Ok(Self { servers, named_by, credentials_from, config })
+        Ok(Self {
+            servers,
+            named_by,
+            credentials_from,
+            config,
+        })
     }
 
     /// A client that has sent nothing yet.
     pub fn client(&self, agent: &str) -> anyhow::Result<Api> {
-        Api::new(self.config.clone(), &self.servers, agent).with_context(|| self.credentials_from.clone())
+        Api::new(self.config.clone(), &self.servers, agent)
+            .with_context(|| self.credentials_from.clone())
     }
 }
 
@@ -61,8 +85,15 @@ pub async fn connect(args: &SharedArgs, agent: &str) -> anyhow::Result<Api> {
     let connection = Connection::resolve(args).await?;
     let api = connection.client(agent)?;
     if let Err(failures) = api.find_ready_server().await {
-        let failures: Vec<_> = failures.iter().map(|(server, why)| format!("{server}: {why}")).collect();
-        bail!("no API server named by {} is ready: {}", connection.named_by, failures.join("; "));
+        let failures: Vec<_> = failures
+            .iter()
+            .map(|(server, why)| format!("{server}: {why}"))
+            .collect();
+        bail!(
+            "no API server named by {} is ready: {}",
+            connection.named_by,
+            failures.join("; ")
+        );
     }
     Ok(api)
 }
@@ -72,12 +103,22 @@ fn kubeconfig_paths(args: &SharedArgs) -> Vec<PathBuf> {
         return vec![path.clone()];
     }
     if let Some(list) = env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-        let listed: Vec<_> = env::split_paths(&list).filter(|path| path != Path::new("")).collect();
+        let listed: Vec<_> = env::split_paths(&list)
+            .filter(|path| path != Path::new(""))
+            .collect();
         // As kubectl, pass over missing files. If all are missing, reading them gives the error.
-        let present: Vec<_> = listed.iter().filter(|path| path.exists()).cloned().collect();
+        let present: Vec<_> = listed
+            .iter()
+            .filter(|path| path.exists())
+            .cloned()
+            .collect();
         return if present.is_empty() { listed } else { present };
     }
-    env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists()).into_iter().collect()
+    env::home_dir()
+        .map(|home| home.join(".kube/config"))
+        .filter(|path| path.exists())
+        .into_iter()
+        .collect()
 }
 
 fn service_account(args: &SharedArgs) -> anyhow::Result<Config> {
@@ -85,9 +126,15 @@ fn service_account(args: &SharedArgs) -> anyhow::Result<Config> {
         bail!("--context {context:?} needs a kubeconfig, and none was found");
     }
     // The second form needs no KUBERNETES_SERVICE_HOST; its address is replaced anyway.
-    let config = if args.api_server.is_empty() { Config::incluster() } else { Config::incluster_dns() };
+    let config = if args.api_server.is_empty() {
+        Config::incluster()
+    } else {
+        Config::incluster_dns()
+    };
     config.map_err(|error| {
-        anyhow!("no --kubeconfig, KUBECONFIG or ~/.kube/config, and no Pod service account: {error}")
+        anyhow!(
+            "no --kubeconfig, KUBECONFIG or ~/.kube/config, and no Pod service account: {error}"
+        )
     })
 }
 
@@ -101,10 +148,17 @@ async fn load(paths: &[PathBuf], context: Option<String>) -> anyhow::Result<Conf
 }
 
 /// The settings of one context of `kubeconfig`.
-pub async fn from_kubeconfig(kubeconfig: Kubeconfig, context: Option<String>) -> anyhow::Result<Config> {
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let config =
-        Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| redacted(&error))?;
+pub async fn from_kubeconfig(
+    kubeconfig: Kubeconfig,
+    context: Option<String>,
+) -> anyhow::Result<Config> {
+    let options = KubeConfigOptions {
+        context,
+        ..KubeConfigOptions::default()
+    };
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options)
+        .await
+        .map_err(|error| redacted(&error))?;
     if config.accept_invalid_certs {
         bail!("insecure-skip-tls-verify is not supported: give certificate-authority instead");
     }

@@ -55,25 +55,50 @@ pub fn reference(kind: &Collection, key: &Key, uid: &str) -> ObjectReference {
 
 impl Event {
     /// Something is wrong.
-    pub fn warning(about: ObjectReference, reason: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn warning(
+        about: ObjectReference,
+        reason: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
         let mut message: String = message.into();
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        Self { about, warning: true, reason: reason.into(), message, component: None }
+        Self {
+            about,
+            warning: true,
+            reason: reason.into(),
+            message,
+            component: None,
+        }
     }
 
     /// Something happened as it should.
-    pub fn normal(about: ObjectReference, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { warning: false, ..Self::warning(about, reason, message) }
+    pub fn normal(
+        about: ObjectReference,
+        reason: &'static str,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            warning: false,
+            ..Self::warning(about, reason, message)
+        }
     }
 
     /// Gives the Event an upstream controller's name as its source, which alerts may already match.
     pub fn from_component(self, component: &'static str) -> Self {
-        Self { component: Some(component), ..self }
+        Self {
+            component: Some(component),
+            ..self
+        }
     }
 
     fn key(&self) -> Key {
-        let ObjectReference { namespace, name, .. } = &self.about;
-        Key::new(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
+        let ObjectReference {
+            namespace, name, ..
+        } = &self.about;
+        Key::new(
+            namespace.as_deref().unwrap_or_default(),
+            name.as_deref().unwrap_or_default(),
+        )
     }
 
     pub(crate) fn log(&self) {
@@ -113,11 +138,24 @@ impl Recorder {
                 let outcome = term.fence(store(&api, &instance, &event, series)).await;
                 drop(unsent);
                 outcome.as_ref().map_or(&failed, |()| &recorded).inc();
-                let pause = outcome.inspect_err(|error| debug!("cannot record an Event: {error}")).err();
-                tokio::time::sleep(pause.and_then(|error| error.retry_after()).unwrap_or(SPACING)).await;
+                let pause = outcome
+                    .inspect_err(|error| debug!("cannot record an Event: {error}"))
+                    .err();
+                tokio::time::sleep(
+                    pause
+                        .and_then(|error| error.retry_after())
+                        .unwrap_or(SPACING),
+                )
+                .await;
             }
         };
-        (Self { backlog: sender, unsent: TaskTracker::new() }, task)
+        (
+            Self {
+                backlog: sender,
+                unsent: TaskTracker::new(),
+            },
+            task,
+        )
     }
 
     /// Gives the Events that wait a last second.
@@ -127,7 +165,11 @@ impl Recorder {
     }
 
     pub fn send(&self, event: Event, term: Term) {
-        if self.backlog.try_send((event, term, self.unsent.token())).is_err() {
+        if self
+            .backlog
+            .try_send((event, term, self.unsent.token()))
+            .is_err()
+        {
             EVENTS.with_label_values(&["limited"]).inc();
         }
     }
@@ -156,9 +198,15 @@ impl History {
     /// Counts `event`, and returns its series if it may be written.
     fn admit(&mut self, event: &Event, now: Instant) -> Option<&mut Series> {
         if self.since.is_none_or(|since| now - since >= WINDOW) {
-            *self = Self { since: Some(now), ..Self::default() };
+            *self = Self {
+                since: Some(now),
+                ..Self::default()
+            };
         }
-        let told = self.objects.entry((event.key(), event.about.uid.clone())).or_default();
+        let told = self
+            .objects
+            .entry((event.key(), event.about.uid.clone()))
+            .or_default();
         let id = (event.reason.clone(), event.message.clone());
         let known = told.series.contains_key(&id);
         if told.writes >= WRITES_PER_WINDOW && !known {
@@ -175,9 +223,14 @@ impl History {
     }
 }
 
-async fn store(api: &Api, instance: &str, event: &Event, series: &mut Series) -> Result<(), ApiError> {
-    let events =
-        Collection::of::<core::Event>().within(event.about.namespace.as_deref().unwrap_or("default"));
+async fn store(
+    api: &Api,
+    instance: &str,
+    event: &Event,
+    series: &mut Series,
+) -> Result<(), ApiError> {
+    let events = Collection::of::<core::Event>()
+        .within(event.about.namespace.as_deref().unwrap_or("default"));
     let now = jiff::Timestamp::now();
     if let Some(name) = &series.stored_as {
         let patch = json!({ "count": series.count, "lastTimestamp": Time(now) });
@@ -218,7 +271,11 @@ mod tests {
     use super::*;
 
     fn written(history: &mut History, object: &str, message: &str, now: Instant) -> Option<i32> {
-        let about = reference(&Collection::of::<core::Service>(), &Key::new("a", object), "uid");
+        let about = reference(
+            &Collection::of::<core::Service>(),
+            &Key::new("a", object),
+            "uid",
+        );
         let series = history.admit(&Event::warning(about, "Reason", message), now)?;
         series.stored_as = Some("stored".into());
         Some(series.count)
@@ -227,14 +284,21 @@ mod tests {
     #[test]
     fn repeats_join_one_event_and_thin_out() {
         let (mut history, now) = (History::default(), Instant::now());
-        let counts: Vec<_> = (0..100).filter_map(|_| written(&mut history, "web", "same", now)).collect();
+        let counts: Vec<_> = (0..100)
+            .filter_map(|_| written(&mut history, "web", "same", now))
+            .collect();
         assert_eq!(counts, [1, 2, 4, 8, 16, 32, 64]);
     }
 
     #[test]
     fn a_noisy_object_is_limited_alone_and_only_for_the_window() {
         let (mut history, now) = (History::default(), Instant::now());
-        assert_eq!((0..100).filter_map(|n| written(&mut history, "web", &n.to_string(), now)).count(), 25);
+        assert_eq!(
+            (0..100)
+                .filter_map(|n| written(&mut history, "web", &n.to_string(), now))
+                .count(),
+            25
+        );
         assert_eq!(written(&mut history, "other", "x", now), Some(1));
         assert_eq!(written(&mut history, "web", "x", now + WINDOW), Some(1));
     }

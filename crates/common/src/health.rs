@@ -25,11 +25,18 @@ pub struct Check {
 impl Health {
     /// Adds a check that fails with `problem` until told otherwise.
     pub fn check(&self, problem: impl Into<String>) -> Check {
-        Check { slot: self.0.lock().insert(Some(problem.into())), health: self.clone() }
+        Check {
+            slot: self.0.lock().insert(Some(problem.into())),
+            health: self.clone(),
+        }
     }
 
     pub fn problems(&self) -> Vec<String> {
-        self.0.lock().iter().filter_map(|(_, problem)| problem.clone()).collect()
+        self.0
+            .lock()
+            .iter()
+            .filter_map(|(_, problem)| problem.clone())
+            .collect()
     }
 
     pub fn routes(&self) -> Router {

@@ -55,7 +55,11 @@ impl Term {
     }
 
     pub fn until(over: CancellationToken) -> Self {
-        Self { valid_until: None, lost: CancellationToken::new(), over }
+        Self {
+            valid_until: None,
+            lost: CancellationToken::new(),
+            over,
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -68,7 +72,10 @@ impl Term {
 
     /// Runs a write only while the Lease is certain to be ours. The clock is read at every step of it,
     /// because a process that wakes from a pause runs its tasks in any order.
-    pub async fn fence<T>(&self, write: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    pub async fn fence<T>(
+        &self,
+        write: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
         let expired = std::future::poll_fn(|_| match &self.valid_until {
             Some(until) if *until.lock() <= Instant::now() => std::task::Poll::Ready(()),
             _ => std::task::Poll::Pending,
@@ -98,15 +105,27 @@ enum Attempt {
 
 impl Elector {
     pub fn new(api: Api, namespace: &str, identity: String) -> Self {
-        let (leases, name) = (Collection::of::<Lease>().within(namespace), api.agent().to_owned());
-        Self { api, leases, name, identity, observed: None }
+        let (leases, name) = (
+            Collection::of::<Lease>().within(namespace),
+            api.agent().to_owned(),
+        );
+        Self {
+            api,
+            leases,
+            name,
+            identity,
+            observed: None,
+        }
     }
 
     /// Campaigns, leads, and stands by again when the Lease is lost. For ever.
     pub async fn run(&mut self, terms: &watch::Sender<Option<Term>>, stopping: &CancellationToken) {
         loop {
             let valid_until = Arc::new(Mutex::new(self.campaign().await + RENEW_DEADLINE));
-            let term = Term { valid_until: Some(valid_until.clone()), ..Term::until(stopping.child_token()) };
+            let term = Term {
+                valid_until: Some(valid_until.clone()),
+                ..Term::until(stopping.child_token())
+            };
             info!(lease = self.name, identity = self.identity, "leading");
             LEADER.set(1);
             terms.send_replace(Some(term.clone()));
@@ -127,7 +146,9 @@ impl Elector {
             if holder(&lease) == self.identity {
                 lease["spec"]["holderIdentity"] = "".into();
                 lease["spec"]["leaseDurationSeconds"] = 1.into();
-                self.api.send_json(Method::PUT, &self.leases, &[&self.name], &lease).await?;
+                self.api
+                    .send_json(Method::PUT, &self.leases, &[&self.name], &lease)
+                    .await?;
                 info!(lease = self.name, "gave up the Lease");
             }
             Ok(())
@@ -147,7 +168,10 @@ impl Elector {
                 Ok(Attempt::Ours) => return started,
                 Ok(Attempt::Theirs(holder)) => (format!("{holder} leads"), None),
                 Err(error) if error.is_conflict() => (last_said.clone(), None),
-                Err(error) => (format!("cannot take the Lease: {error}"), error.retry_after()),
+                Err(error) => (
+                    format!("cannot take the Lease: {error}"),
+                    error.retry_after(),
+                ),
             };
             if state != last_said {
                 info!(lease = self.name, "standing by: {}", one_line(&state));
@@ -175,7 +199,9 @@ impl Elector {
                     *valid_until.lock() = started + RENEW_DEADLINE;
                     (pause, failure) = (RENEW_PERIOD.saturating_sub(started.elapsed()), None);
                 }
-                Ok(Ok(Attempt::Theirs(holder))) => return format!("{} has the Lease", one_line(&holder)),
+                Ok(Ok(Attempt::Theirs(holder))) => {
+                    return format!("{} has the Lease", one_line(&holder));
+                }
                 Ok(Err(error)) => {
                     pause = error.retry_after().unwrap_or(Duration::from_millis(250));
                     failure = Some(error.to_string());
@@ -193,7 +219,10 @@ impl Elector {
                 _ => self.api.get::<Value>(&self.leases, &self.name).await?,
             };
             if let Some(lease) = &current
-                && self.observed.as_ref().is_none_or(|(seen, _)| seen["spec"] != lease["spec"])
+                && self
+                    .observed
+                    .as_ref()
+                    .is_none_or(|(seen, _)| seen["spec"] != lease["spec"])
             {
                 self.observed = Some((lease.clone(), Instant::now()));
             }
@@ -207,19 +236,28 @@ impl Elector {
             {
                 return Ok(Attempt::Theirs(holder(seen).to_owned()));
             }
-            let (method, path) =
-                if current.is_some() { (Method::PUT, &[&*self.name][..]) } else { (Method::POST, &[][..]) };
-            let written = self.api.send_json(method, &self.leases, path, &self.claim(current)).await?;
+            let (method, path) = if current.is_some() {
+                (Method::PUT, &[&*self.name][..])
+            } else {
+                (Method::POST, &[][..])
+            };
+            let written = self
+                .api
+                .send_json(method, &self.leases, path, &self.claim(current))
+                .await?;
             self.observed = Some((written, Instant::now()));
             Ok(Attempt::Ours)
         };
-        timeout(ATTEMPT_DEADLINE, attempt).await.unwrap_or(Err(ApiError::timed_out(ATTEMPT_DEADLINE)))
+        timeout(ATTEMPT_DEADLINE, attempt)
+            .await
+            .unwrap_or(Err(ApiError::timed_out(ATTEMPT_DEADLINE)))
     }
 
     fn claim(&self, current: Option<Value>) -> Value {
         let now = json!(MicroTime(jiff::Timestamp::now()));
-        let transitions =
-            current.as_ref().map_or(0, |it| it["spec"]["leaseTransitions"].as_u64().unwrap_or(0) + 1);
+        let transitions = current.as_ref().map_or(0, |it| {
+            it["spec"]["leaseTransitions"].as_u64().unwrap_or(0) + 1
+        });
         let mut lease = current.unwrap_or_else(|| {
             json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } })
         });
@@ -245,7 +283,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_write_is_not_sent_once_the_renew_deadline_has_passed() {
         let valid_until = Some(Arc::new(Mutex::new(Instant::now() + RENEW_DEADLINE)));
-        let term = Term { valid_until, ..Term::unelected() };
+        let term = Term {
+            valid_until,
+            ..Term::unelected()
+        };
         assert!(term.fence(async { Ok(()) }).await.is_ok());
         let delayed = async {
             sleep(RENEW_DEADLINE).await;

@@ -6,8 +6,9 @@ use prometheus::{
 };
 
 /// Bucket bounds for things that take from a fraction of a millisecond to a minute.
-pub const SECONDS: &[f64] =
-    &[0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0];
+pub const SECONDS: &[f64] = &[
+    0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0,
+];
 
 /// Declares a counter. Call it once per name, from a `LazyLock`.
 pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
@@ -26,7 +27,10 @@ pub fn float_gauge(name: &str, help: &str, labels: &[&str]) -> GaugeVec {
 
 /// Declares a histogram.
 pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
-    register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.to_vec()), labels))
+    register(HistogramVec::new(
+        HistogramOpts::new(name, help).buckets(buckets.to_vec()),
+        labels,
+    ))
 }
 
 /// Declares a counter without labels.
@@ -52,7 +56,9 @@ fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M 
 
 /// Every metric, in Prometheus's text format.
 pub fn render() -> String {
-    let text = TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default();
+    let text = TextEncoder::new()
+        .encode_to_string(&prometheus::gather())
+        .unwrap_or_default();
     let mut page = String::with_capacity(text.len());
     for line in text.lines() {
         // Some upstream counters that dashboards know lack `_total`, which only an untyped metric may.

@@ -5,7 +5,9 @@ pub fn is_object_name(text: &str) -> bool {
     let is_part = |part: &str| {
         !part.is_empty()
             && part.trim_matches('-') == part
-            && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+            && part
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
     };
     text.len() <= 253 && text.split('.').all(is_part)
 }
@@ -22,7 +24,9 @@ pub fn is_label_value(text: &str) -> bool {
 
 /// Whether `text` can be a label's key.
 pub fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) = text
+        .split_once('/')
+        .map_or((None, text), |(prefix, name)| (Some(prefix), name));
     prefix.is_none_or(is_object_name) && !name.is_empty() && is_label_value(name)
 }
 
@@ -30,7 +34,10 @@ pub fn is_label_key(text: &str) -> bool {
 /// generated but that any process would choose again, so that a repeated create fails.
 pub fn suffix(bytes: &[u8]) -> String {
     const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
-    bytes.iter().map(|&byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])).collect()
+    bytes
+        .iter()
+        .map(|&byte| char::from(ALPHABET[usize::from(byte) % ALPHABET.len()]))
+        .collect()
 }
 
 #[cfg(test)]
@@ -51,7 +58,11 @@ mod tests {
             (&long, [true, false, false]),
         ] {
             assert_eq!(
-                [is_object_name(text), is_label_value(text), is_label_key(text)],
+                [
+                    is_object_name(text),
+                    is_label_value(text),
+                    is_label_key(text)
+                ],
                 expected,
                 "{text:?}"
             );

@@ -22,7 +22,14 @@ pub struct Permission {
 
 /// Each of `verbs` on `collection`, in its namespace and for its name where it has them.
 pub fn on(collection: &Collection, verbs: &[&'static str]) -> Vec<Permission> {
-    verbs.iter().map(|verb| Permission { verb, collection: collection.clone(), subresource: "" }).collect()
+    verbs
+        .iter()
+        .map(|verb| Permission {
+            verb,
+            collection: collection.clone(),
+            subresource: "",
+        })
+        .collect()
 }
 
 /// `verb` on a subresource of `collection`.
@@ -31,12 +38,19 @@ pub fn on_subresource(
     subresource: &'static str,
     verb: &'static str,
 ) -> Vec<Permission> {
-    vec![Permission { verb, collection: collection.clone(), subresource }]
+    vec![Permission {
+        verb,
+        collection: collection.clone(),
+        subresource,
+    }]
 }
 
 /// What it takes to record Events in `namespace`, or in all if that is empty.
 pub fn for_events(namespace: &str) -> Vec<Permission> {
-    on(&Collection::of::<Event>().within(namespace), &["create", "patch"])
+    on(
+        &Collection::of::<Event>().within(namespace),
+        &["create", "patch"],
+    )
 }
 
 impl Permission {
@@ -54,8 +68,14 @@ impl Permission {
                 "name": self.collection.name(),
             }},
         });
-        let answer =
-            api.send_json(Method::POST, &Collection::of::<SelfSubjectAccessReview>(), &[], &review).await?;
+        let answer = api
+            .send_json(
+                Method::POST,
+                &Collection::of::<SelfSubjectAccessReview>(),
+                &[],
+                &review,
+            )
+            .await?;
         Ok(answer["status"]["allowed"] == true)
     }
 }
@@ -66,20 +86,23 @@ impl fmt::Display for Permission {
         if !self.subresource.is_empty() {
             write!(f, "/{}", self.subresource)?;
         }
-        self.collection.namespace().map_or(Ok(()), |namespace| write!(f, " in namespace {namespace}"))
+        self.collection
+            .namespace()
+            .map_or(Ok(()), |namespace| write!(f, " in namespace {namespace}"))
     }
 }
 
 /// Keeps `check` failing while any of `needed` is missing. Looks again after each forbidden request.
 pub(crate) async fn monitor(api: Api, needed: Vec<Permission>, check: Check) {
     loop {
-        let answers = futures::future::try_join_all(needed.iter().map(|right| right.is_granted(&api))).await;
+        let answers =
+            futures::future::try_join_all(needed.iter().map(|right| right.is_granted(&api))).await;
         let settled = match answers {
             Ok(answers) => {
                 let missing = needed.iter().zip(answers).filter(|(_, granted)| !granted);
                 let missing: Vec<_> = missing.map(|(right, _)| right.to_string()).collect();
-                let problem =
-                    (!missing.is_empty()).then(|| format!("missing permission to {}", missing.join(", ")));
+                let problem = (!missing.is_empty())
+                    .then(|| format!("missing permission to {}", missing.join(", ")));
                 match (check.report(problem.clone()), problem) {
                     (true, Some(problem)) => error!("{problem}"),
                     (true, None) => debug!("every permission to write is granted"),

@@ -105,7 +105,16 @@ pub async fn serve_until_ready(
         };
         bail!("{why}: {}", health.problems().join("; "))
     };
-    run(name, &SharedArgs { leader_elect: false, ..args.clone() }, set_up, end).await
+    run(
+        name,
+        &SharedArgs {
+            leader_elect: false,
+            ..args.clone()
+        },
+        set_up,
+        end,
+    )
+    .await
 }
 
 /// SIGTERM and SIGINT.
@@ -123,14 +132,24 @@ async fn run(
     set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
     end: impl AsyncFnOnce(&Health, &mut Signals) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut signals = Signals(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = Signals(
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let connection = Connection::resolve(args).await?;
     let process = Process::new(connection.client(name)?, args);
     let starting = process.check("starting");
-    process.introduce(&connection, args.http_address.as_ref()).await?;
+    process
+        .introduce(&connection, args.http_address.as_ref())
+        .await?;
     let shared = &process.0;
-    let mut elector = (args.leader_elect && !args.dry_run)
-        .then(|| Elector::new(shared.api.clone(), &shared.namespace, shared.identity.clone()));
+    let mut elector = (args.leader_elect && !args.dry_run).then(|| {
+        Elector::new(
+            shared.api.clone(),
+            &shared.namespace,
+            shared.identity.clone(),
+        )
+    });
     let outcome = {
         let mut life = pin!(
             async {
@@ -162,7 +181,10 @@ async fn run(
     shared.stopped.cancel();
     shared.tasks.close();
     shared.tasks.wait().await;
-    if let Some(elector) = elector.as_mut().filter(|_| drained && shared.terms.borrow().is_some()) {
+    if let Some(elector) = elector
+        .as_mut()
+        .filter(|_| drained && shared.terms.borrow().is_some())
+    {
         elector.resign().await;
     }
     outcome
@@ -170,7 +192,10 @@ async fn run(
 
 impl Process {
     fn new(api: Api, args: &SharedArgs) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         let (recorder, recording) = Recorder::new(api.clone(), identity.clone());
         let build = metrics::gauge(
@@ -178,7 +203,9 @@ impl Process {
             "Always 1; the labels name the build.",
             &["controller", "version"],
         );
-        build.with_label_values(&[api.agent(), env!("CARGO_PKG_VERSION")]).set(1);
+        build
+            .with_label_values(&[api.agent(), env!("CARGO_PKG_VERSION")])
+            .set(1);
         LEADER.set(0);
         for verb in ["create", "update", "patch", "delete"] {
             drop(
@@ -187,7 +214,10 @@ impl Process {
             );
         }
         let process = Self(Arc::new(Shared {
-            namespace: args.leader_elect_namespace.clone().unwrap_or_else(|| api.namespace().to_owned()),
+            namespace: args
+                .leader_elect_namespace
+                .clone()
+                .unwrap_or_else(|| api.namespace().to_owned()),
             api,
             identity,
             dry_run: args.dry_run,
@@ -241,13 +271,19 @@ impl Process {
         let state = state.clone();
         let waiting = format!("listing {}", source.collection());
         let check = self.check(&waiting);
-        let watch = self.watch_while_held(self.api(), source, move |event| handle(&mut state.lock(), event));
+        let watch = self.watch_while_held(self.api(), source, move |event| {
+            handle(&mut state.lock(), event)
+        });
         self.0.required.lock().push(watch.status.clone());
         self.spawn(async move {
             let mut watch = (watch.status.clone(), watch);
             while watch.0.changed().await.is_ok() {
                 let status = watch.0.borrow_and_update().clone();
-                check.report(status.problem.or_else(|| (!status.synced).then(|| waiting.clone())));
+                check.report(
+                    status
+                        .problem
+                        .or_else(|| (!status.synced).then(|| waiting.clone())),
+                );
             }
         });
     }
@@ -273,7 +309,12 @@ impl Process {
     }
 
     /// Calls `act` on `state` now, and again after each `pause`.
-    pub fn repeat<S: Send + 'static>(&self, pause: Duration, state: &Arc<Mutex<S>>, act: fn(&mut S)) {
+    pub fn repeat<S: Send + 'static>(
+        &self,
+        pause: Duration,
+        state: &Arc<Mutex<S>>,
+        act: fn(&mut S),
+    ) {
         let state = state.clone();
         self.spawn(async move {
             loop {
@@ -293,7 +334,11 @@ impl Process {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> AbortOnDropHandle<Option<T>> {
-        AbortOnDropHandle::new(self.0.tasks.spawn(self.0.stopped.clone().run_until_cancelled_owned(task)))
+        AbortOnDropHandle::new(
+            self.0
+                .tasks
+                .spawn(self.0.stopped.clone().run_until_cancelled_owned(task)),
+        )
     }
 
     /// Writes the first log line, and starts the HTTP server.
@@ -318,7 +363,10 @@ impl Process {
             connection.named_by
         );
         if let Some(listener) = listener {
-            info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
+            info!(
+                "serving /metrics, /healthz and /readyz on http://{}",
+                listener.local_addr()?
+            );
             self.spawn(axum::serve(listener, self.0.health.routes()).into_future());
         }
         Ok(())
@@ -336,14 +384,23 @@ impl Process {
     }
 
     pub(crate) fn pass(&self, term: &Term) -> Pass {
-        Pass::new(self.0.api.clone(), self.0.dry_run, term.clone(), self.0.recorder.clone())
+        Pass::new(
+            self.0.api.clone(),
+            self.0.dry_run,
+            term.clone(),
+            self.0.recorder.clone(),
+        )
     }
 
     /// Waits until this process leads; none if it stops first.
     pub(crate) async fn next_term(&self) -> Option<Term> {
         let mut terms = self.0.terms.subscribe();
         let begun = async {
-            terms.wait_for(|term| term.as_ref().is_some_and(|term| !term.is_over())).await.ok()?.clone()
+            terms
+                .wait_for(|term| term.as_ref().is_some_and(|term| !term.is_over()))
+                .await
+                .ok()?
+                .clone()
         };
         self.0.stopping.run_until_cancelled(begun).await.flatten()
     }
@@ -353,13 +410,25 @@ impl Process {
         const REFUSALS_TO_GIVE_UP: u32 = 8;
         let mut refusals = 0;
         while let Err(failures) = self.api().find_ready_server().await {
-            refusals =
-                if failures.iter().all(|(_, error)| error.code() == Some(401)) { refusals + 1 } else { 0 };
+            refusals = if failures.iter().all(|(_, error)| error.code() == Some(401)) {
+                refusals + 1
+            } else {
+                0
+            };
             if refusals == REFUSALS_TO_GIVE_UP {
-                bail!("the API server refuses the credentials from {} (401)", connection.credentials_from);
+                bail!(
+                    "the API server refuses the credentials from {} (401)",
+                    connection.credentials_from
+                );
             }
-            let failures: Vec<_> = failures.iter().map(|(server, why)| format!("{server}: {why}")).collect();
-            let problem = format!("waiting for an API server to be ready: {}", failures.join("; "));
+            let failures: Vec<_> = failures
+                .iter()
+                .map(|(server, why)| format!("{server}: {why}"))
+                .collect();
+            let problem = format!(
+                "waiting for an API server to be ready: {}",
+                failures.join("; ")
+            );
             if check.report(Some(problem.clone())) {
                 warn!("{problem}");
             }
@@ -381,7 +450,11 @@ impl Process {
             needed.extend(permissions::on(&leases, &["create"]));
             needed.extend(permissions::on(&leases.named(name), &["get", "update"]));
         }
-        self.spawn(permissions::monitor(self.api().clone(), needed, self.check("checking permissions")));
+        self.spawn(permissions::monitor(
+            self.api().clone(),
+            needed,
+            self.check("checking permissions"),
+        ));
     }
 
     /// Never returns. Only a process with warm caches stands for election, so a new leader starts at once.
@@ -395,7 +468,9 @@ impl Process {
             elector.run(&self.0.terms, &self.0.stopping).await;
         } else {
             LEADER.set(1);
-            self.0.terms.send_replace(Some(Term::until(self.0.stopping.clone())));
+            self.0
+                .terms
+                .send_replace(Some(Term::until(self.0.stopping.clone())));
         }
         std::future::pending::<()>().await;
     }

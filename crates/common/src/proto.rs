@@ -47,14 +47,20 @@ fn read_field<'a>(input: &mut &'a [u8]) -> Result<Field<'a>, Malformed> {
     let value = match wire_type {
         WireType::Varint => Value::Varint(decode_varint(input).map_err(|_| CUT)?),
         WireType::LengthDelimited => {
-            let length = decode_varint(input).ok().and_then(|length| usize::try_from(length).ok());
+            let length = decode_varint(input)
+                .ok()
+                .and_then(|length| usize::try_from(length).ok());
             Value::Bytes(input.split_off(..length.ok_or(CUT)?).ok_or(CUT)?)
         }
         WireType::SixtyFourBit => input.split_off(..8).map(|_| Value::Fixed).ok_or(CUT)?,
         WireType::ThirtyTwoBit => input.split_off(..4).map(|_| Value::Fixed).ok_or(CUT)?,
         WireType::StartGroup | WireType::EndGroup => return Err(Malformed("groups are not used")),
     };
-    Ok(Field { number, raw: &start[..start.len() - input.len()], value })
+    Ok(Field {
+        number,
+        raw: &start[..start.len() - input.len()],
+        value,
+    })
 }
 
 impl<'a> Field<'a> {
@@ -96,13 +102,17 @@ impl<'a> Field<'a> {
 
     /// The seconds of a nested `Time`; none if it is empty.
     pub fn seconds(&self) -> Result<Option<i64>, Malformed> {
-        find(self.bytes()?, 1)?.map(|seconds| seconds.int()).transpose()
+        find(self.bytes()?, 1)?
+            .map(|seconds| seconds.int())
+            .transpose()
     }
 }
 
 /// The first field `number` of `message`.
 pub fn find(message: &[u8], number: u32) -> Result<Option<Field<'_>>, Malformed> {
-    fields(message).find(|field| field.as_ref().map_or(true, |field| field.number == number)).transpose()
+    fields(message)
+        .find(|field| field.as_ref().map_or(true, |field| field.number == number))
+        .transpose()
 }
 
 /// The nested message at `number`; empty if it is absent.
@@ -117,7 +127,12 @@ pub fn string_at(message: &[u8], number: u32) -> Result<&str, Malformed> {
 
 /// The object inside a top-level envelope.
 pub fn unwrap_envelope(bytes: &[u8]) -> Result<&[u8], Malformed> {
-    message_at(bytes.strip_prefix(MAGIC).ok_or(Malformed("no k8s prefix"))?, 2)
+    message_at(
+        bytes
+            .strip_prefix(MAGIC)
+            .ok_or(Malformed("no k8s prefix"))?,
+        2,
+    )
 }
 
 /// Builds a message.

@@ -19,7 +19,8 @@ use crate::{
 const ECHO_DEADLINE: Duration = Duration::from_secs(30);
 
 static RECONCILES: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Reconciles, by result: success, conflict (planned from a view that had aged) or error.";
+    let help =
+        "Reconciles, by result: success, conflict (planned from a view that had aged) or error.";
     metrics::counter("trimtab_reconciles_total", help, &["queue", "result"])
 });
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
@@ -31,7 +32,11 @@ static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     )
 });
 static AVOIDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    metrics::counter("trimtab_writes_avoided_total", "Reconciles that found nothing to write.", &["queue"])
+    metrics::counter(
+        "trimtab_writes_avoided_total",
+        "Reconciles that found nothing to write.",
+        &["queue"],
+    )
 });
 
 /// Brings one key at a time to what it should be.
@@ -82,10 +87,21 @@ pub(crate) struct Driver<R: Reconciler> {
 impl<R: Reconciler> Driver<R> {
     pub fn new(process: Process, queue: Queue<R::Key>, reconciler: R, pace: Pace) -> Self {
         let name = queue.name();
-        let results =
-            ["success", "conflict", "error"].map(|result| RECONCILES.with_label_values(&[name, result]));
-        let (duration, avoided) = (DURATION.with_label_values(&[name]), AVOIDED.with_label_values(&[name]));
-        Self { process, queue, reconciler, pace, results, duration, avoided }
+        let results = ["success", "conflict", "error"]
+            .map(|result| RECONCILES.with_label_values(&[name, result]));
+        let (duration, avoided) = (
+            DURATION.with_label_values(&[name]),
+            AVOIDED.with_label_values(&[name]),
+        );
+        Self {
+            process,
+            queue,
+            reconciler,
+            pace,
+            results,
+            duration,
+            avoided,
+        }
     }
 
     /// Works through term after term, until the process stops.
@@ -94,8 +110,8 @@ impl<R: Reconciler> Driver<R> {
             self.queue.open();
             self.reconciler.begin_term();
             self.queue.sweep(self.reconciler.keys());
-            let workers =
-                (0..self.pace.workers.get()).map(|position| self.work(self.lines_of(position), &term));
+            let workers = (0..self.pace.workers.get())
+                .map(|position| self.work(self.lines_of(position), &term));
             tokio::select! {
                 _ = futures::future::join_all(workers) => {}
                 ((), ()) = futures::future::join(self.queue.run_timers(), self.resync()) => {}
@@ -177,6 +193,8 @@ impl<R: Reconciler> Driver<R> {
             errors.inc();
             warn!(queue = self.queue.name(), %key, "will retry: {}", one_line(&format!("{error:#}")));
         }
-        Outcome::Failed { retry_after: cause.and_then(ApiError::retry_after) }
+        Outcome::Failed {
+            retry_after: cause.and_then(ApiError::retry_after),
+        }
     }
 }

@@ -38,7 +38,11 @@ impl PartialEq<&str> for Text {
 
 impl Ord for Text {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self == other { Ordering::Equal } else { str::cmp(self, other) }
+        if self == other {
+            Ordering::Equal
+        } else {
+            str::cmp(self, other)
+        }
     }
 }
 
@@ -85,7 +89,10 @@ pub struct Key {
 impl Key {
     /// The key `namespace/name`.
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// The key of a cluster-scoped object.
@@ -96,12 +103,18 @@ impl Key {
     /// The key of a Kubernetes object.
     pub fn of(object: &impl kube::Resource) -> Self {
         let meta = object.meta();
-        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+        Self::new(
+            meta.namespace.as_deref().unwrap_or_default(),
+            meta.name.as_deref().unwrap_or_default(),
+        )
     }
 
     /// Another name in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
-        Self { namespace: self.namespace.clone(), name: name.into() }
+        Self {
+            namespace: self.namespace.clone(),
+            name: name.into(),
+        }
     }
 }
 
@@ -120,7 +133,9 @@ impl FromStr for Key {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim().split('/').collect::<Vec<_>>()[..] {
-            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self::new(namespace, name)),
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+                Ok(Self::new(namespace, name))
+            }
             _ => Err("expected NAMESPACE/NAME"),
         }
     }

@@ -23,10 +23,12 @@ use crate::{
 };
 
 /// The answer to a protobuf write is wanted only for its revision, so ask for the metadata alone.
-const METADATA_ONLY: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+const METADATA_ONLY: &str =
+    "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 pub(crate) static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Planned changes, by result: ok, conflict, error, or dry_run for one that was only logged.";
+    let help =
+        "Planned changes, by result: ok, conflict, error, or dry_run for one that was only logged.";
     metrics::counter("trimtab_writes_total", help, &["verb", "result"])
 });
 
@@ -95,22 +97,44 @@ impl Write {
             "kind": "DeleteOptions",
             "preconditions": { "uid": uid, "resourceVersion": revision },
         });
-        Self::new(kind, key, Verb::Delete { uid: uid.to_owned() }, Body::Json(options), reason.into())
+        Self::new(
+            kind,
+            key,
+            Verb::Delete {
+                uid: uid.to_owned(),
+            },
+            Body::Json(options),
+            reason.into(),
+        )
     }
 
     /// Aims the write at a subresource, such as `status`.
     pub fn subresource(self, name: &'static str) -> Self {
-        Self { subresource: Some(name), ..self }
+        Self {
+            subresource: Some(name),
+            ..self
+        }
     }
 
     /// Logs the write only at the level `debug`: for those that happen all day.
     pub fn routine(self) -> Self {
-        Self { routine: true, ..self }
+        Self {
+            routine: true,
+            ..self
+        }
     }
 
     fn new(kind: &Collection, key: &Key, verb: Verb, body: Body, reason: String) -> Self {
         let collection = kind.within(&key.namespace);
-        Self { collection, key: key.clone(), verb, subresource: None, body, reason, routine: false }
+        Self {
+            collection,
+            key: key.clone(),
+            verb,
+            subresource: None,
+            body,
+            reason,
+            routine: false,
+        }
     }
 
     fn verb(&self) -> &'static str {
@@ -123,7 +147,10 @@ impl Write {
     }
 
     fn describe(&self) -> String {
-        let part = self.subresource.map(|name| format!(" ({name})")).unwrap_or_default();
+        let part = self
+            .subresource
+            .map(|name| format!(" ({name})"))
+            .unwrap_or_default();
         one_line(&format!(
             "{} {} {}{part}: {}",
             self.verb(),
@@ -135,8 +162,14 @@ impl Write {
 
     fn request(&self, manager: &str) -> Result<http::Request<Bytes>, ApiError> {
         let named = self.verb != Verb::Create || self.subresource.is_some();
-        let segments: Vec<_> = named.then_some(&*self.key.name).into_iter().chain(self.subresource).collect();
-        let url = self.collection.url(&segments, &[("fieldManager", manager)])?;
+        let segments: Vec<_> = named
+            .then_some(&*self.key.name)
+            .into_iter()
+            .chain(self.subresource)
+            .collect();
+        let url = self
+            .collection
+            .url(&segments, &[("fieldManager", manager)])?;
         let (method, json_type) = match self.verb {
             Verb::Create => (Method::POST, JSON),
             Verb::Update => (Method::PUT, JSON),
@@ -145,7 +178,10 @@ impl Write {
         };
         let (accept, content) = match &self.body {
             Body::Json(value) => (JSON, (json_type, serde_json::to_vec(value)?.into())),
-            Body::Protobuf(bytes) => (METADATA_ONLY, (proto::MEDIA_TYPE, Bytes::copy_from_slice(bytes))),
+            Body::Protobuf(bytes) => (
+                METADATA_ONLY,
+                (proto::MEDIA_TYPE, Bytes::copy_from_slice(bytes)),
+            ),
         };
         client::request(method, &url, accept, Some(content))
     }
@@ -172,7 +208,14 @@ pub struct Pass {
 
 impl Pass {
     pub(crate) fn new(api: Api, dry_run: bool, term: Term, recorder: Option<Recorder>) -> Self {
-        Self { api, dry_run, term, recorder, echoes: Mutex::default(), wrote: AtomicBool::new(false) }
+        Self {
+            api,
+            dry_run,
+            term,
+            recorder,
+            echoes: Mutex::default(),
+            wrote: AtomicBool::new(false),
+        }
     }
 
     /// For a subcommand, which needs no Lease and records no Events.
@@ -204,13 +247,23 @@ impl Pass {
             info!("would {}", write.describe());
             return Ok(());
         }
-        let deleted_uid = if let Verb::Delete { uid } = &write.verb { Some(&**uid) } else { None };
-        let echo = api.watches().expect(&write.collection, &write.key.name, deleted_uid);
+        let deleted_uid = if let Verb::Delete { uid } = &write.verb {
+            Some(&**uid)
+        } else {
+            None
+        };
+        let echo = api
+            .watches()
+            .expect(&write.collection, &write.key.name, deleted_uid);
         let revision = match self.term.fence(api.call(write.request(api.agent())?)).await {
             Ok(answer) => revision_in(&answer),
             Err(error) if deleted_uid.is_some() && error.is_not_found() => return Ok(()),
             Err(error) => {
-                count(if error.is_conflict() { "conflict" } else { "error" });
+                count(if error.is_conflict() {
+                    "conflict"
+                } else {
+                    "error"
+                });
                 debug!("failed to {}: {error}", write.describe());
                 return Err(error);
             }
@@ -221,7 +274,9 @@ impl Pass {
         } else {
             info!("{}", write.describe());
         }
-        self.echoes.lock().extend(echo.map(|echo| echo.answered(revision)));
+        self.echoes
+            .lock()
+            .extend(echo.map(|echo| echo.answered(revision)));
         Ok(())
     }
 

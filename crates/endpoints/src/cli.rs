@@ -75,7 +75,8 @@ impl Options {
     /// Mirroring is for Services without Pods, which `--services annotated` leaves to upstream.
     pub fn parts(&self) -> Vec<Part> {
         let runs = |part: &Part| {
-            self.controllers.contains(part) && (*part != Part::Mirror || self.services == Scope::All)
+            self.controllers.contains(part)
+                && (*part != Part::Mirror || self.services == Scope::All)
         };
         Part::ALL.into_iter().filter(runs).collect()
     }
@@ -106,6 +107,8 @@ impl Program for Cli {
             controller::set_up(process, &self.options, self.shared.dry_run);
             Ok(())
         };
-        process::serve(NAME, &self.shared, set_up).await.map(|()| ExitCode::SUCCESS)
+        process::serve(NAME, &self.shared, set_up)
+            .await
+            .map(|()| ExitCode::SUCCESS)
     }
 }

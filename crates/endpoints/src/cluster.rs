@@ -55,7 +55,10 @@ impl Default for Cluster {
             pods: Cache::indexed(|pod| pod.key.clone(), pod_terms),
             nodes: Cache::new(|node| Key::global(&node.name)),
             endpoints: Cache::new(|endpoints| endpoints.meta.key.clone()),
-            slices: Cache::indexed(|slice| slice.meta.key.clone(), |slice| Vec::from_iter(slice.kept_for())),
+            slices: Cache::indexed(
+                |slice| slice.meta.key.clone(),
+                |slice| Vec::from_iter(slice.kept_for()),
+            ),
             anchors: Anchors::default(),
             capacity: Capacity::default(),
         }
@@ -67,7 +70,10 @@ impl Cluster {
     pub fn apply_service(&mut self, event: Event<Service>) -> Vec<Delta<Service>> {
         let deltas = real(self.services.apply(event));
         for delta in &deltas {
-            delta.old.iter().for_each(|old| self.anchors.remove(&old.key));
+            delta
+                .old
+                .iter()
+                .for_each(|old| self.anchors.remove(&old.key));
             delta.new.iter().for_each(|new| self.anchors.add(new));
         }
         deltas
@@ -82,7 +88,10 @@ impl Cluster {
     pub fn apply_node(&mut self, event: Event<Node>) -> Vec<Delta<Node>> {
         let deltas = real(self.nodes.apply(event));
         for delta in &deltas {
-            delta.old.iter().for_each(|old| self.capacity.count(old, -1));
+            delta
+                .old
+                .iter()
+                .for_each(|old| self.capacity.count(old, -1));
             delta.new.iter().for_each(|new| self.capacity.count(new, 1));
         }
         deltas
@@ -112,7 +121,12 @@ impl Cluster {
     pub fn nodes<'a>(&'a self) -> impl Fn(&Text) -> Option<&'a Node> {
         let cluster_scope = Text::default();
         move |name| {
-            self.nodes.get(&Key { namespace: cluster_scope.clone(), name: name.clone() }).map(|node| &**node)
+            self.nodes
+                .get(&Key {
+                    namespace: cluster_scope.clone(),
+                    name: name.clone(),
+                })
+                .map(|node| &**node)
         }
     }
 
@@ -128,8 +142,11 @@ impl Cluster {
 
     /// The slices that `manager` keeps for a Service, by name. One that is being deleted counts as gone.
     pub fn slices(&self, service: &Key, manager: Manager) -> Vec<&Arc<Slice>> {
-        let mut slices: Vec<_> =
-            self.slices.find(&(service.clone(), manager)).filter(|slice| !slice.meta.deleting).collect();
+        let mut slices: Vec<_> = self
+            .slices
+            .find(&(service.clone(), manager))
+            .filter(|slice| !slice.meta.deleting)
+            .collect();
         slices.sort_by(|a, b| a.meta.key.name.cmp(&b.meta.key.name));
         slices
     }
@@ -168,13 +185,16 @@ impl Cluster {
 
     /// The Services that select `pod`.
     pub fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Service>> {
-        self.candidates(pod).filter(|service| service.selector().is_some_and(|it| it.matches(&pod.labels)))
+        self.candidates(pod)
+            .filter(|service| service.selector().is_some_and(|it| it.matches(&pod.labels)))
     }
 
     /// The few Services whose selectors need be tried on `pod`.
     pub(crate) fn candidates(&self, pod: &Pod) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
-        let anchored =
-            pod_terms(pod).into_iter().filter_map(|term| self.anchors.services.get(&term)).flatten();
+        let anchored = pod_terms(pod)
+            .into_iter()
+            .filter_map(|term| self.anchors.services.get(&term))
+            .flatten();
         anchored.filter_map(|key| self.service(key))
     }
 
@@ -185,10 +205,17 @@ impl Cluster {
 
     /// Every name under which there is a Service, an Endpoints or a mirrored slice.
     pub fn keys(&self) -> Vec<Key> {
-        let mirrored =
-            self.slices.all().filter_map(|slice| slice.kept_for()).filter(|(_, by)| *by == Manager::Mirror);
-        let keys =
-            self.services.keys().chain(self.endpoints.keys()).cloned().chain(mirrored.map(|(key, _)| key));
+        let mirrored = self
+            .slices
+            .all()
+            .filter_map(|slice| slice.kept_for())
+            .filter(|(_, by)| *by == Manager::Mirror);
+        let keys = self
+            .services
+            .keys()
+            .chain(self.endpoints.keys())
+            .cloned()
+            .chain(mirrored.map(|(key, _)| key));
         keys.collect::<HashSet<_>>().into_iter().collect()
     }
 }
@@ -200,15 +227,26 @@ fn real<T: PartialEq>(mut deltas: Vec<Delta<T>>) -> Vec<Delta<T>> {
 
 fn pod_terms(pod: &Pod) -> Vec<PodTerm> {
     let namespace = &pod.key.namespace;
-    let labels =
-        pod.labels.iter().map(|(key, value)| PodTerm::Label(namespace.clone(), key.clone(), value.clone()));
-    labels.chain([PodTerm::Namespace(namespace.clone())]).chain(pod.node.clone().map(PodTerm::Node)).collect()
+    let labels = pod
+        .labels
+        .iter()
+        .map(|(key, value)| PodTerm::Label(namespace.clone(), key.clone(), value.clone()));
+    labels
+        .chain([PodTerm::Namespace(namespace.clone())])
+        .chain(pod.node.clone().map(PodTerm::Node))
+        .collect()
 }
 
 /// Terms that between them cover all that `selector` matches, each Pod once, at the least total cost.
-fn cheapest_terms(namespace: &Text, selector: &Selector, cost: impl Fn(&PodTerm) -> usize) -> Vec<PodTerm> {
+fn cheapest_terms(
+    namespace: &Text,
+    selector: &Selector,
+    cost: impl Fn(&PodTerm) -> usize,
+) -> Vec<PodTerm> {
     let choices = selector.requirements().iter().filter_map(|requirement| {
-        let term = |value: &Text| PodTerm::Label(namespace.clone(), requirement.key.clone(), value.clone());
+        let term = |value: &Text| {
+            PodTerm::Label(namespace.clone(), requirement.key.clone(), value.clone())
+        };
         Some(requirement.values()?.iter().map(term).collect::<Vec<_>>())
     });
     let cheapest = choices.min_by_key(|terms| terms.iter().map(&cost).sum::<usize>());
@@ -219,12 +257,17 @@ impl Anchors {
     /// Picks the label that fewest other Services hang on, so that one which they all share (a Helm
     /// release's, say) does not make each Pod event visit them all.
     fn add(&mut self, service: &Service) {
-        let Some(selector) = service.selector() else { return };
+        let Some(selector) = service.selector() else {
+            return;
+        };
         let terms = cheapest_terms(&service.key.namespace, selector, |term| {
             self.services.get(term).map_or(0, HashSet::len)
         });
         for term in &terms {
-            self.services.entry(term.clone()).or_default().insert(service.key.clone());
+            self.services
+                .entry(term.clone())
+                .or_default()
+                .insert(service.key.clone());
         }
         self.terms.insert(service.key.clone(), terms);
     }
@@ -248,7 +291,8 @@ impl Capacity {
             _ if !node.counted => {}
             Some(zone) if node.millicores > 0 => {
                 let total = self.zones.entry(zone.clone()).or_default();
-                *total = total.saturating_add_signed(node.millicores.cast_signed() * i64::from(times));
+                *total =
+                    total.saturating_add_signed(node.millicores.cast_signed() * i64::from(times));
                 self.zones.retain(|_, millicores| *millicores > 0);
             }
             _ => self.incomplete_nodes = self.incomplete_nodes.saturating_add_signed(times.into()),

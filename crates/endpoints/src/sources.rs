@@ -71,7 +71,11 @@ pub async fn read(
             list!(PODS.within(namespace), Pod::decode, apply_pod);
         }
         if needs.endpoints() {
-            list!(ENDPOINTS.within(namespace), Endpoints::decode, apply_endpoints);
+            list!(
+                ENDPOINTS.within(namespace),
+                Endpoints::decode,
+                apply_endpoints
+            );
         }
         if needs.slices() {
             list!(SLICES.within(namespace), Slice::decode, apply_slice);

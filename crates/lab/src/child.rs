@@ -29,19 +29,32 @@ static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
             .spawn()
             .expect("sh and sleep exist")
     };
-    let root = tempfile::Builder::new().prefix("trimtab-lab-").tempdir().expect("a temporary folder").keep();
+    let root = tempfile::Builder::new()
+        .prefix("trimtab-lab-")
+        .tempdir()
+        .expect("a temporary folder")
+        .keep();
     // It holds the group's number for as long as the lab lives, so that no stranger can get it.
     let anchor = start(Command::new("sleep").arg("2147483647").stdin(Stdio::null()));
     let script = r#"read _; kill -s KILL -- "-$0"; rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#;
     let shell = start(
-        Command::new("sh").args(["-c", script, &anchor.id().to_string()]).arg(&root).stdin(Stdio::piped()),
+        Command::new("sh")
+            .args(["-c", script, &anchor.id().to_string()])
+            .arg(&root)
+            .stdin(Stdio::piped()),
     );
-    Janitor { root, group: anchor.id().cast_signed(), _processes: [anchor, shell] }
+    Janitor {
+        root,
+        group: anchor.id().cast_signed(),
+        _processes: [anchor, shell],
+    }
 });
 
 /// A new, empty folder that goes when the lab does.
 pub fn scratch_dir() -> PathBuf {
-    tempfile::tempdir_in(&JANITOR.root).expect("a temporary folder").keep()
+    tempfile::tempdir_in(&JANITOR.root)
+        .expect("a temporary folder")
+        .keep()
 }
 
 /// A process whose output goes to a file. It is killed when dropped.
@@ -56,17 +69,30 @@ impl Child {
     pub fn spawn(command: &mut Command) -> Self {
         let log = scratch_dir().join("log");
         let file = File::create(&log).expect("a log file");
-        command.stdin(Stdio::null()).stdout(file.try_clone().expect("a second handle")).stderr(file);
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().expect("a second handle"))
+            .stderr(file);
         // Everything that the lab starts talks to this machine only.
         for variable in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             if command.get_envs().all(|(name, _)| name != variable) {
                 command.env_remove(variable);
             }
         }
-        let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
-        let process =
-            command.process_group(JANITOR.group).spawn().unwrap_or_else(|error| panic!("{name}: {error}"));
-        Self { name, process: Mutex::new(process), log }
+        let name = Path::new(command.get_program())
+            .file_name()
+            .unwrap_or_default()
+            .display()
+            .to_string();
+        let process = command
+            .process_group(JANITOR.group)
+            .spawn()
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
+        Self {
+            name,
+            process: Mutex::new(process),
+            log,
+        }
     }
 
     /// The process ID.
@@ -120,7 +146,9 @@ impl Child {
         crate::wait_until(&format!("{} to {what}", self.name), || {
             let ended = self.exit_status();
             condition()
-                || ended.is_some_and(|status| panic!("{} ended with {status}, and did not {what}", self.name))
+                || ended.is_some_and(|status| {
+                    panic!("{} ended with {status}, and did not {what}", self.name)
+                })
         });
     }
 
@@ -136,15 +164,27 @@ impl Child {
 
     /// The CPU time of its threads. The scheduler's count is in nanoseconds, where `stat` has 10 ms ticks.
     pub fn cpu_time(&self) -> Duration {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).expect("a live process").flatten();
-        let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-        let exact =
-            Duration::from_nanos(stats.filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok()).sum());
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id()))
+            .expect("a live process")
+            .flatten();
+        let stats =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        let exact = Duration::from_nanos(
+            stats
+                .filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok())
+                .sum(),
+        );
         // `stat` also counts threads that have ended.
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).expect("a live process");
         let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-        let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
-        exact.max(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
+        let ticks: u64 = fields
+            .skip(11)
+            .take(2)
+            .filter_map(|field| field.parse::<u64>().ok())
+            .sum();
+        exact.max(Duration::from_millis(
+            ticks * 1000 / rustix::param::clock_ticks_per_second(),
+        ))
     }
 }
 
@@ -155,16 +195,21 @@ pub fn own_heap() -> u64 {
 
 fn status_bytes(id: u32, field: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{id}/status")).expect("a live process");
-    let kibibytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    let kibibytes = status.lines().find_map(|line| {
+        line.strip_prefix(field)?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<u64>()
+            .ok()
+    });
     kibibytes.expect("a memory figure") << 10
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let crashed =
-            self.exit_status().is_some_and(|it| !it.success() && it.signal() != Some(Signal::KILL.as_raw()));
+        let crashed = self
+            .exit_status()
+            .is_some_and(|it| !it.success() && it.signal() != Some(Signal::KILL.as_raw()));
         self.kill();
         if std::thread::panicking() && (crashed || self.name.starts_with("trimtab")) {
             let log = self.log();

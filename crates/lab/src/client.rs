@@ -37,24 +37,35 @@ impl Client {
     pub fn new(kubeconfig: &Path) -> Self {
         let kube = RUNTIME.block_on(async {
             let kubeconfig = Kubeconfig::read_from(kubeconfig).expect("a kubeconfig");
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-                .await
-                .expect("a config");
+            let mut config =
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                    .await
+                    .expect("a config");
             (config.proxy_url, config.default_retry) = (None, false);
-            config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static("lab")));
+            config.headers.push((
+                http::header::USER_AGENT,
+                http::HeaderValue::from_static("lab"),
+            ));
             kube::Client::try_from(config).expect("a client")
         });
-        Self { kube, namespace: String::new() }
+        Self {
+            kube,
+            namespace: String::new(),
+        }
     }
 
     /// The same client in `namespace`; cluster-wide if that is empty.
     pub fn within(&self, namespace: &str) -> Self {
-        Self { kube: self.kube.clone(), namespace: namespace.to_owned() }
+        Self {
+            kube: self.kube.clone(),
+            namespace: namespace.to_owned(),
+        }
     }
 
     /// Creates a namespace, and returns a client in it.
     pub fn new_namespace(&self, name: &str) -> Self {
-        self.within("").create(NAMESPACE, json!({ "metadata": { "name": name } }));
+        self.within("")
+            .create(NAMESPACE, json!({ "metadata": { "name": name } }));
         self.within(name)
     }
 
@@ -64,10 +75,17 @@ impl Client {
     }
 
     /// Sends any request, and returns the bytes of the answer.
-    pub fn send(&self, request: http::Request<Vec<u8>>, deadline: Duration) -> Result<Vec<u8>, Failure> {
+    pub fn send(
+        &self,
+        request: http::Request<Vec<u8>>,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, Failure> {
         let exchange = async {
             let response = self.kube.send(request.map(Into::into)).await?;
-            Ok::<_, kube::Error>((response.status(), response.into_body().collect_bytes().await?))
+            Ok::<_, kube::Error>((
+                response.status(),
+                response.into_body().collect_bytes().await?,
+            ))
         };
         match RUNTIME.block_on(async { tokio::time::timeout(deadline, exchange).await }) {
             Ok(Ok((status, body))) if status.is_success() => Ok(body.into()),
@@ -76,10 +94,19 @@ impl Client {
                 let message = parsed["message"]
                     .as_str()
                     .map_or_else(|| String::from_utf8_lossy(&body).into(), String::from);
-                Err(Failure { code: status.as_u16(), message })
+                Err(Failure {
+                    code: status.as_u16(),
+                    message,
+                })
             }
-            Ok(Err(error)) => Err(Failure { code: 0, message: error.to_string() }),
-            Err(_) => Err(Failure { code: 0, message: "timed out".into() }),
+            Ok(Err(error)) => Err(Failure {
+                code: 0,
+                message: error.to_string(),
+            }),
+            Err(_) => Err(Failure {
+                code: 0,
+                message: "timed out".into(),
+            }),
         }
     }
 
@@ -96,10 +123,21 @@ impl Client {
         body: &Value,
         deadline: Duration,
     ) -> Result<Value, Failure> {
-        let content_type = if method == "PATCH" { MERGE_PATCH } else { "application/json" };
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        let request =
-            http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);
+        let content_type = if method == "PATCH" {
+            MERGE_PATCH
+        } else {
+            "application/json"
+        };
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into_bytes()
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body);
         self.send(request.expect("a request"), deadline)
             .map(|body| serde_json::from_slice(&body).expect("JSON"))
     }
@@ -112,9 +150,15 @@ impl Client {
         media_type: &str,
         body: Vec<u8>,
     ) -> Result<Vec<u8>, Failure> {
-        let request = http::Request::builder().method(method).uri(path).header("content-type", media_type);
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", media_type);
         self.send(
-            request.header("accept", "application/vnd.kubernetes.protobuf").body(body).expect("a request"),
+            request
+                .header("accept", "application/vnd.kubernetes.protobuf")
+                .body(body)
+                .expect("a request"),
             DEADLINE,
         )
     }
@@ -122,7 +166,10 @@ impl Client {
     /// Reads a path in the given media type.
     pub fn read(&self, path: &str, accept: &str) -> Result<Vec<u8>, Failure> {
         self.send(
-            http::Request::get(path).header("accept", accept).body(Vec::new()).expect("a request"),
+            http::Request::get(path)
+                .header("accept", accept)
+                .body(Vec::new())
+                .expect("a request"),
             DEADLINE,
         )
     }
@@ -134,7 +181,10 @@ impl Client {
 
     /// Creates an object, and then sets its status if it has one.
     pub fn try_create(&self, kind: Kind, object: Value) -> Result<Value, Failure> {
-        let object = merged(object, json!({ "apiVersion": kind.api_version, "kind": kind.name }));
+        let object = merged(
+            object,
+            json!({ "apiVersion": kind.api_version, "kind": kind.name }),
+        );
         let created = self.call("POST", &kind.path(&self.namespace), &object)?;
         if object["status"].is_null() || kind == NODE {
             return Ok(created);
@@ -153,7 +203,10 @@ impl Client {
     }
 
     /// Merges `patch` into an object.
-    #[expect(clippy::needless_pass_by_value, reason = "callers write the patch in place")]
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "callers write the patch in place"
+    )]
     pub fn try_patch(&self, kind: Kind, name: &str, patch: Value) -> Result<Value, Failure> {
         self.call("PATCH", &self.path(kind, name), &patch)
     }
@@ -183,7 +236,9 @@ impl Client {
     #[track_caller]
     pub fn select(&self, kind: Kind, labels: &str) -> Vec<Value> {
         let path = format!("{}?labelSelector={labels}", kind.path(&self.namespace));
-        items(&self.call("GET", &path, &Value::Null).expect("list")["items"]).cloned().collect()
+        items(&self.call("GET", &path, &Value::Null).expect("list")["items"])
+            .cloned()
+            .collect()
     }
 
     /// Deletes an object with no grace period. One that has gone already is no error.
@@ -195,14 +250,23 @@ impl Client {
     /// Deletes an object. With no kubelet, a scheduled Pod that is given time stays terminating.
     #[track_caller]
     pub fn delete_with_grace(&self, kind: Kind, name: &str, seconds: u32) {
-        let outcome = self.call("DELETE", &self.path(kind, name), &json!({ "gracePeriodSeconds": seconds }));
-        assert!(matches!(outcome, Ok(_) | Err(Failure { code: 404, .. })), "delete: {outcome:?}");
+        let outcome = self.call(
+            "DELETE",
+            &self.path(kind, name),
+            &json!({ "gracePeriodSeconds": seconds }),
+        );
+        assert!(
+            matches!(outcome, Ok(_) | Err(Failure { code: 404, .. })),
+            "delete: {outcome:?}"
+        );
     }
 
     /// Waits for an Event about `object` with that reason, and returns its message.
     #[track_caller]
     pub fn wait_for_event(&self, object: &str, reason: &str) -> String {
-        crate::wait_for(&format!("the Event {reason} on {object}"), || self.events(object, reason).pop())
+        crate::wait_for(&format!("the Event {reason} on {object}"), || {
+            self.events(object, reason).pop()
+        })
     }
 
     /// The messages of the Events about `object` with that reason.
@@ -211,7 +275,9 @@ impl Client {
             .list(EVENT)
             .into_iter()
             .filter(|it| it["involvedObject"]["name"] == object && it["reason"] == reason);
-        about.map(|event| text(&event["message"]).to_owned()).collect()
+        about
+            .map(|event| text(&event["message"]).to_owned())
+            .collect()
     }
 
     /// Watches a kind: first what exists, as `ADDED`, then every change in order.
@@ -224,7 +290,11 @@ impl Client {
         let (sender, events) = mpsc::channel();
         for object in items(&list["items"]) {
             sender
-                .send(Seen { at: Instant::now(), change: "ADDED".into(), object: object.clone() })
+                .send(Seen {
+                    at: Instant::now(),
+                    change: "ADDED".into(),
+                    object: object.clone(),
+                })
                 .expect("we hold the receiver");
         }
         let (kube, path) = (self.kube.clone(), kind.path(&self.namespace));
@@ -232,8 +302,9 @@ impl Client {
         let task = RUNTIME.spawn(async move {
             loop {
                 let url = format!("{path}?watch=true&resourceVersion={revision}");
-                let Ok(stream) =
-                    kube.request_stream(http::Request::get(url).body(Vec::new()).expect("a request")).await
+                let Ok(stream) = kube
+                    .request_stream(http::Request::get(url).body(Vec::new()).expect("a request"))
+                    .await
                 else {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
@@ -241,9 +312,14 @@ impl Client {
                 let mut lines = pin!(stream.lines());
                 while let Some(Ok(line)) = lines.next().await {
                     let at = Instant::now();
-                    let Ok(mut event) = serde_json::from_str::<Value>(&line) else { break };
-                    let seen =
-                        Seen { at, change: text(&event["type"]).to_owned(), object: event["object"].take() };
+                    let Ok(mut event) = serde_json::from_str::<Value>(&line) else {
+                        break;
+                    };
+                    let seen = Seen {
+                        at,
+                        change: text(&event["type"]).to_owned(),
+                        object: event["object"].take(),
+                    };
                     text(&seen.object["metadata"]["resourceVersion"]).clone_into(&mut revision);
                     let broken = seen.change == "ERROR";
                     if sender.send(seen).is_err() || broken {
@@ -252,7 +328,10 @@ impl Client {
                 }
             }
         });
-        Ok(Watch { events, _task: AbortOnDropHandle::new(task) })
+        Ok(Watch {
+            events,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 }
 
@@ -278,7 +357,11 @@ impl Watch {
     #[track_caller]
     pub fn next(&self, patience: Duration) -> Option<Seen> {
         let seen = self.events.recv_timeout(patience).ok()?;
-        assert_ne!(seen.change, "ERROR", "the lab's watch lost events: {}", seen.object);
+        assert_ne!(
+            seen.change, "ERROR",
+            "the lab's watch lost events: {}",
+            seen.object
+        );
         Some(seen)
     }
 

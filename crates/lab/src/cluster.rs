@@ -88,8 +88,14 @@ impl ApiServer {
 
     /// Waits until `/readyz` passes.
     pub fn wait_ready(&self) {
-        let ask = || http::Request::get("/readyz").body(Vec::new()).expect("a request");
-        self.process.wait_until("be ready", || self.client.send(ask(), Duration::from_secs(2)).is_ok());
+        let ask = || {
+            http::Request::get("/readyz")
+                .body(Vec::new())
+                .expect("a request")
+        };
+        self.process.wait_until("be ready", || {
+            self.client.send(ask(), Duration::from_secs(2)).is_ok()
+        });
     }
 }
 
@@ -114,10 +120,17 @@ impl Cluster {
 
     /// A control plane whose etcd `load` fills, given its URL, before any API server starts.
     pub fn start_preloaded(options: Options, load: impl FnOnce(&str)) -> Self {
-        let (dir, authority, etcd_ports) = (scratch_dir(), Authority::new("lab"), [free_port(), free_port()]);
+        let (dir, authority, etcd_ports) = (
+            scratch_dir(),
+            Authority::new("lab"),
+            [free_port(), free_port()],
+        );
         // As on a real cluster, the certificate names the Service and not each server's address.
-        let serving =
-            authority.issue("kube-apiserver", None, &["127.0.0.1", "localhost", "kubernetes.default.svc"]);
+        let serving = authority.issue(
+            "kube-apiserver",
+            None,
+            &["127.0.0.1", "localhost", "kubernetes.default.svc"],
+        );
         let (signing_key, verifying_key) = pki::signing_keys();
         let audit = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
             { "level": "None", "users": ["admin", "system:apiserver"] },
@@ -134,7 +147,14 @@ impl Cluster {
             fs::write(dir.join(name), content).expect("a scratch file");
         }
         let etcd = start_etcd(&dir, etcd_ports, options.realistic);
-        let mut cluster = Self { servers: Vec::new(), etcd, authority, etcd_ports, options, dir };
+        let mut cluster = Self {
+            servers: Vec::new(),
+            etcd,
+            authority,
+            etcd_ports,
+            options,
+            dir,
+        };
         load(&cluster.etcd_url());
         for ip in cluster.options.addresses.clone() {
             let port = if ip.is_loopback() { free_port() } else { 6443 };
@@ -171,12 +191,18 @@ impl Cluster {
 
     /// A kubeconfig for `user`, who may do anything and whose requests are audited.
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
-        self.write_kubeconfig(&self.servers[0].url(), &self.credentials(user, Some("system:masters")))
+        self.write_kubeconfig(
+            &self.servers[0].url(),
+            &self.credentials(user, Some("system:masters")),
+        )
     }
 
     /// A kubeconfig for `user`, who has only the rights of these RBAC rules.
     pub fn restricted_kubeconfig(&self, user: &str, rules: &Value) -> PathBuf {
-        self.create(kinds::CLUSTER_ROLE, json!({ "metadata": { "name": user }, "rules": rules }));
+        self.create(
+            kinds::CLUSTER_ROLE,
+            json!({ "metadata": { "name": user }, "rules": rules }),
+        );
         let binding = json!({
             "metadata": { "name": user },
             "roleRef": { "kind": "ClusterRole", "name": user },
@@ -188,8 +214,11 @@ impl Cluster {
 
     /// A token of an existing service account.
     pub fn token(&self, namespace: &str, account: &str) -> String {
-        let path = self.within(namespace).path(kinds::SERVICE_ACCOUNT, &format!("{account}/token"));
-        let request = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {} });
+        let path = self
+            .within(namespace)
+            .path(kinds::SERVICE_ACCOUNT, &format!("{account}/token"));
+        let request =
+            json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {} });
         text(&self.call("POST", &path, &request).expect("a token")["status"]["token"]).to_owned()
     }
 
@@ -204,7 +233,9 @@ impl Cluster {
 
     /// Writes a kubeconfig that trusts this cluster's CA.
     pub fn write_kubeconfig(&self, server: &str, user: &Value) -> PathBuf {
-        let named = ["127.0.0.1", "localhost"].iter().any(|host| server.contains(host));
+        let named = ["127.0.0.1", "localhost"]
+            .iter()
+            .any(|host| server.contains(host));
         let mut cluster = json!({ "server": server, "certificate-authority-data": BASE64_STANDARD.encode(self.authority.pem()) });
         if !named {
             cluster["tls-server-name"] = "kubernetes.default.svc".into();
@@ -225,41 +256,62 @@ impl Cluster {
     /// Starts the real kube-controller-manager, as the user `kcm`, with only these controllers.
     pub fn controller_manager(&self, controllers: &str, flags: &[&str]) -> Child {
         let mut command = Command::new(tools::find("kube-controller-manager"));
-        command.arg("--kubeconfig").arg(self.kubeconfig("kcm")).arg(format!("--controllers={controllers}"));
-        Child::spawn(command.args(["--leader-elect=false", "--secure-port=0"]).args(flags))
+        command
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig("kcm"))
+            .arg(format!("--controllers={controllers}"));
+        Child::spawn(
+            command
+                .args(["--leader-elect=false", "--secure-port=0"])
+                .args(flags),
+        )
     }
 
     /// Runs kubectl as an administrator.
     pub fn kubectl(&self, args: &[&str]) -> crate::Output {
         let mut command = Command::new(tools::find("kubectl"));
-        command.current_dir(tools::workspace()).arg("--cache-dir").arg(self.dir.join("kubectl"));
-        crate::run(command.env("NO_PROXY", "*").arg("--kubeconfig").arg(self.kubeconfig("admin")).args(args))
+        command
+            .current_dir(tools::workspace())
+            .arg("--cache-dir")
+            .arg(self.dir.join("kubectl"));
+        crate::run(
+            command
+                .env("NO_PROXY", "*")
+                .arg("--kubeconfig")
+                .arg(self.kubeconfig("admin"))
+                .args(args),
+        )
     }
 
     /// Applies the CRDs at `path`, from the workspace's root, and waits until they are served.
     pub fn install_crds(&self, path: &str) {
-        self.kubectl(&["apply", "--server-side", "-f", path]).succeeded();
+        self.kubectl(&["apply", "--server-side", "-f", path])
+            .succeeded();
         self.wait_for_crds();
     }
 
     /// Waits until every CRD is served.
     pub fn wait_for_crds(&self) {
         let is_served = |crd: &Value| crate::condition(crd, "Established")["status"] == "True";
-        crate::wait_until("the CRDs to be served", || self.list(kinds::CRD).iter().all(is_served));
+        crate::wait_until("the CRDs to be served", || {
+            self.list(kinds::CRD).iter().all(is_served)
+        });
     }
 
     /// Every request that `user` has made.
     pub fn requests(&self, user: &str) -> Vec<Request> {
-        let logs =
-            self.servers.iter().filter_map(|server| fs::read_to_string(self.audit_log(server.address)).ok());
+        let logs = self
+            .servers
+            .iter()
+            .filter_map(|server| fs::read_to_string(self.audit_log(server.address)).ok());
         let (logs, needle): (String, _) = (logs.collect(), format!(r#""username":"{user}""#));
         let entries = logs
             .lines()
             .filter(|line| line.contains(&needle))
             .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         // A watch is logged when it starts, and again when it ends.
-        let entries =
-            entries.filter(|entry| (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted"));
+        let entries = entries
+            .filter(|entry| (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted"));
         let request = |entry: Value| {
             let field = |name: &str| text(&entry["objectRef"][name]).to_owned();
             let resource = match (field("resource"), field("subresource")) {
@@ -267,8 +319,10 @@ impl Cluster {
                 (resource, part) if part.is_empty() => resource,
                 (resource, part) => format!("{resource}/{part}"),
             };
-            let (verb, code) =
-                (text(&entry["verb"]).to_owned(), entry["responseStatus"]["code"].as_u64().unwrap_or(0));
+            let (verb, code) = (
+                text(&entry["verb"]).to_owned(),
+                entry["responseStatus"]["code"].as_u64().unwrap_or(0),
+            );
             Request {
                 verb,
                 group: field("apiGroup"),
@@ -325,7 +379,11 @@ impl Cluster {
         let process = Child::spawn(command.args(&self.options.flags).args(flags));
         let admin = self.credentials("admin", Some("system:masters"));
         let client = Client::new(&self.write_kubeconfig(&format!("https://{address}"), &admin));
-        ApiServer { address, process, client }
+        ApiServer {
+            address,
+            process,
+            client,
+        }
     }
 }
 
@@ -341,7 +399,11 @@ fn start_etcd(dir: &Path, ports: [u16; 2], durable: bool) -> Child {
         "--listen-peer-urls",
         &peer,
     ]);
-    command.args(["--quota-backend-bytes=8589934592", "--heartbeat-interval=20", "--election-timeout=200"]);
+    command.args([
+        "--quota-backend-bytes=8589934592",
+        "--heartbeat-interval=20",
+        "--election-timeout=200",
+    ]);
     let etcd = Child::spawn(command.args((!durable).then_some("--unsafe-no-fsync")));
     etcd.wait_until("be healthy", || {
         network::http_get(&format!("{client}/health")).is_some_and(|(code, _)| code == 200)

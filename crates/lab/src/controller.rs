@@ -30,7 +30,12 @@ impl Deref for Controller {
 impl Controller {
     /// Starts a controller without waiting for it.
     pub fn spawn(binary: impl AsRef<OsStr>, kubeconfig: &Path, args: &[&str]) -> Self {
-        Self::from_command(Command::new(binary).arg("--kubeconfig").arg(kubeconfig).args(args))
+        Self::from_command(
+            Command::new(binary)
+                .arg("--kubeconfig")
+                .arg(kubeconfig)
+                .args(args),
+        )
     }
 
     /// Starts a controller and waits until it is ready.
@@ -49,7 +54,10 @@ impl Controller {
 
     /// Starts `command`, which already has it serve HTTP at `address`.
     pub fn listening_at(command: &mut Command, address: String) -> Self {
-        Self { child: Child::spawn(command), address }
+        Self {
+            child: Child::spawn(command),
+            address,
+        }
     }
 
     /// The status and the body at `path`; 0 if nothing answers.
@@ -71,7 +79,9 @@ impl Controller {
             .filter_map(|line| line.strip_prefix(name))
             .filter(|rest| rest.starts_with([' ', '{']));
         let series = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-        series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        series
+            .filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
     }
 
     /// As [`Self::metric`], for whole numbers.
@@ -132,9 +142,17 @@ impl Output {
 
 /// Runs a command to its end.
 pub fn run(command: &mut Command) -> Output {
-    let output = command.stdout(Stdio::piped()).stderr(Stdio::piped()).output();
-    let output = output.unwrap_or_else(|error| panic!("{}: {error}", command.get_program().display()));
+    let output = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .output();
+    let output =
+        output.unwrap_or_else(|error| panic!("{}: {error}", command.get_program().display()));
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Output { code: output.status.code().unwrap_or(-1), stdout, stderr }
+    Output {
+        code: output.status.code().unwrap_or(-1),
+        stdout,
+        stderr,
+    }
 }

@@ -27,7 +27,9 @@ pub fn put(url: &str, objects: impl IntoIterator<Item = (String, Value)>) {
 
 /// The revision of the latest write.
 pub fn revision(url: &str) -> u64 {
-    number(&call(url, "range", &json!({ "key": BASE64_STANDARD.encode("/") }))["header"]["revision"])
+    number(
+        &call(url, "range", &json!({ "key": BASE64_STANDARD.encode("/") }))["header"]["revision"],
+    )
 }
 
 /// Discards the history before `revision`, so that a watch from there gets 410 Gone.
@@ -42,13 +44,22 @@ pub fn follow(url: &str, mut handle: impl FnMut(u64, String, Value)) -> ! {
     let bytes = |field: &Value| BASE64_STANDARD.decode(text(field)).expect("base64");
     loop {
         let request = json!({ "create_request": { "key": everything, "range_end": everything, "start_revision": next } });
-        let response = http_agent().post(format!("{url}/v3/watch")).send(request.to_string());
-        let lines = response.into_iter().flat_map(|it| BufReader::new(it.into_body().into_reader()).lines());
+        let response = http_agent()
+            .post(format!("{url}/v3/watch"))
+            .send(request.to_string());
+        let lines = response
+            .into_iter()
+            .flat_map(|it| BufReader::new(it.into_body().into_reader()).lines());
         for message in lines.map_while(|line| serde_json::from_str::<Value>(&line.ok()?).ok()) {
-            assert!(message["result"]["compact_revision"].is_null(), "revision {next} has been compacted");
+            assert!(
+                message["result"]["compact_revision"].is_null(),
+                "revision {next} has been compacted"
+            );
             for entry in items(&message["result"]["events"]).map(|event| &event["kv"]) {
-                let (revision, key) =
-                    (number(&entry["mod_revision"]), String::from_utf8(bytes(&entry["key"])));
+                let (revision, key) = (
+                    number(&entry["mod_revision"]),
+                    String::from_utf8(bytes(&entry["key"])),
+                );
                 handle(
                     revision,
                     key.expect("text"),
@@ -67,8 +78,10 @@ fn number(field: &Value) -> u64 {
 }
 
 fn call(url: &str, method: &str, body: &Value) -> Value {
-    let mut response =
-        http_agent().post(format!("{url}/v3/kv/{method}")).send(body.to_string()).expect("etcd answers");
+    let mut response = http_agent()
+        .post(format!("{url}/v3/kv/{method}"))
+        .send(body.to_string())
+        .expect("etcd answers");
     let answer = response.body_mut().read_to_string().expect("etcd answers");
     assert!(response.status().is_success(), "etcd: {answer}");
     serde_json::from_str(&answer).expect("JSON")

@@ -47,7 +47,11 @@ impl Client {
     /// Turns a Pod ready or unready.
     #[track_caller]
     pub fn set_ready(&self, pod: &str, ready: bool) {
-        self.patch(POD, &format!("{pod}/status"), json!({ "status": { "conditions": readiness(ready) } }));
+        self.patch(
+            POD,
+            &format!("{pod}/status"),
+            json!({ "status": { "conditions": readiness(ready) } }),
+        );
     }
 
     /// A Service's slices.
@@ -60,8 +64,11 @@ impl Client {
     #[track_caller]
     pub fn published(&self, service: &str) -> Vec<String> {
         let slices = self.slices(service);
-        let mut lines: Vec<_> =
-            slices.iter().flat_map(|slice| items(&slice["endpoints"])).map(describe_endpoint).collect();
+        let mut lines: Vec<_> = slices
+            .iter()
+            .flat_map(|slice| items(&slice["endpoints"]))
+            .map(describe_endpoint)
+            .collect();
         lines.sort();
         lines
     }
@@ -75,10 +82,16 @@ impl Client {
 
 /// What an Endpoints object lists, in order: each IP, followed by `unready` where it is.
 pub fn addresses(endpoints: &Value) -> Vec<String> {
-    let lists = items(&endpoints["subsets"])
-        .flat_map(|it| [(&it["addresses"], ""), (&it["notReadyAddresses"], " unready")]);
+    let lists = items(&endpoints["subsets"]).flat_map(|it| {
+        [
+            (&it["addresses"], ""),
+            (&it["notReadyAddresses"], " unready"),
+        ]
+    });
     lists
-        .flat_map(|(list, note)| items(list).map(move |address| format!("{}{note}", text(&address["ip"]))))
+        .flat_map(|(list, note)| {
+            items(list).map(move |address| format!("{}{note}", text(&address["ip"])))
+        })
         .collect()
 }
 

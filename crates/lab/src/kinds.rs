@@ -11,13 +11,25 @@ pub struct Kind {
 
 impl Kind {
     pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { api_version, name, plural }
+        Self {
+            api_version,
+            name,
+            plural,
+        }
     }
 
     /// The URL of the kind's objects in `namespace`; of all of them if it is empty.
     pub fn path(self, namespace: &str) -> String {
-        let root = if self.api_version == "v1" { "api" } else { "apis" };
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        let root = if self.api_version == "v1" {
+            "api"
+        } else {
+            "apis"
+        };
+        let scope = if namespace.is_empty() {
+            String::new()
+        } else {
+            format!("/namespaces/{namespace}")
+        };
         format!("/{root}/{}{scope}/{}", self.api_version, self.plural)
     }
 }
@@ -35,14 +47,32 @@ pub const SLICE: Kind = Kind::new("discovery.k8s.io/v1", "EndpointSlice", "endpo
 pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 pub const SERVICE_CIDR: Kind = Kind::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
 pub const IP_ADDRESS: Kind = Kind::new("networking.k8s.io/v1", "IPAddress", "ipaddresses");
-pub const CRD: Kind =
-    Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const CRD: Kind = Kind::new(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+);
 pub const ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "Role", "roles");
-pub const CLUSTER_ROLE: Kind = Kind::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
-pub const CLUSTER_ROLE_BINDING: Kind =
-    Kind::new("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
-pub const POOL: Kind = Kind::new("trimtab.dev/v1alpha1", "ServiceCIDRPool", "servicecidrpools");
-pub const DEPLOYMENT: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachineDeployment", "machinedeployments");
+pub const CLUSTER_ROLE: Kind = Kind::new(
+    "rbac.authorization.k8s.io/v1",
+    "ClusterRole",
+    "clusterroles",
+);
+pub const CLUSTER_ROLE_BINDING: Kind = Kind::new(
+    "rbac.authorization.k8s.io/v1",
+    "ClusterRoleBinding",
+    "clusterrolebindings",
+);
+pub const POOL: Kind = Kind::new(
+    "trimtab.dev/v1alpha1",
+    "ServiceCIDRPool",
+    "servicecidrpools",
+);
+pub const DEPLOYMENT: Kind = Kind::new(
+    "cluster.x-k8s.io/v1beta2",
+    "MachineDeployment",
+    "machinedeployments",
+);
 pub const SET: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachineSet", "machinesets");
 pub const MACHINE: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Machine", "machines");
 pub const CLUSTER: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster", "clusters");

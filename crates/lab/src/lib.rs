@@ -36,7 +36,11 @@ pub const DEADLINE: Duration = Duration::from_secs(90);
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     #[expect(deprecated, reason = "the provider that the controllers use")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime")
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .expect("a runtime")
 });
 
 /// Polls until `probe` gives a value.
@@ -54,7 +58,11 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// Polls until `observe` gives `expected`, and otherwise fails with what it gave last.
 #[track_caller]
 pub fn eventually<T: PartialEq<E> + Debug, E: Debug>(mut observe: impl FnMut() -> T, expected: E) {
-    let outcome = poll(|| Some(observe()).filter(|seen| *seen != expected).map_or(Ok(()), Err));
+    let outcome = poll(|| {
+        Some(observe())
+            .filter(|seen| *seen != expected)
+            .map_or(Ok(()), Err)
+    });
     if let Err(seen) = outcome {
         panic!("gave up waiting\n expected: {expected:?}\n     seen: {seen:?}");
     }
@@ -75,13 +83,20 @@ fn poll<T, E>(mut probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
 
 /// The seed of random tests: `TRIMTAB_TEST_SEED`, or a fixed one.
 pub fn seed() -> u64 {
-    std::env::var("TRIMTAB_TEST_SEED").map_or(1, |seed| seed.parse().expect("TRIMTAB_TEST_SEED is a number"))
+    std::env::var("TRIMTAB_TEST_SEED").map_or(1, |seed| {
+        seed.parse().expect("TRIMTAB_TEST_SEED is a number")
+    })
 }
 
 /// Settings for a repeatable property test.
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(seed());
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 /// The items of a JSON list; none for anything else.
@@ -101,12 +116,16 @@ pub fn name(object: &Value) -> &str {
 
 /// An object's condition of that type, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 /// `base` with `patch` merged into it, as a JSON merge patch would be.
 pub fn merged(mut base: Value, patch: Value) -> Value {
-    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &patch) else { return patch };
+    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &patch) else {
+        return patch;
+    };
     for (key, change) in changes {
         let old = fields.remove(key).unwrap_or_else(|| json!({}));
         if !change.is_null() {

@@ -21,7 +21,8 @@ const INSIDE: &str = "TRIMTAB_LAB_PRIVATE_NETWORK";
 
 /// A port that nothing listens on, from below the range that outgoing connections take theirs from.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..30_000)));
+    static NEXT: LazyLock<AtomicU16> =
+        LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..30_000)));
     let mut candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
     candidates
         .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
@@ -30,19 +31,30 @@ pub fn free_port() -> u16 {
 
 /// A client for plain HTTP on this machine.
 pub fn http_agent() -> ureq::Agent {
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-    config.timeout_global(Some(Duration::from_secs(30))).build().into()
+    let config = ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false);
+    config
+        .timeout_global(Some(Duration::from_secs(30)))
+        .build()
+        .into()
 }
 
 /// The status and the body at `url`; none if nothing answers.
 pub fn http_get(url: &str) -> Option<(u16, String)> {
     let mut response = http_agent().get(url).call().ok()?;
-    Some((response.status().as_u16(), response.body_mut().read_to_string().ok()?))
+    Some((
+        response.status().as_u16(),
+        response.body_mut().read_to_string().ok()?,
+    ))
 }
 
 /// The address of host `number`, from 1 to 254, in the private network.
 pub fn host(number: u8) -> IpAddr {
-    assert!(is_private(), "198.18.0.0/24 may be used only in a private network");
+    assert!(
+        is_private(),
+        "198.18.0.0/24 may be used only in a private network"
+    );
     Ipv4Addr::new(198, 18, 0, number).into()
 }
 
@@ -56,8 +68,18 @@ pub fn is_private() -> bool {
 pub fn private_self() -> Command {
     let set_up = r#"PATH="$PATH:/usr/sbin:/sbin"; ip link set lo up && ip address add 198.18.0.1/24 dev lo && exec "$0" "$@""#;
     let mut command = Command::new("unshare");
-    command.args(["--user", "--map-root-user", "--net", "--mount", "sh", "-c", set_up]);
-    command.arg(env::current_exe().expect("our own path")).env(INSIDE, "1");
+    command.args([
+        "--user",
+        "--map-root-user",
+        "--net",
+        "--mount",
+        "sh",
+        "-c",
+        set_up,
+    ]);
+    command
+        .arg(env::current_exe().expect("our own path"))
+        .env(INSIDE, "1");
     command
 }
 
@@ -67,28 +89,43 @@ pub fn in_private_network(test: impl FnOnce()) {
         return test();
     }
     // These start several API servers each and judge their health, which a starved machine would spoil.
-    let _turn =
-        std::iter::repeat_with(|| TURNS.iter().find_map(|turn| turn.try_lock_for(Duration::from_millis(50))))
-            .flatten()
-            .next();
+    let _turn = std::iter::repeat_with(|| {
+        TURNS
+            .iter()
+            .find_map(|turn| turn.try_lock_for(Duration::from_millis(50)))
+    })
+    .flatten()
+    .next();
     let thread = std::thread::current();
     let name = thread
         .name()
         .filter(|name| *name != "main")
         .expect("the test harness names each thread after its test");
-    let child = Child::spawn(private_self().args(["--exact", name, "--nocapture", "--test-threads=2"]));
+    let child =
+        Child::spawn(private_self().args(["--exact", name, "--nocapture", "--test-threads=2"]));
     // The test has its own deadlines.
     while child.exit_status().is_none() {
         std::thread::sleep(Duration::from_millis(100));
     }
     let log = child.log();
-    assert!(log.contains("test result: ok. 1 passed"), "{}", log.replace("test result:", "inner result:"));
+    assert!(
+        log.contains("test result: ok. 1 passed"),
+        "{}",
+        log.replace("test result:", "inner result:")
+    );
 }
 
 /// Runs a command that changes the private network or its mounts.
 pub fn configure(command_line: &str) {
     assert!(is_private(), "only the lab's own namespaces may be changed");
-    let status =
-        Command::new("sh").args(["-c", &format!("PATH=\"$PATH:/usr/sbin:/sbin\"; {command_line}")]).status();
-    assert!(status.is_ok_and(|status| status.success()), "{command_line}");
+    let status = Command::new("sh")
+        .args([
+            "-c",
+            &format!("PATH=\"$PATH:/usr/sbin:/sbin\"; {command_line}"),
+        ])
+        .status();
+    assert!(
+        status.is_ok_and(|status| status.success()),
+        "{command_line}"
+    );
 }

@@ -27,7 +27,8 @@ const BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io/v1";
 /// The infrastructure machine.
 pub const HOST: Kind = Kind::new(INFRASTRUCTURE, "SimMachine", "simmachines");
 /// Its template.
-pub const HOST_TEMPLATE: Kind = Kind::new(INFRASTRUCTURE, "SimMachineTemplate", "simmachinetemplates");
+pub const HOST_TEMPLATE: Kind =
+    Kind::new(INFRASTRUCTURE, "SimMachineTemplate", "simmachinetemplates");
 /// The infrastructure cluster.
 pub const SITE: Kind = Kind::new(INFRASTRUCTURE, "SimCluster", "simclusters");
 /// The bootstrap config.
@@ -46,10 +47,12 @@ pub fn install(cluster: &Cluster, path: &str) {
 /// A CRD that takes any object, and claims a contract.
 pub fn crd(kind: Kind) -> Value {
     let (group, version) = kind.api_version.split_once('/').expect("a group");
-    let contract =
-        if kind.api_version == BOOTSTRAP { "cluster.x-k8s.io/v1beta1" } else { "cluster.x-k8s.io/v1beta2" };
-    let schema =
-        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let contract = if kind.api_version == BOOTSTRAP {
+        "cluster.x-k8s.io/v1beta1"
+    } else {
+        "cluster.x-k8s.io/v1beta2"
+    };
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     json!({
         "metadata": { "name": format!("{}.{group}", kind.plural), "labels": { contract: format!("v1alpha1_{version}") } },
         "spec": {
@@ -73,7 +76,8 @@ pub fn template(name: &str, spec: &Value) -> Value {
 
 /// The Secret that holds the kubeconfig of the Cluster `c`.
 pub fn kubeconfig_secret(kubeconfig: &[u8]) -> Value {
-    let metadata = json!({ "name": "c-kubeconfig", "labels": { "cluster.x-k8s.io/cluster-name": "c" } });
+    let metadata =
+        json!({ "name": "c-kubeconfig", "labels": { "cluster.x-k8s.io/cluster-name": "c" } });
     json!({ "metadata": metadata, "data": { "value": BASE64_STANDARD.encode(kubeconfig) } })
 }
 
@@ -101,23 +105,36 @@ type Objects = Mutex<HashMap<(&'static str, String), Value>>;
 impl Provider {
     /// Gives `ns` the Cluster `c` with its kubeconfig, and the templates `join`, `small`, `large` and `broken`.
     pub fn start(cluster: &Cluster, ns: &Client) -> Self {
-        ns.create(CLUSTER, json!({ "metadata": { "name": "c" }, "spec": { "paused": false } }));
+        ns.create(
+            CLUSTER,
+            json!({ "metadata": { "name": "c" }, "spec": { "paused": false } }),
+        );
         ns.create(
             SECRET,
-            kubeconfig_secret(&std::fs::read(cluster.kubeconfig("workload")).expect("a kubeconfig")),
+            kubeconfig_secret(
+                &std::fs::read(cluster.kubeconfig("workload")).expect("a kubeconfig"),
+            ),
         );
         ns.create(CONFIG_TEMPLATE, template("join", &json!({ "token": "t" })));
         for size in ["small", "large", "broken"] {
-            ns.create(HOST_TEMPLATE, template(size, &json!({ "size": size, "broken": size == "broken" })));
+            ns.create(
+                HOST_TEMPLATE,
+                template(size, &json!({ "size": size, "broken": size == "broken" })),
+            );
         }
-        let (stopped, objects) = (Arc::new(AtomicBool::new(false)), Arc::new(Objects::default()));
+        let (stopped, objects) = (
+            Arc::new(AtomicBool::new(false)),
+            Arc::new(Objects::default()),
+        );
         let worker = |_| {
-            let ((sender, names), ns, objects) = (mpsc::channel::<String>(), ns.clone(), objects.clone());
+            let ((sender, names), ns, objects) =
+                (mpsc::channel::<String>(), ns.clone(), objects.clone());
             let stopped = stopped.clone();
             std::thread::spawn(move || {
                 for name in names {
                     // A conflict is a race with some other write, whose event brings the name back.
-                    while serve(&ns, &objects, &name).is_err_and(|it| ![404, 409, 422].contains(&it.code))
+                    while serve(&ns, &objects, &name)
+                        .is_err_and(|it| ![404, 409, 422].contains(&it.code))
                         && !stopped.load(Ordering::Relaxed)
                     {
                         std::thread::sleep(PAUSE);
@@ -126,12 +143,21 @@ impl Provider {
             });
             sender
         };
-        let (workers, hasher) = ((0..WORKERS).map(worker).collect::<Vec<_>>(), RandomState::new());
+        let (workers, hasher) = (
+            (0..WORKERS).map(worker).collect::<Vec<_>>(),
+            RandomState::new(),
+        );
         for kind in [MACHINE, HOST, CONFIG] {
-            let (ns, stopped, objects, workers, hasher) =
-                (ns.clone(), stopped.clone(), objects.clone(), workers.clone(), hasher.clone());
+            let (ns, stopped, objects, workers, hasher) = (
+                ns.clone(),
+                stopped.clone(),
+                objects.clone(),
+                workers.clone(),
+                hasher.clone(),
+            );
             let wake = move |name: String| {
-                let _ = workers[usize::from(hasher.hash_one(&name).to_le_bytes()[0]) % WORKERS].send(name);
+                let _ = workers[usize::from(hasher.hash_one(&name).to_le_bytes()[0]) % WORKERS]
+                    .send(name);
             };
             std::thread::spawn(move || {
                 while !stopped.load(Ordering::Relaxed) {
@@ -152,41 +178,67 @@ impl Drop for Provider {
 
 /// Lists and watches `kind` until the watch breaks or the provider stops.
 fn follow(ns: &Client, kind: Kind, objects: &Objects, stopped: &AtomicBool, wake: impl Fn(String)) {
-    let Ok(watch) = ns.try_watch(kind) else { return };
+    let Ok(watch) = ns.try_watch(kind) else {
+        return;
+    };
     objects.lock().retain(|key, _| key.0 != kind.name);
     while !stopped.load(Ordering::Relaxed) {
-        let Ok(seen) = watch.events.recv_timeout(PAUSE) else { continue };
+        let Ok(seen) = watch.events.recv_timeout(PAUSE) else {
+            continue;
+        };
         if seen.change == "ERROR" {
             return;
         }
         let name = name(&seen.object).to_owned();
-        remember(objects, kind, &name, (seen.change != "DELETED").then_some(seen.object));
+        remember(
+            objects,
+            kind,
+            &name,
+            (seen.change != "DELETED").then_some(seen.object),
+        );
         wake(name);
     }
 }
 
 /// Keeps the newest state, whether that came from a watch or from a write's answer.
 fn remember(objects: &Objects, kind: Kind, name: &str, object: Option<Value>) {
-    let revision = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().ok();
+    let revision = |object: &Value| {
+        text(&object["metadata"]["resourceVersion"])
+            .parse::<u64>()
+            .ok()
+    };
     let (mut objects, key) = (objects.lock(), (kind.name, name.to_owned()));
     match object {
-        Some(object) if objects.get(&key).is_some_and(|known| revision(known) >= revision(&object)) => {}
+        Some(object)
+            if objects
+                .get(&key)
+                .is_some_and(|known| revision(known) >= revision(&object)) => {}
         Some(object) => drop(objects.insert(key, object)),
         None => drop(objects.remove(&key)),
     }
 }
 
 fn serve(ns: &Client, objects: &Objects, name: &str) -> Result<(), Failure> {
-    let [machine, host, config] = [MACHINE, HOST, CONFIG]
-        .map(|kind| objects.lock().get(&(kind.name, name.to_owned())).cloned().unwrap_or_default());
+    let [machine, host, config] = [MACHINE, HOST, CONFIG].map(|kind| {
+        objects
+            .lock()
+            .get(&(kind.name, name.to_owned()))
+            .cloned()
+            .unwrap_or_default()
+    });
     let patch = |kind, part: &str, patch| {
         ns.try_patch(kind, &format!("{name}{part}"), patch)
             .map(|new| remember(objects, kind, name, Some(new)))
     };
-    let is_owned =
-        |clone: &Value| items(&clone["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "Machine");
+    let is_owned = |clone: &Value| {
+        items(&clone["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "Machine")
+    };
     if is_owned(&config) && config["status"].is_null() {
-        patch(CONFIG, "/status", json!({ "status": { "ready": true, "dataSecretName": name } }))?;
+        patch(
+            CONFIG,
+            "/status",
+            json!({ "status": { "ready": true, "dataSecretName": name } }),
+        )?;
     }
     if !host["metadata"]["deletionTimestamp"].is_null() {
         if host["metadata"]["annotations"]["hold"].is_null()
@@ -200,9 +252,17 @@ fn serve(ns: &Client, objects: &Objects, name: &str) -> Result<(), Failure> {
     {
         let id = format!("sim://{}/{name}", ns.namespace());
         let metadata = json!({ "resourceVersion": host["metadata"]["resourceVersion"], "finalizers": ["example.com/host"] });
-        patch(HOST, "", json!({ "metadata": metadata, "spec": { "providerID": id } }))?;
+        patch(
+            HOST,
+            "",
+            json!({ "metadata": metadata, "spec": { "providerID": id } }),
+        )?;
         if host["spec"]["broken"] != true {
-            let node = node(&format!("{}-{name}", ns.namespace()), &id, &machine["spec"]["version"]);
+            let node = node(
+                &format!("{}-{name}", ns.namespace()),
+                &id,
+                &machine["spec"]["version"],
+            );
             match ns.within("").try_create(NODE, node) {
                 Err(failure) if failure.code != 409 => return Err(failure),
                 _ => {}
@@ -219,8 +279,12 @@ fn serve(ns: &Client, objects: &Objects, name: &str) -> Result<(), Failure> {
 }
 
 fn node(name: &str, provider_id: &str, version: &Value) -> Value {
-    let states =
-        [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
+    let states = [
+        ("Ready", "True"),
+        ("MemoryPressure", "False"),
+        ("DiskPressure", "False"),
+        ("PIDPressure", "False"),
+    ];
     json!({
         "metadata": { "name": name },
         "spec": { "providerID": provider_id, "taints": [{ "key": "node.cluster.x-k8s.io/uninitialized", "effect": "NoSchedule" }] },

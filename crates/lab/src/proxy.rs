@@ -47,8 +47,13 @@ impl Balancer {
 
     /// Listens at `address`.
     pub fn start_at(address: SocketAddr, backends: &[SocketAddr]) -> Self {
-        let listener = RUNTIME.block_on(TcpListener::bind(address)).expect("a free address");
-        let (address, backends) = (listener.local_addr().expect("an address"), backends.to_vec());
+        let listener = RUNTIME
+            .block_on(TcpListener::bind(address))
+            .expect("a free address");
+        let (address, backends) = (
+            listener.local_addr().expect("an address"),
+            backends.to_vec(),
+        );
         let (link, state) = watch::channel(Link::Open);
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
@@ -57,7 +62,11 @@ impl Balancer {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Self { address, link, _task: AbortOnDropHandle::new(task) }
+        Self {
+            address,
+            link,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     /// The URL of the API servers behind it.
@@ -135,17 +144,35 @@ pub struct Meddler {
 impl Meddler {
     /// Forwards as `client`'s user. `rule` is given each request's method and URL.
     pub fn start(client: &Client, rule: impl FnMut(&str, &str) -> Fault + Send + 'static) -> Self {
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("a free port");
+        let listener = RUNTIME
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .expect("a free port");
         let url = format!("http://{}", listener.local_addr().expect("an address"));
-        let (kube, rule) = (client.kube.clone(), Arc::new(Mutex::new(Box::new(rule) as Rule)));
+        let (kube, rule) = (
+            client.kube.clone(),
+            Arc::new(Mutex::new(Box::new(rule) as Rule)),
+        );
         let handler = async move |request: axum::extract::Request| {
             let fault = rule.lock()(request.method().as_str(), &request.uri().to_string());
-            let answer = tokio::spawn(forward(kube, request, fault)).await.ok().and_then(Result::ok);
-            answer.unwrap_or_else(|| Response::builder().status(502).body(Body::empty()).expect("a response"))
+            let answer = tokio::spawn(forward(kube, request, fault))
+                .await
+                .ok()
+                .and_then(Result::ok);
+            answer.unwrap_or_else(|| {
+                Response::builder()
+                    .status(502)
+                    .body(Body::empty())
+                    .expect("a response")
+            })
         };
-        let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
-        let task = RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
-        Self { url, _task: AbortOnDropHandle::new(task) }
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+        let task = RUNTIME
+            .spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
+        Self {
+            url,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 }
 
@@ -167,13 +194,16 @@ async fn forward(
         Fault::HoldRequest(gate) => gate.pass().await,
         _ => {}
     }
-    let (mut head, body) = kube.send(http::Request::from_parts(head, body.into())).await?.into_parts();
+    let (mut head, body) = kube
+        .send(http::Request::from_parts(head, body.into()))
+        .await?
+        .into_parts();
     head.headers.remove(http::header::CONTENT_LENGTH);
     let pieces = body.into_data_stream();
     let body = match fault {
-        Fault::LoseAnswer => {
-            Body::from_stream(futures::stream::iter([Err::<Bytes, _>(io::Error::other("lost"))]))
-        }
+        Fault::LoseAnswer => Body::from_stream(futures::stream::iter([Err::<Bytes, _>(
+            io::Error::other("lost"),
+        )])),
         Fault::Garble(garble) => Body::from_stream(pieces.take(1).map_ok(garble)),
         Fault::Hold(gate) => Body::from_stream(pieces.then(move |piece| {
             let gate = gate.clone();

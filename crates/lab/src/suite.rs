@@ -15,12 +15,19 @@ use crate::{
 };
 
 /// Each is a crate, a chart and an image; and with `trimtab-` before it, a binary.
-pub const CONTROLLERS: [&str; 4] =
-    ["endpoints", "apiserver-endpoints", "servicecidr-bootstrap", "machinedeployment"];
+pub const CONTROLLERS: [&str; 4] = [
+    "endpoints",
+    "apiserver-endpoints",
+    "servicecidr-bootstrap",
+    "machinedeployment",
+];
 
 /// A control plane at the private network's first address, with every CRD.
 pub fn cluster() -> Cluster {
-    let cluster = Cluster::start_with(Options { addresses: vec![host(1)], ..Options::default() });
+    let cluster = Cluster::start_with(Options {
+        addresses: vec![host(1)],
+        ..Options::default()
+    });
     provider::install(&cluster, "crds/cluster-api");
     cluster.install_crds("crds");
     cluster
@@ -28,7 +35,11 @@ pub fn cluster() -> Cluster {
 
 /// The flags that `controller` needs on that cluster.
 pub fn args(controller: &str) -> &'static [&'static str] {
-    if controller == "apiserver-endpoints" { &["--advertise-address=198.18.0.1"] } else { &[] }
+    if controller == "apiserver-endpoints" {
+        &["--advertise-address=198.18.0.1"]
+    } else {
+        &[]
+    }
 }
 
 /// Gives a running `controller` some work, and waits until it is done. Once for each on a cluster.
@@ -42,11 +53,17 @@ pub fn see_it_work(cluster: &Cluster, controller: &str) {
             eventually(|| shop.published("web"), ["10.1.0.1"]);
         }
         "apiserver-endpoints" => {
-            eventually(|| cluster.within("default").published("kubernetes"), ["198.18.0.1"]);
+            eventually(
+                || cluster.within("default").published("kubernetes"),
+                ["198.18.0.1"],
+            );
         }
         "servicecidr-bootstrap" => {
             let spec = json!({ "cidr": "10.100.0.0/16", "blockPrefixLength": 24 });
-            cluster.create(POOL, json!({ "metadata": { "name": "more" }, "spec": spec }));
+            cluster.create(
+                POOL,
+                json!({ "metadata": { "name": "more" }, "spec": spec }),
+            );
             let reason = || crate::condition(&cluster.get(POOL, "more"), "Ready")["reason"].clone();
             eventually(reason, "BlockAvailable");
         }
@@ -67,10 +84,20 @@ pub fn exercise(cluster: &Cluster, folder: &Path) -> [Controller; 4] {
         see_it_work(cluster, name);
         controller
     });
-    let stalls = json!({ "metadata": { "annotations": { "trimtab.dev/progress-deadline": "1s" } } });
+    let stalls =
+        json!({ "metadata": { "annotations": { "trimtab.dev/progress-deadline": "1s" } } });
     let broken = json!({ "infrastructureRef": provider::reference(HOST_TEMPLATE, "broken") });
-    cluster.within("fleet").patch(DEPLOYMENT, "workers", merged(stalls, provider::machine_spec(&broken)));
-    eventually(|| running[3].count("trimtab_machinedeployment_rollout_blocked", &[]), 1);
-    wait_until("the pool's series", || running[2].get("/metrics").1.contains("pool_exhausted{"));
+    cluster.within("fleet").patch(
+        DEPLOYMENT,
+        "workers",
+        merged(stalls, provider::machine_spec(&broken)),
+    );
+    eventually(
+        || running[3].count("trimtab_machinedeployment_rollout_blocked", &[]),
+        1,
+    );
+    wait_until("the pool's series", || {
+        running[2].get("/metrics").1.contains("pool_exhausted{")
+    });
     running
 }

@@ -10,7 +10,10 @@ pub const DEFAULT_KUBERNETES: &str = "1.34";
 
 /// The workspace's root.
 pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the lab is in crates/lab")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("the lab is in crates/lab")
 }
 
 /// Cargo's output folder.
@@ -25,7 +28,9 @@ pub fn kubernetes() -> String {
 
 /// The folder that `KUBEBUILDER_ASSETS` names, to be used in place of any download.
 pub fn own_assets() -> Option<PathBuf> {
-    env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+    env::var_os("KUBEBUILDER_ASSETS")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
 }
 
 /// Where `program` is, or will be once fetched.

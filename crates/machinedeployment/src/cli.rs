@@ -92,16 +92,18 @@ impl Program for Cli {
 
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
-            Some(Command::Plan(args)) => {
-                plan::run(&args, &self.shared, &self.options).await.map(|()| ExitCode::SUCCESS)
-            }
+            Some(Command::Plan(args)) => plan::run(&args, &self.shared, &self.options)
+                .await
+                .map(|()| ExitCode::SUCCESS),
             Some(Command::Rollout(command)) => command.run(&self.shared, &self.options).await,
             None => {
                 let set_up = async |process: &process::Process| {
                     controller::set_up(process, &self.options);
                     Ok(())
                 };
-                process::serve(NAME, &self.shared, set_up).await.map(|()| ExitCode::SUCCESS)
+                process::serve(NAME, &self.shared, set_up)
+                    .await
+                    .map(|()| ExitCode::SUCCESS)
             }
         }
     }

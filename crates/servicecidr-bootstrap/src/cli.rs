@@ -45,10 +45,15 @@ enum Command {
 struct Ranges(Vec<IpNet>);
 
 fn ranges(text: &str) -> Result<Ranges, String> {
-    let ranges = text.split(',').map(model::parse_range).collect::<Result<Vec<_>, _>>()?;
+    let ranges = text
+        .split(',')
+        .map(model::parse_range)
+        .collect::<Result<Vec<_>, _>>()?;
     match ranges[..] {
         [one, other] if model::Family::of(one.addr()) == model::Family::of(other.addr()) => {
-            Err(format!("{one} and {other} are of the same family: give one range, or one IPv4 and one IPv6"))
+            Err(format!(
+                "{one} and {other} are of the same family: give one range, or one IPv4 and one IPv6"
+            ))
         }
         [_] | [_, _] => Ok(Ranges(ranges)),
         _ => Err("give one range, or one IPv4 and one IPv6".into()),
@@ -62,7 +67,9 @@ impl Program for Cli {
 
     async fn run(self) -> anyhow::Result<ExitCode> {
         let default = self.service_cluster_ip_range.map(|ranges| ranges.0);
-        let set_up = async |process: &process::Process| controller::set_up(process, default, self.once).await;
+        let set_up = async |process: &process::Process| {
+            controller::set_up(process, default, self.once).await
+        };
         match self.command {
             Some(Command::Status) => {
                 cli::print(status::report(&connection::connect(&self.shared, NAME).await?).await?);
@@ -95,7 +102,10 @@ mod tests {
             ("10.96.0.0/33", "is not a range"),
             ("010.96.0.0/16", "is not a range"),
             ("10.96.0.0/16,", "\"\" is not a range"),
-            ("10.96.0.1/16", "10.96.0.1/16 has host bits set: did you mean 10.96.0.0/16?"),
+            (
+                "10.96.0.1/16",
+                "10.96.0.1/16 has host bits set: did you mean 10.96.0.0/16?",
+            ),
             ("10.96.0.0/31", "has no address for a Service"),
             ("::ffff:10.96.0.0/112", "IPv4"),
             ("10.96.0.0/16,10.97.0.0/16", "are of the same family"),

@@ -48,17 +48,21 @@ impl fmt::Display for Family {
 pub fn parse_range(text: &str) -> Result<IpNet, String> {
     let text = text.trim();
     // The address goes through the standard parser, which refuses leading zeros: they read as octal elsewhere.
-    let parsed =
-        text.split_once('/').and_then(|(ip, length)| IpNet::new(ip.parse().ok()?, length.parse().ok()?).ok());
+    let parsed = text
+        .split_once('/')
+        .and_then(|(ip, length)| IpNet::new(ip.parse().ok()?, length.parse().ok()?).ok());
     match parsed {
         None => Err(format!("{text:?} is not a range such as 10.96.0.0/16")),
         Some(range) if range.addr().to_canonical() != range.addr() => {
             Err(format!("{text} is IPv4 in disguise: write it as IPv4"))
         }
-        Some(range) if range != range.trunc() => {
-            Err(format!("{text} has host bits set: did you mean {}?", range.trunc()))
+        Some(range) if range != range.trunc() => Err(format!(
+            "{text} has host bits set: did you mean {}?",
+            range.trunc()
+        )),
+        Some(range) if Span::usable(range).is_none() => {
+            Err(format!("{text} has no address for a Service"))
         }
-        Some(range) if Span::usable(range).is_none() => Err(format!("{text} has no address for a Service")),
         Some(range) => Ok(range),
     }
 }
@@ -107,7 +111,10 @@ impl From<ServiceCIDR> for Range {
             pool: meta.labels.and_then(|mut labels| labels.remove(POOL_LABEL)),
             finalizers: meta.finalizers.unwrap_or_default(),
             deleted: meta.deletion_timestamp.map(|time| time.0),
-            conditions: object.status.and_then(|status| status.conditions).unwrap_or_default(),
+            conditions: object
+                .status
+                .and_then(|status| status.conditions)
+                .unwrap_or_default(),
         }
     }
 }
@@ -131,17 +138,25 @@ impl Range {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+        self.finalizers
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
     }
 
     pub fn cidr(&self, family: Family) -> Option<IpNet> {
-        self.cidrs.iter().copied().find(|cidr| Family::of(cidr.addr()) == family)
+        self.cidrs
+            .iter()
+            .copied()
+            .find(|cidr| Family::of(cidr.addr()) == family)
     }
 }
 
 /// The addresses of `family` that `ranges` can hand out, each once.
 pub fn usable<'a>(ranges: impl IntoIterator<Item = &'a Range>, family: Family) -> Spans {
-    ranges.into_iter().filter_map(|range| Span::usable(range.cidr(family)?)).collect()
+    ranges
+        .into_iter()
+        .filter_map(|range| Span::usable(range.cidr(family)?))
+        .collect()
 }
 
 /// An IPAddress.
@@ -161,13 +176,16 @@ impl Address {
                 match field.number {
                     1 => ip = field.str()?.parse().ok(),
                     11 => {
-                        allocated |=
-                            field.pair()? == ("ipaddress.kubernetes.io/managed-by", "ipallocator.k8s.io");
+                        allocated |= field.pair()?
+                            == ("ipaddress.kubernetes.io/managed-by", "ipallocator.k8s.io");
                     }
                     _ => {}
                 }
             }
-            Ok(Self { ip: ip.ok_or(Malformed("the name is not an IP address"))?, allocated })
+            Ok(Self {
+                ip: ip.ok_or(Malformed("the name is not an IP address"))?,
+                allocated,
+            })
         })
     }
 }
@@ -184,7 +202,10 @@ pub struct Addresses {
 impl Addresses {
     pub async fn read(api: &Api) -> Result<Self, trimtab_common::ApiError> {
         let mut addresses = Self::default();
-        Address::source().list(api, |event| addresses.apply(&event)).await.map(|()| addresses)
+        Address::source()
+            .list(api, |event| addresses.apply(&event))
+            .await
+            .map(|()| addresses)
     }
 
     pub fn apply(&mut self, event: &Event<Address>) {
@@ -220,21 +241,33 @@ pub struct Node {
 
 impl Node {
     pub fn source() -> Source<Self> {
-        Source::protobuf(Collection::of::<k8s_openapi::api::core::v1::Node>(), |message| {
-            let mut occupied = Vec::new();
-            for field in proto::fields(proto::message_at(message, 2)?) {
-                let field = field?;
-                if matches!(field.number, 1 | 7) {
-                    occupied.extend(field.str()?.parse::<IpNet>());
+        Source::protobuf(
+            Collection::of::<k8s_openapi::api::core::v1::Node>(),
+            |message| {
+                let mut occupied = Vec::new();
+                for field in proto::fields(proto::message_at(message, 2)?) {
+                    let field = field?;
+                    if matches!(field.number, 1 | 7) {
+                        occupied.extend(field.str()?.parse::<IpNet>());
+                    }
                 }
-            }
-            for field in proto::fields(proto::message_at(message, 3)?) {
-                let field = field?;
-                if field.number == 5 {
-                    occupied.extend(field.pair()?.1.parse().map(|ip: IpAddr| IpNet::from(ip.to_canonical())));
+                for field in proto::fields(proto::message_at(message, 3)?) {
+                    let field = field?;
+                    if field.number == 5 {
+                        occupied.extend(
+                            field
+                                .pair()?
+                                .1
+                                .parse()
+                                .map(|ip: IpAddr| IpNet::from(ip.to_canonical())),
+                        );
+                    }
                 }
-            }
-            Ok(Self { key: Key::global(proto::string_at(proto::message_at(message, 1)?, 1)?), occupied })
-        })
+                Ok(Self {
+                    key: Key::global(proto::string_at(proto::message_at(message, 1)?, 1)?),
+                    occupied,
+                })
+            },
+        )
     }
 }

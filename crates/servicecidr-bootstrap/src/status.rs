@@ -23,17 +23,25 @@ pub async fn report(api: &Api) -> anyhow::Result<String> {
         .await?;
     let (addresses, mut rows) = (Addresses::read(api).await?, Vec::new());
     for family in Family::BOTH {
-        let mut of_family: Vec<_> = ranges.iter().filter(|range| range.cidr(family).is_some()).collect();
+        let mut of_family: Vec<_> = ranges
+            .iter()
+            .filter(|range| range.cidr(family).is_some())
+            .collect();
         of_family.sort_by_key(|range| range.cidr(family));
-        let (live, total) =
-            (usage::live(&of_family, family), Usage::of_family(&of_family, &addresses, family));
+        let (live, total) = (
+            usage::live(&of_family, family),
+            Usage::of_family(&of_family, &addresses, family),
+        );
         for range in &of_family {
             let state = match (range.deleted, range.is_live()) {
                 (Some(_), _) => "Terminating",
                 (None, true) => "Live",
                 (None, false) => "NotReady",
             };
-            let cidr = range.cidr(family).map(|cidr| cidr.to_string()).unwrap_or_default();
+            let cidr = range
+                .cidr(family)
+                .map(|cidr| cidr.to_string())
+                .unwrap_or_default();
             rows.push(row(
                 &range.name,
                 cidr,
@@ -42,10 +50,20 @@ pub async fn report(api: &Api) -> anyhow::Result<String> {
             ));
         }
         if !of_family.is_empty() || total.orphaned > 0 {
-            rows.push(row(&format!("(all live {family})"), String::new(), "", total));
+            rows.push(row(
+                &format!("(all live {family})"),
+                String::new(),
+                "",
+                total,
+            ));
         }
     }
-    let mut report = table(["RANGE", "CIDR", "STATE", "USED", "SIZE", "ORPHANED", "USAGE"], rows);
+    let mut report = table(
+        [
+            "RANGE", "CIDR", "STATE", "USED", "SIZE", "ORPHANED", "USAGE",
+        ],
+        rows,
+    );
     let pools: Vec<ServiceCIDRPool> = match api.list(&POOLS).await {
         Err(error) if error.is_not_found() => Vec::new(),
         outcome => outcome?,
@@ -56,18 +74,47 @@ pub async fn report(api: &Api) -> anyhow::Result<String> {
             let state = conditions::find(&status.conditions, "Ready")
                 .map_or("not seen by Trimtab yet", |ready| &ready.message)
                 .to_owned();
-            let blocks = format!("{} of /{}", status.blocks.unwrap_or(0), spec.block_prefix_length);
-            [pool.name_any(), spec.cidr.clone(), format!("{}%", spec.grow_at_percent), blocks, state]
+            let blocks = format!(
+                "{} of /{}",
+                status.blocks.unwrap_or(0),
+                spec.block_prefix_length
+            );
+            [
+                pool.name_any(),
+                spec.cidr.clone(),
+                format!("{}%", spec.grow_at_percent),
+                blocks,
+                state,
+            ]
         });
-        report.extend(["\n\n", &table(["POOL", "CIDR", "GROWS AT", "BLOCKS", "STATE"], rows)]);
+        report.extend([
+            "\n\n",
+            &table(["POOL", "CIDR", "GROWS AT", "BLOCKS", "STATE"], rows),
+        ]);
     }
     Ok(report)
 }
 
 fn row(name: &str, cidr: String, state: &str, usage: Usage) -> [String; 7] {
     let share = |whole: u128| (usage.used * whole).checked_div(usage.size).unwrap_or(0);
-    let bar: String =
-        (0..BAR_WIDTH).map(|position| if position < share(BAR_WIDTH) { '#' } else { '.' }).collect();
-    let [used, size, orphaned] = [usage.used, usage.size, usage.orphaned].map(|count| count.to_string());
-    [name.to_owned(), cidr, state.to_owned(), used, size, orphaned, format!("[{bar}] {}%", share(100))]
+    let bar: String = (0..BAR_WIDTH)
+        .map(|position| {
+            if position < share(BAR_WIDTH) {
+                '#'
+            } else {
+                '.'
+            }
+        })
+        .collect();
+    let [used, size, orphaned] =
+        [usage.used, usage.size, usage.orphaned].map(|count| count.to_string());
+    [
+        name.to_owned(),
+        cidr,
+        state.to_owned(),
+        used,
+        size,
+        orphaned,
+        format!("[{bar}] {}%", share(100)),
+    ]
 }

@@ -15,8 +15,11 @@ enum Fault {
     HostFrozen,
 }
 
-const FAULTS: [(Fault, &str); 3] =
-    [(Fault::Killed, "Killed"), (Fault::Frozen, "Frozen"), (Fault::HostFrozen, "Frozen, with its instance")];
+const FAULTS: [(Fault, &str); 3] = [
+    (Fault::Killed, "Killed"),
+    (Fault::Frozen, "Frozen"),
+    (Fault::HostFrozen, "Frozen, with its instance"),
+];
 
 pub fn run() {
     let (ours, theirs) = (measure(true), measure(false));
@@ -27,8 +30,16 @@ pub fn run() {
             figure(percentile(samples, 1.0).as_secs_f64())
         )
     };
-    let mut rows =
-        vec![["The server is", "Trimtab", "Upstream's lease", "Times sooner"].map(String::from).to_vec()];
+    let mut rows = vec![
+        [
+            "The server is",
+            "Trimtab",
+            "Upstream's lease",
+            "Times sooner",
+        ]
+        .map(String::from)
+        .to_vec(),
+    ];
     for (position, ((_, name), ours)) in FAULTS.iter().zip(&ours).enumerate() {
         let theirs = &theirs[position.min(theirs.len() - 1)];
         rows.push(vec![
@@ -48,16 +59,28 @@ pub fn run() {
 
 /// The victim is the server behind the load balancer, so every instance loses its connection too.
 fn measure(trimtab: bool) -> Vec<Vec<Duration>> {
-    eprintln!("Measuring {}...", if trimtab { "Trimtab" } else { "upstream" });
-    let flags = vec![format!("--endpoint-reconciler-type={}", if trimtab { "none" } else { "lease" })];
+    eprintln!(
+        "Measuring {}...",
+        if trimtab { "Trimtab" } else { "upstream" }
+    );
+    let flags = vec![format!(
+        "--endpoint-reconciler-type={}",
+        if trimtab { "none" } else { "lease" }
+    )];
     let mut cluster = Cluster::start_with(Options {
         addresses: (1..=3).map(host).collect(),
         flags,
         realistic: true,
         ..Options::default()
     });
-    let balancer =
-        Balancer::start(host(100), &cluster.servers.iter().map(|server| server.address).collect::<Vec<_>>());
+    let balancer = Balancer::start(
+        host(100),
+        &cluster
+            .servers
+            .iter()
+            .map(|server| server.address)
+            .collect::<Vec<_>>(),
+    );
     let servers = [balancer.url()]
         .into_iter()
         .chain(cluster.servers.iter().map(ApiServer::url))
@@ -66,7 +89,12 @@ fn measure(trimtab: bool) -> Vec<Vec<Duration>> {
     let mut round = |fault: Fault| {
         // New instances each time: old ones would damp a server that keeps dying.
         let start = |number| {
-            let args = ["--advertise-address", &host(number).to_string(), "--api-server", &servers];
+            let args = [
+                "--advertise-address",
+                &host(number).to_string(),
+                "--api-server",
+                &servers,
+            ];
             Controller::start(
                 cargo::binary("trimtab-apiserver-endpoints"),
                 &cluster.kubeconfig("trimtab"),
@@ -84,7 +112,11 @@ fn measure(trimtab: bool) -> Vec<Vec<Duration>> {
             own.signal(Signal::STOP);
         }
         let victim = &cluster.servers[0].process;
-        victim.signal(if matches!(fault, Fault::Killed) { Signal::KILL } else { Signal::STOP });
+        victim.signal(if matches!(fault, Fault::Killed) {
+            Signal::KILL
+        } else {
+            Signal::STOP
+        });
         let struck = Instant::now();
         let delay = watch.until(|seen| addresses(&seen.object).len() == 2).at - struck;
         victim.signal(Signal::CONT);

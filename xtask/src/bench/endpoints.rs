@@ -37,13 +37,17 @@ pub fn run(pods: usize, args: &Args) -> anyhow::Result<()> {
     let mut stage = Stage::new(Population::typical(pods))?;
     let contenders = [Contender::Trimtab, Contender::Lifted, Contender::Stock];
     let contenders = &contenders[..if args.alone { 1 } else { 3 }];
-    let figures: Vec<_> =
-        contenders.iter().map(|&contender| stage.measure(contender, args.changes)).collect();
+    let figures: Vec<_> = contenders
+        .iter()
+        .map(|&contender| stage.measure(contender, args.changes))
+        .collect();
     let floor = stage.floor(args.changes);
 
     let changes = f64::from(args.changes);
     let row = |name: &str, value: &dyn Fn(&Figures) -> f64| {
-        let ratio = figures.get(1).map_or(String::new(), |lifted| figure(value(&figures[0]) / value(lifted)));
+        let ratio = figures.get(1).map_or(String::new(), |lifted| {
+            figure(value(&figures[0]) / value(lifted))
+        });
         [name.to_owned()]
             .into_iter()
             .chain(figures.iter().map(|it| figure(value(it))))
@@ -57,16 +61,30 @@ pub fn run(pods: usize, args: &Args) -> anyhow::Result<()> {
             .map(String::from)
             .collect(),
         row("Peak memory, MiB", &|it| mebibytes(it.memory)),
-        row("CPU per readiness change, ms", &|it| millis(it.cost.cpu) / changes),
-        row("Start to a pending change published, ms", &|it| millis(it.start)),
-        row("Pod change to slice, median, ms", &|it| millis(median(&it.delays))),
-        row("Pod change to slice, 99th percentile, ms", &|it| millis(percentile(&it.delays, 0.99))),
+        row("CPU per readiness change, ms", &|it| {
+            millis(it.cost.cpu) / changes
+        }),
+        row("Start to a pending change published, ms", &|it| {
+            millis(it.start)
+        }),
+        row("Pod change to slice, median, ms", &|it| {
+            millis(median(&it.delays))
+        }),
+        row("Pod change to slice, 99th percentile, ms", &|it| {
+            millis(percentile(&it.delays, 0.99))
+        }),
         row("Requests per change", &|it| it.cost.requests / changes),
-        row("KiB to and from the API server per change", &|it| it.cost.bytes / 1024.0 / changes),
-        row("API server CPU per change, ms", &|it| millis(it.cost.server_cpu) / changes),
+        row("KiB to and from the API server per change", &|it| {
+            it.cost.bytes / 1024.0 / changes
+        }),
+        row("API server CPU per change, ms", &|it| {
+            millis(it.cost.server_cpu) / changes
+        }),
     ];
     table(
-        &format!("Endpoints: {pods} Pods, {changes} readiness changes at {CHANGES_PER_SECOND} a second"),
+        &format!(
+            "Endpoints: {pods} Pods, {changes} readiness changes at {CHANGES_PER_SECOND} a second"
+        ),
         &rows,
     );
     let (floor, ours) = (millis(median(&floor)), millis(median(&figures[0].delays)));
@@ -84,7 +102,9 @@ impl Stage {
         let mut starts = Vec::new();
         let controller = loop {
             let (watch, mut pending) = (self.watch_slices(), Pending::new());
-            self.pick(PENDING_PER_START).into_iter().for_each(|pod| self.flip(pod, &mut pending));
+            self.pick(PENDING_PER_START)
+                .into_iter()
+                .for_each(|pod| self.flip(pod, &mut pending));
             let controller = contender.spawn(&self.cluster, false);
             for (_, since) in pending.values_mut() {
                 *since = Instant::now();
@@ -106,25 +126,41 @@ impl Stage {
             requests: after.requests - before.requests,
             bytes: after.bytes - before.bytes,
         };
-        Figures { memory: controller.peak_memory(), start: median(&starts), delays, cost }
+        Figures {
+            memory: controller.peak_memory(),
+            start: median(&starts),
+            delays,
+            cost,
+        }
     }
 
     /// The delay if a controller took no time at all: each Pod's write is followed by that of its slice,
     /// prepared beforehand.
     fn floor(&mut self, changes: u32) -> Vec<Duration> {
         eprintln!("Measuring a bare write...");
-        let list = self.cluster.read(&SLICE.path(""), proto::MEDIA_TYPE).expect("the slices");
+        let list = self
+            .cluster
+            .read(&SLICE.path(""), proto::MEDIA_TYPE)
+            .expect("the slices");
         let fields = proto::fields(proto::unwrap_envelope(&list).expect("a list"))
             .flatten()
             .filter(|field| field.number == 2);
-        let mut slices: Vec<_> = fields.filter_map(|field| Slice::decode(field.bytes().ok()?).ok()).collect();
+        let mut slices: Vec<_> = fields
+            .filter_map(|field| Slice::decode(field.bytes().ok()?).ok())
+            .collect();
         let mut places = HashMap::new();
         for (position, slice) in slices.iter().enumerate() {
-            let names = slice
-                .endpoints
-                .iter()
-                .map(|it| it.target.as_ref().and_then(|pod| pod.name.clone()).unwrap_or_default());
-            places.extend(names.enumerate().map(|(index, name)| (name.to_string(), (position, index))));
+            let names = slice.endpoints.iter().map(|it| {
+                it.target
+                    .as_ref()
+                    .and_then(|pod| pod.name.clone())
+                    .unwrap_or_default()
+            });
+            places.extend(
+                names
+                    .enumerate()
+                    .map(|(index, name)| (name.to_string(), (position, index))),
+            );
         }
         let pods = self.pick(changes as usize);
         self.churn(pods, CHANGES_PER_SECOND, |stage, pod, pending| {
@@ -134,24 +170,38 @@ impl Stage {
             conditions.ready = Some(stage.unready.contains(&pod));
             conditions.serving = conditions.ready;
             let (path, body) = (
-                stage.cluster.within(&slice.meta.key.namespace).path(SLICE, &slice.meta.key.name),
+                stage
+                    .cluster
+                    .within(&slice.meta.key.namespace)
+                    .path(SLICE, &slice.meta.key.name),
                 slice.encode(),
             );
             stage.flip(pod, pending);
-            let answer = stage.cluster.send_bytes("PUT", &path, proto::MEDIA_TYPE, body).expect("a slice");
-            *slice = proto::unwrap_envelope(&answer).and_then(Slice::decode).expect("a slice");
+            let answer = stage
+                .cluster
+                .send_bytes("PUT", &path, proto::MEDIA_TYPE, body)
+                .expect("a slice");
+            *slice = proto::unwrap_envelope(&answer)
+                .and_then(Slice::decode)
+                .expect("a slice");
         })
     }
 
     fn usage(&self, controller: &Child) -> Usage {
-        let page =
-            String::from_utf8(self.cluster.read("/metrics", "text/plain").expect("metrics")).expect("text");
+        let page = String::from_utf8(
+            self.cluster
+                .read("/metrics", "text/plain")
+                .expect("metrics"),
+        )
+        .expect("text");
         let is_the_controllers = |line: &&str| {
             line.starts_with("apiserver_request_total{")
                 && ["\"endpoints\"", "\"endpointslices\"", "\"events\""]
                     .iter()
                     .any(|resource| line.contains(resource))
-                && !["\"LIST\"", "\"WATCH\""].iter().any(|verb| line.contains(verb))
+                && !["\"LIST\"", "\"WATCH\""]
+                    .iter()
+                    .any(|verb| line.contains(verb))
         };
         let requests = page
             .lines()
@@ -170,8 +220,10 @@ impl Stage {
             .lines()
             .filter(|line| line.contains(&format!("pid={},", controller.id())))
             .flat_map(str::split_whitespace);
-        let counts = words
-            .filter_map(|word| word.strip_prefix("bytes_acked:").or(word.strip_prefix("bytes_received:")));
+        let counts = words.filter_map(|word| {
+            word.strip_prefix("bytes_acked:")
+                .or(word.strip_prefix("bytes_received:"))
+        });
         let bytes = counts.filter_map(|count| count.parse::<f64>().ok()).sum();
         Usage {
             cpu: controller.cpu_time(),

@@ -24,17 +24,39 @@ const REPLACED_PER_SECOND: u32 = 10;
 
 pub fn run(pods: usize, alone: bool) -> anyhow::Result<()> {
     anyhow::ensure!(pods >= 6000, "the hard cases need --pods 6000 or more");
-    let mut stage = Stage::new(Population { pods, per_namespace: pods, large: vec![ROLLING, SHARED] })?;
+    let mut stage = Stage::new(Population {
+        pods,
+        per_namespace: pods,
+        large: vec![ROLLING, SHARED],
+    })?;
     let contenders = &[Contender::Trimtab, Contender::Lifted][..if alone { 1 } else { 2 }];
-    let columns: Vec<_> = contenders.iter().enumerate().map(|(turn, &it)| stage.endure(it, turn)).collect();
+    let columns: Vec<_> = contenders
+        .iter()
+        .enumerate()
+        .map(|(turn, &it)| stage.endure(it, turn))
+        .collect();
 
     let names = contenders.iter().map(|it| it.name());
-    let mut rows =
-        vec![["ms"].into_iter().chain(names).chain(["Trimtab / lifted"]).map(String::from).collect()];
+    let mut rows = vec![
+        ["ms"]
+            .into_iter()
+            .chain(names)
+            .chain(["Trimtab / lifted"])
+            .map(String::from)
+            .collect(),
+    ];
     for (case, &(name, ours)) in columns[0].iter().enumerate() {
-        let ratio = columns.get(1).map(|peer| figure(ours.div_duration_f64(peer[case].1)));
+        let ratio = columns
+            .get(1)
+            .map(|peer| figure(ours.div_duration_f64(peer[case].1)));
         let figures = columns.iter().map(|column| figure(millis(column[case].1)));
-        rows.push([name.to_owned()].into_iter().chain(figures).chain([ratio.unwrap_or_default()]).collect());
+        rows.push(
+            [name.to_owned()]
+                .into_iter()
+                .chain(figures)
+                .chain([ratio.unwrap_or_default()])
+                .collect(),
+        );
     }
     table(&format!("Hard cases: {pods} Pods in one namespace"), &rows);
     Ok(())
@@ -50,16 +72,39 @@ impl Stage {
             figures.push((name, time));
             stage.wait_quiet(leader);
         };
-        record(self, &leader, "A new Service during the first sweep", first_sweep);
+        record(
+            self,
+            &leader,
+            "A new Service during the first sweep",
+            first_sweep,
+        );
 
         let pods = self.pick_from(ORDINARY..self.population.pods, 300);
         let delays = self.churn(pods, CHANGES_PER_SECOND, Self::flip);
-        record(self, &leader, "A change in the one namespace, median", median(&delays));
-        record(self, &leader, "A change in the one namespace, 99th percentile", percentile(&delays, 0.99));
+        record(
+            self,
+            &leader,
+            "A change in the one namespace, median",
+            median(&delays),
+        );
+        record(
+            self,
+            &leader,
+            "A change in the one namespace, 99th percentile",
+            percentile(&delays, 0.99),
+        );
 
-        let delays =
-            self.churn((turn * REPLACED..).take(REPLACED).collect(), REPLACED_PER_SECOND, Self::replace);
-        record(self, &leader, "A new Pod of a rolling 5,000-Pod Service, median", median(&delays));
+        let delays = self.churn(
+            (turn * REPLACED..).take(REPLACED).collect(),
+            REPLACED_PER_SECOND,
+            Self::replace,
+        );
+        record(
+            self,
+            &leader,
+            "A new Pod of a rolling 5,000-Pod Service, median",
+            median(&delays),
+        );
         record(
             self,
             &leader,
@@ -68,7 +113,12 @@ impl Stage {
         );
 
         let time = self.lose_zone(turn);
-        record(self, &leader, "A zone lost, the slowest Pod to be withdrawn", time);
+        record(
+            self,
+            &leader,
+            "A zone lost, the slowest Pod to be withdrawn",
+            time,
+        );
 
         for (signal, name) in [
             (Signal::TERM, "A change as the leader stops"),
@@ -92,7 +142,12 @@ impl Stage {
         }
 
         let time = self.change_shared_pods(&leader);
-        record(self, &leader, "A Pod of 1,000 Services, until the last shows it", time);
+        record(
+            self,
+            &leader,
+            "A Pod of 1,000 Services, until the last shows it",
+            time,
+        );
         figures
     }
 
@@ -102,45 +157,63 @@ impl Stage {
 
     /// The sweep has every slice to write, and the Service comes as the first one shows.
     fn new_service_in_first_sweep(&self, contender: Contender, turn: usize) -> (Child, Duration) {
-        self.team().list(SLICE).iter().for_each(|slice| self.team().delete(SLICE, name(slice)));
+        self.team()
+            .list(SLICE)
+            .iter()
+            .for_each(|slice| self.team().delete(SLICE, name(slice)));
         let (watch, name) = (self.watch_slices(), format!("newcomer-{turn}"));
         let controller = contender.spawn(&self.cluster, true);
         watch.next(PATIENCE).expect("the sweep's first slice");
         self.team().create(SERVICE, selecting(&name, "small-0"));
         let began = Instant::now();
-        let time = until_all(&watch, [name].into(), |slice| items(&slice["endpoints"]).count() > 0) - began;
+        let time = until_all(&watch, [name].into(), |slice| {
+            items(&slice["endpoints"]).count() > 0
+        }) - began;
         (controller, time)
     }
 
     /// Starts a Pod's successor, and then has the Pod terminate and go.
     fn replace(&mut self, pod: usize, pending: &mut Pending) {
-        let (old, address) = (self.population.pod_name(pod), ip(self.population.pods + pod));
+        let (old, address) = (
+            self.population.pod_name(pod),
+            ip(self.population.pods + pod),
+        );
         let successor = json!({
             "metadata": { "name": format!("{old}-next"), "uid": null, "managedFields": null },
             "status": { "podIP": address, "podIPs": [{ "ip": address }] },
         });
-        let created = self.team().create(POD, merged(self.population.pod(pod), successor));
+        let created = self
+            .team()
+            .create(POD, merged(self.population.pod(pod), successor));
         pending.insert(name(&created).to_owned(), (true, Instant::now()));
         self.team().delete_with_grace(POD, &old, 30);
         self.team().delete(POD, &old);
     }
 
     fn lose_zone(&mut self, zone: usize) -> Duration {
-        let remaining = (2 * REPLACED..self.population.pods).filter(|pod| !(ROLLING..ORDINARY).contains(pod));
+        let remaining =
+            (2 * REPLACED..self.population.pods).filter(|pod| !(ROLLING..ORDINARY).contains(pod));
         let pods: Vec<_> = remaining
             .filter(|&pod| self.population.node(pod) % ZONES == zone && self.unready.insert(pod))
             .collect();
         let watch = self.watch_slices();
         let written = self.population.lose(&self.cluster, zone, &pods).into_iter();
-        let pending = written.map(|(pod, at)| (self.population.pod_name(pod), (false, at))).collect();
+        let pending = written
+            .map(|(pod, at)| (self.population.pod_name(pod), (false, at)))
+            .collect();
         percentile(&arrivals(&watch, pending), 1.0)
     }
 
     /// The Services exist only for this case, which is the last, so that they weigh on no other.
     fn change_shared_pods(&mut self, controller: &Child) -> Duration {
-        let services: HashSet<_> = (0..SHARING_SERVICES).map(|number| format!("sharing-{number}")).collect();
+        let services: HashSet<_> = (0..SHARING_SERVICES)
+            .map(|number| format!("sharing-{number}"))
+            .collect();
         for service in &services {
-            self.team().create(SERVICE, selecting(service, &self.population.service(ROLLING)));
+            self.team().create(
+                SERVICE,
+                selecting(service, &self.population.service(ROLLING)),
+            );
         }
         let mut times = Vec::new();
         for pod in ROLLING..ROLLING + 3 {
@@ -149,14 +222,24 @@ impl Stage {
             self.flip(pod, &mut pending);
             let name = self.population.pod_name(pod);
             let (ready, began) = pending[&name];
-            let shows = |it: &Value| it["targetRef"]["name"] == name && it["conditions"]["ready"] == ready;
+            let shows =
+                |it: &Value| it["targetRef"]["name"] == name && it["conditions"]["ready"] == ready;
             times.push(
-                until_all(&watch, services.clone(), |slice| items(&slice["endpoints"]).any(shows)) - began,
+                until_all(&watch, services.clone(), |slice| {
+                    items(&slice["endpoints"]).any(shows)
+                }) - began,
             );
         }
-        services.iter().for_each(|service| self.team().delete(SERVICE, service));
+        services
+            .iter()
+            .for_each(|service| self.team().delete(SERVICE, service));
         // No garbage collector runs.
-        for slice in self.team().list(SLICE).iter().filter(|slice| name(slice).starts_with("sharing-")) {
+        for slice in self
+            .team()
+            .list(SLICE)
+            .iter()
+            .filter(|slice| name(slice).starts_with("sharing-"))
+        {
             self.team().delete(SLICE, name(slice));
         }
         median(&times)
@@ -164,7 +247,11 @@ impl Stage {
 }
 
 /// When the last of `services` got a slice that is `wanted`.
-fn until_all(watch: &Watch, mut services: HashSet<String>, wanted: impl Fn(&Value) -> bool) -> Instant {
+fn until_all(
+    watch: &Watch,
+    mut services: HashSet<String>,
+    wanted: impl Fn(&Value) -> bool,
+) -> Instant {
     loop {
         let seen = watch.next(PATIENCE).expect("a slice to change");
         let service = text(&seen.object["metadata"]["labels"]["kubernetes.io/service-name"]);

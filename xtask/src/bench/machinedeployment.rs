@@ -32,17 +32,26 @@ pub fn run(sizes: &[usize]) {
         .into_iter()
         .chain(sizes.iter().map(|&machines| measure(machines)))
         .collect();
-    table(&format!("MachineDeployment: every deployment of {PER_DEPLOYMENT} Machines rolls at once"), &rows);
+    table(
+        &format!("MachineDeployment: every deployment of {PER_DEPLOYMENT} Machines rolls at once"),
+        &rows,
+    );
 }
 
 fn measure(machines: usize) -> Vec<String> {
     eprintln!("Rolling {machines} Machines...");
-    let cluster = Cluster::start_with(Options { realistic: true, ..Options::default() });
+    let cluster = Cluster::start_with(Options {
+        realistic: true,
+        ..Options::default()
+    });
     install(&cluster, "crds/cluster-api");
     let fleet = cluster.new_namespace("fleet");
     let (provider, watch) = (Provider::start(&cluster, &fleet), fleet.watch(DEPLOYMENT));
-    let trimtab =
-        Controller::start(cargo::binary("trimtab-machinedeployment"), &cluster.kubeconfig("trimtab"), &[]);
+    let trimtab = Controller::start(
+        cargo::binary("trimtab-machinedeployment"),
+        &cluster.kubeconfig("trimtab"),
+        &[],
+    );
     let for_all = |act: &dyn Fn(&str) -> Value| {
         let written: BTreeMap<_, _> = (0..machines / PER_DEPLOYMENT)
             .map(|it| act(&format!("pool-{it}")))
@@ -51,22 +60,37 @@ fn measure(machines: usize) -> Vec<String> {
         let mut waiting: BTreeSet<_> = written.keys().cloned().collect();
         while !waiting.is_empty() {
             let seen = watch.until(|_| true).object;
-            if is_rolled_out(&seen) && seen["metadata"]["generation"].as_i64() >= written[name(&seen)] {
+            if is_rolled_out(&seen)
+                && seen["metadata"]["generation"].as_i64() >= written[name(&seen)]
+            {
                 waiting.remove(name(&seen));
             }
         }
-        wait_until("the old sets to go", || fleet.list(SET).len() == written.len());
+        wait_until("the old sets to go", || {
+            fleet.list(SET).len() == written.len()
+        });
         trimtab.wait_idle();
     };
     for_all(&|name| fleet.create(DEPLOYMENT, deployment(name, PER_DEPLOYMENT)));
     let (before, cpu, started) = (count_writes(&cluster), trimtab.cpu_time(), Instant::now());
-    for_all(&|name| fleet.patch(DEPLOYMENT, name, machine_spec(&json!({ "version": "v1.34.3" }))));
+    for_all(&|name| {
+        fleet.patch(
+            DEPLOYMENT,
+            name,
+            machine_spec(&json!({ "version": "v1.34.3" })),
+        )
+    });
     let (rollout, cpu) = (started.elapsed(), trimtab.cpu_time().saturating_sub(cpu));
-    let writes: Writes =
-        count_writes(&cluster).into_iter().map(|(key, count)| (key, count - before[&key])).collect();
+    let writes: Writes = count_writes(&cluster)
+        .into_iter()
+        .map(|(key, count)| (key, count - before[&key]))
+        .collect();
     let written = trimtab.count("trimtab_writes_total", &[]);
     std::thread::sleep(IDLE);
-    let (idle, memory) = (trimtab.count("trimtab_writes_total", &[]) - written, trimtab.peak_memory());
+    let (idle, memory) = (
+        trimtab.count("trimtab_writes_total", &[]) - written,
+        trimtab.peak_memory(),
+    );
     drop((trimtab, provider, watch));
 
     let bare = replay(&cluster, &fleet, &writes);
@@ -80,20 +104,31 @@ fn measure(machines: usize) -> Vec<String> {
         bare.as_secs_f64(),
         rollout.div_duration_f64(bare),
     ];
-    [machines.to_string()].into_iter().chain(figures.map(figure)).collect()
+    [machines.to_string()]
+        .into_iter()
+        .chain(figures.map(figure))
+        .collect()
 }
 
 /// The provider's writes count too: the rollout waits for them.
 fn count_writes(cluster: &Cluster) -> Writes {
-    let page = String::from_utf8(cluster.read("/metrics", "text/plain").expect("metrics")).expect("text");
+    let page =
+        String::from_utf8(cluster.read("/metrics", "text/plain").expect("metrics")).expect("text");
     let count = |(kind, verb): (Kind, &'static str)| {
         let labels = [
             "apiserver_request_total{code=\"20".to_owned(),
             format!(",resource=\"{}\"", kind.plural),
             format!("verb=\"{verb}\""),
         ];
-        let series = page.lines().filter(|line| labels.iter().all(|label| line.contains(label)));
-        ((kind.plural, verb), series.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum())
+        let series = page
+            .lines()
+            .filter(|line| labels.iter().all(|label| line.contains(label)));
+        (
+            (kind.plural, verb),
+            series
+                .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
+                .sum(),
+        )
     };
     KINDS
         .into_iter()
@@ -106,18 +141,27 @@ fn count_writes(cluster: &Cluster) -> Writes {
 fn replay(cluster: &Cluster, fleet: &Client, writes: &Writes) -> Duration {
     let mut total = Duration::ZERO;
     for kind in KINDS {
-        let client = if kind == NODE { cluster.within("") } else { fleet.clone() };
+        let client = if kind == NODE {
+            cluster.within("")
+        } else {
+            fleet.clone()
+        };
         let existing = client.list(kind);
-        let blank =
-            json!({ "uid": null, "resourceVersion": null, "finalizers": null, "managedFields": null });
-        let sample = merged(existing[0].clone(), json!({ "metadata": blank, "status": null }));
+        let blank = json!({ "uid": null, "resourceVersion": null, "finalizers": null, "managedFields": null });
+        let sample = merged(
+            existing[0].clone(),
+            json!({ "metadata": blank, "status": null }),
+        );
         let started = Instant::now();
         for verb in ["POST", "PATCH", "DELETE"] {
             let (next, count) = (AtomicUsize::new(0), writes[&(kind.plural, verb)]);
             let send = |number: usize| match verb {
                 "POST" => drop(client.create(
                     kind,
-                    merged(sample.clone(), json!({ "metadata": { "name": format!("bare-{number}") } })),
+                    merged(
+                        sample.clone(),
+                        json!({ "metadata": { "name": format!("bare-{number}") } }),
+                    ),
                 )),
                 "PATCH" => drop(client.patch(
                     kind,

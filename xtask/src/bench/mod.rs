@@ -56,21 +56,34 @@ enum Benchmark {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         // The measuring side competes for the same cores, so it is optimised too.
-        fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"])?;
+        fetch::ensure(&[
+            "etcd",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kubectl",
+        ])?;
         cargo::build(true)?;
         return Err(Command::new(cargo::built("xtask", true))
             .args(std::env::args_os().skip(1))
             .exec()
             .into());
     }
-    let chosen = if args.benchmarks.is_empty() { Benchmark::value_variants() } else { &args.benchmarks };
+    let chosen = if args.benchmarks.is_empty() {
+        Benchmark::value_variants()
+    } else {
+        &args.benchmarks
+    };
     for benchmark in chosen {
         match benchmark {
             Benchmark::Endpoints => {
-                args.pods.iter().try_for_each(|&pods| endpoints::run(pods as usize, args))?;
+                args.pods
+                    .iter()
+                    .try_for_each(|&pods| endpoints::run(pods as usize, args))?;
             }
             Benchmark::HardCases => {
-                args.pods.iter().try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
+                args.pods
+                    .iter()
+                    .try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
             }
             Benchmark::Planner => planner::run(&args.planner_pods)?,
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),

@@ -46,14 +46,36 @@ pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
         for _ in 0..CHANGES {
             let mut pod = pod(&population, rng.usize(..pods));
             pod.ready = cluster.pod(&pod.key).is_some_and(|cached| !cached.ready);
-            let services: Vec<_> = cluster.services_of(&pod).map(|service| service.key.clone()).collect();
+            let services: Vec<_> = cluster
+                .services_of(&pod)
+                .map(|service| service.key.clone())
+                .collect();
             cluster.apply_pod(Apply(pod));
-            let writes: usize = services.iter().map(|it| settle(&mut cluster, it)).sum::<Result<_, _>>()?;
-            anyhow::ensure!(writes == 2, "a change took {writes} writes, not one slice and one Endpoints");
+            let writes: usize = services
+                .iter()
+                .map(|it| settle(&mut cluster, it))
+                .sum::<Result<_, _>>()?;
+            anyhow::ensure!(
+                writes == 2,
+                "a change took {writes} writes, not one slice and one Endpoints"
+            );
         }
-        let memory_figures = [figure(mebibytes(memory)), figure(memory as f64 / pods as f64)];
-        let times = [micros(loading, pods), micros(sweep, pods), micros(began.elapsed(), CHANGES)];
-        rows.push([pods.to_string()].into_iter().chain(memory_figures).chain(times).collect());
+        let memory_figures = [
+            figure(mebibytes(memory)),
+            figure(memory as f64 / pods as f64),
+        ];
+        let times = [
+            micros(loading, pods),
+            micros(sweep, pods),
+            micros(began.elapsed(), CHANGES),
+        ];
+        rows.push(
+            [pods.to_string()]
+                .into_iter()
+                .chain(memory_figures)
+                .chain(times)
+                .collect(),
+        );
     }
     table("The endpoints cache and planner alone", &rows);
     Ok(())
@@ -62,18 +84,32 @@ pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
 fn load(population: &Population) -> anyhow::Result<Cluster> {
     let mut cluster = Cluster::default();
     for number in 0..population.nodes() {
-        let (name, zone) = (format!("node-{number}").into(), Some(format!("zone-{}", number % ZONES).into()));
-        cluster.apply_node(Apply(Node { name, zone, millicores: 4000, counted: true }));
+        let (name, zone) = (
+            format!("node-{number}").into(),
+            Some(format!("zone-{}", number % ZONES).into()),
+        );
+        cluster.apply_node(Apply(Node {
+            name,
+            zone,
+            millicores: 4000,
+            counted: true,
+        }));
     }
     for first in population.firsts() {
         let name = population.service(first);
         let (http, protocol) = ("http".into(), "TCP".into());
-        let port =
-            ServicePort { name: "http".into(), protocol, app_protocol: None, target: TargetPort::Name(http) };
+        let port = ServicePort {
+            name: "http".into(),
+            protocol,
+            app_protocol: None,
+            target: TargetPort::Name(http),
+        };
         cluster.apply_service(Apply(Service {
             key: Key::new(&population.namespace(first), &name),
             uid: uid(4, first).into(),
-            source: PodSource::Spec(Selector::parse(&format!("app={name},app.kubernetes.io/instance=shop"))?),
+            source: PodSource::Spec(Selector::parse(&format!(
+                "app={name},app.kubernetes.io/instance=shop"
+            ))?),
             families: vec![Family::V4],
             ports: vec![port],
             ..Service::default()
@@ -92,7 +128,11 @@ fn pod(population: &Population, number: usize) -> Pod {
         key,
         labels: labels(&population.service(number)).into_iter().collect(),
         node: Some(format!("node-{}", population.node(number)).into()),
-        ports: Shared::new(vec![NamedPort { name: "http".into(), protocol: "TCP".into(), number: 8080 }]),
+        ports: Shared::new(vec![NamedPort {
+            name: "http".into(),
+            protocol: "TCP".into(),
+            number: 8080,
+        }]),
         ready: true,
         ..Pod::default()
     };
@@ -109,14 +149,16 @@ fn settle(cluster: &mut Cluster, service: &Key) -> Result<usize, proto::Malforme
             Edit::Slice(step) => {
                 if let Some(new) = step.after() {
                     let cached = |key: &Key| cluster.slice(key).cloned();
-                    let seen = Slice::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
+                    let seen =
+                        Slice::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
                     cluster.apply_slice(Apply(seen));
                 }
             }
             Edit::Endpoints(step) => {
                 if let Some(new) = step.after() {
                     let cached = |key: &Key| cluster.endpoints(key).cloned();
-                    let seen = Endpoints::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
+                    let seen =
+                        Endpoints::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
                     cluster.apply_endpoints(Apply(seen));
                 }
             }

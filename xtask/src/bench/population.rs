@@ -22,7 +22,11 @@ pub struct Population {
 impl Population {
     /// 3,000 Pods to a namespace: Services of 600 and 300 Pods, and 210 of 10.
     pub fn typical(pods: usize) -> Self {
-        Self { pods, per_namespace: 3000, large: vec![600, 300] }
+        Self {
+            pods,
+            per_namespace: 3000,
+            large: vec![600, 300],
+        }
     }
 
     pub fn namespace(&self, pod: usize) -> String {
@@ -55,13 +59,19 @@ impl Population {
 
     /// The Pods that come first in their Service.
     pub fn firsts(&self) -> impl Iterator<Item = usize> {
-        (0..self.pods)
-            .filter(|&pod| pod % self.per_namespace == 0 || self.service(pod) != self.service(pod - 1))
+        (0..self.pods).filter(|&pod| {
+            pod % self.per_namespace == 0 || self.service(pod) != self.service(pod - 1)
+        })
     }
 
     /// Marks a zone's Nodes and `pods` not ready, faster than any client could. Says when each Pod was written.
     pub fn lose(&self, cluster: &Cluster, zone: usize, pods: &[usize]) -> Vec<(usize, Instant)> {
-        let lost = |object| merged(object, json!({ "status": { "conditions": readiness(false) } }));
+        let lost = |object| {
+            merged(
+                object,
+                json!({ "status": { "conditions": readiness(false) } }),
+            )
+        };
         // One to a transaction: a watch resumes by revision, so no two objects may share one.
         let put = |key, object| {
             etcd::put(&cluster.etcd_url(), [(key, lost(object))]);
@@ -70,11 +80,17 @@ impl Population {
         for node in (zone..self.nodes()).step_by(ZONES) {
             put(node_key(node), large_node(node));
         }
-        pods.iter().map(|&pod| (pod, put(self.pod_key(pod), self.pod(pod)))).collect()
+        pods.iter()
+            .map(|&pod| (pod, put(self.pod_key(pod), self.pod(pod))))
+            .collect()
     }
 
     fn pod_key(&self, pod: usize) -> String {
-        format!("/registry/pods/{}/{}", self.namespace(pod), self.pod_name(pod))
+        format!(
+            "/registry/pods/{}/{}",
+            self.namespace(pod),
+            self.pod_name(pod)
+        )
     }
 
     /// Starts a control plane that holds all this, and no Endpoints or slices yet.
@@ -92,23 +108,38 @@ impl Population {
             self.pod(0).to_string().len(),
             self.nodes()
         );
-        let cluster = Cluster::start_preloaded(Options { realistic: true, ..Options::default() }, |url| {
-            etcd::put(url, (0..self.nodes()).map(|number| (node_key(number), large_node(number))));
-            etcd::put(url, (0..self.pods).map(|pod| (self.pod_key(pod), self.pod(pod))));
-        });
+        let cluster = Cluster::start_preloaded(
+            Options {
+                realistic: true,
+                ..Options::default()
+            },
+            |url| {
+                etcd::put(
+                    url,
+                    (0..self.nodes()).map(|number| (node_key(number), large_node(number))),
+                );
+                etcd::put(
+                    url,
+                    (0..self.pods).map(|pod| (self.pod_key(pod), self.pod(pod))),
+                );
+            },
+        );
         for pod in self.firsts() {
             if pod % self.per_namespace == 0 {
                 cluster.new_namespace(&self.namespace(pod));
             }
             let name = self.service(pod);
-            cluster.within(&self.namespace(pod)).create(SERVICE, selecting(&name, &name));
+            cluster
+                .within(&self.namespace(pod))
+                .create(SERVICE, selecting(&name, &name));
         }
         Ok(cluster)
     }
 
     pub fn pod(&self, pod: usize) -> Value {
         let (app, ip) = (self.service(pod), ip(pod));
-        let condition = |kind| json!({ "type": kind, "status": "True", "lastTransitionTime": CREATED });
+        let condition =
+            |kind| json!({ "type": kind, "status": "True", "lastTransitionTime": CREATED });
         let state = |name| {
             json!({
                 "name": name, "ready": true, "started": true, "restartCount": 0,
@@ -144,7 +175,11 @@ impl Population {
         });
         let metadata = json!({ "labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"] });
         object["metadata"]["managedFields"] = json!([
-            managed("kube-controller-manager", "", &json!({ "metadata": metadata, "spec": object["spec"] })),
+            managed(
+                "kube-controller-manager",
+                "",
+                &json!({ "metadata": metadata, "spec": object["spec"] })
+            ),
             managed("kubelet", "status", &json!({ "status": object["status"] })),
         ]);
         object
@@ -168,7 +203,12 @@ pub fn labels(app: &str) -> [(&str, &str); 5] {
 }
 
 pub fn ip(pod: usize) -> String {
-    format!("10.{}.{}.{}", 128 + pod / 62_500, pod / 250 % 250, pod % 250 + 1)
+    format!(
+        "10.{}.{}.{}",
+        128 + pod / 62_500,
+        pod / 250 % 250,
+        pod % 250 + 1
+    )
 }
 
 fn node_key(number: usize) -> String {
@@ -209,20 +249,29 @@ fn large_node(number: usize) -> Value {
         "metadata": { "uid": uid(3, number), "creationTimestamp": CREATED },
         "status": { "images": (0..40).map(image).collect::<Vec<_>>() },
     });
-    merged(node(&format!("node-{number}"), &format!("zone-{}", number % ZONES)), more)
+    merged(
+        node(
+            &format!("node-{number}"),
+            &format!("zone-{}", number % ZONES),
+        ),
+        more,
+    )
 }
 
 /// A managedFields entry that owns every field of `owned`.
 fn managed(manager: &str, subresource: &str, owned: &Value) -> Value {
     fn fields(value: &Value) -> Value {
         let keyed = |item: &Value| {
-            let key = ["name", "type"].into_iter().find(|key| !item[key].is_null())?;
+            let key = ["name", "type"]
+                .into_iter()
+                .find(|key| !item[key].is_null())?;
             Some((format!("k:{}", json!({ key: item[key] })), fields(item)))
         };
         match value {
-            Value::Object(map) => {
-                map.iter().map(|(key, value)| (format!("f:{key}"), fields(value))).collect()
-            }
+            Value::Object(map) => map
+                .iter()
+                .map(|(key, value)| (format!("f:{key}"), fields(value)))
+                .collect(),
             other => items(other).filter_map(keyed).collect(),
         }
     }
@@ -231,5 +280,10 @@ fn managed(manager: &str, subresource: &str, owned: &Value) -> Value {
 
 fn machine_memory() -> anyhow::Result<u64> {
     let info = std::fs::read_to_string("/proc/meminfo")?;
-    Ok(info.split_whitespace().nth(1).context("no MemTotal in /proc/meminfo")?.parse::<u64>()? << 10)
+    Ok(info
+        .split_whitespace()
+        .nth(1)
+        .context("no MemTotal in /proc/meminfo")?
+        .parse::<u64>()?
+        << 10)
 }

@@ -16,9 +16,11 @@ pub fn run() {
     let v4 = measure("10.96.0.0/15", "10.128.0.0/9", 21, |number| {
         Ipv4Addr::from_bits(0x0a60_0001 + number).into()
     });
-    let spread = |number: u32| u128::from(u64::from(number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let v6 =
-        measure("fd00::/64", "", 0, |number| Ipv6Addr::from_bits((0xfd00 << 112) + spread(number)).into());
+    let spread =
+        |number: u32| u128::from(u64::from(number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let v6 = measure("fd00::/64", "", 0, |number| {
+        Ipv6Addr::from_bits((0xfd00 << 112) + spread(number)).into()
+    });
     let header = [
         "Range",
         "Peak memory, MiB",
@@ -26,7 +28,10 @@ pub fn run() {
         "CPU per new address, ms",
         "Block after the mark is reached, median, ms",
     ];
-    table(&format!("ServiceCIDR: {ADDRESSES} IPAddresses"), &[header.map(String::from).to_vec(), v4, v6]);
+    table(
+        &format!("ServiceCIDR: {ADDRESSES} IPAddresses"),
+        &[header.map(String::from).to_vec(), v4, v6],
+    );
 }
 
 fn address(ip: IpAddr) -> Value {
@@ -43,15 +48,28 @@ fn address(ip: IpAddr) -> Value {
 /// A /64 never fills, so it gets no pool.
 fn measure(range: &str, pool: &str, block_length: u8, ip: impl Fn(u32) -> IpAddr) -> Vec<String> {
     eprintln!("Loading {ADDRESSES} IPAddresses in {range}...");
-    let cluster = Cluster::start_preloaded(Options { realistic: true, ..Options::default() }, |url| {
-        etcd::put(
-            url,
-            (0..ADDRESSES)
-                .map(|number| (format!("/registry/ipaddresses/{}", ip(number)), address(ip(number)))),
-        );
-    });
+    let cluster = Cluster::start_preloaded(
+        Options {
+            realistic: true,
+            ..Options::default()
+        },
+        |url| {
+            etcd::put(
+                url,
+                (0..ADDRESSES).map(|number| {
+                    (
+                        format!("/registry/ipaddresses/{}", ip(number)),
+                        address(ip(number)),
+                    )
+                }),
+            );
+        },
+    );
     cluster.install_crds("crds");
-    cluster.create(SERVICE_CIDR, json!({ "metadata": { "name": "large" }, "spec": { "cidrs": [range] } }));
+    cluster.create(
+        SERVICE_CIDR,
+        json!({ "metadata": { "name": "large" }, "spec": { "cidrs": [range] } }),
+    );
     let started = Instant::now();
     let trimtab = Controller::start(
         cargo::binary("trimtab-servicecidr-bootstrap"),
@@ -63,7 +81,10 @@ fn measure(range: &str, pool: &str, block_length: u8, ip: impl Fn(u32) -> IpAddr
 
     let before = trimtab.cpu_time();
     (ADDRESSES..ADDRESSES + 200).for_each(|number| {
-        drop(cluster.create(IP_ADDRESS, merged(address(ip(number)), json!({ "metadata": { "uid": null } }))));
+        drop(cluster.create(
+            IP_ADDRESS,
+            merged(address(ip(number)), json!({ "metadata": { "uid": null } })),
+        ));
     });
     wait_until("every address to be counted", || {
         trimtab.count("trimtab_servicecidr_family_used", &[]) >= u64::from(ADDRESSES + 200)
@@ -73,13 +94,18 @@ fn measure(range: &str, pool: &str, block_length: u8, ip: impl Fn(u32) -> IpAddr
     let ranges = cluster.watch(SERVICE_CIDR);
     let grow = |number: u32| {
         // Use stands at 76%, and each block takes about one point off it.
-        let spec =
-            json!({ "cidr": pool, "blockPrefixLength": block_length, "growAtPercent": 76 - number * 2 });
+        let spec = json!({ "cidr": pool, "blockPrefixLength": block_length, "growAtPercent": 76 - number * 2 });
         trimtab.wait_idle();
         ranges.drain().for_each(drop);
-        cluster.create(POOL, json!({ "metadata": { "name": format!("pool-{number}") }, "spec": spec }));
+        cluster.create(
+            POOL,
+            json!({ "metadata": { "name": format!("pool-{number}") }, "spec": spec }),
+        );
         let reached = Instant::now();
-        ranges.until(|seen| seen.change == "ADDED").at.saturating_duration_since(reached)
+        ranges
+            .until(|seen| seen.change == "ADDED")
+            .at
+            .saturating_duration_since(reached)
     };
     let growth = if pool.is_empty() {
         "-".into()

@@ -34,11 +34,20 @@ impl Contender {
 
     pub fn spawn(self, cluster: &Cluster, elect: bool) -> Child {
         let election = format!("--leader-elect={elect}");
-        let limit = if self == Self::Lifted { NO_RATE_LIMIT } else { &[] };
+        let limit = if self == Self::Lifted {
+            NO_RATE_LIMIT
+        } else {
+            &[]
+        };
         match self {
             Self::Trimtab => {
                 let mut command = Command::new(cargo::binary("trimtab-endpoints"));
-                Child::spawn(command.arg(election).arg("--kubeconfig").arg(cluster.kubeconfig("trimtab")))
+                Child::spawn(
+                    command
+                        .arg(election)
+                        .arg("--kubeconfig")
+                        .arg(cluster.kubeconfig("trimtab")),
+                )
             }
             _ => cluster.controller_manager(ENDPOINT_CONTROLLERS, &[limit, &[&election]].concat()),
         }
@@ -74,7 +83,12 @@ impl Stage {
     /// Waits until a controller and the API server are both nearly idle.
     pub fn wait_quiet(&self, controller: &Child) {
         const WINDOW: Duration = Duration::from_secs(1);
-        let spent = || (controller.cpu_time(), self.cluster.servers[0].process.cpu_time());
+        let spent = || {
+            (
+                controller.cpu_time(),
+                self.cluster.servers[0].process.cpu_time(),
+            )
+        };
         loop {
             let before = spent();
             std::thread::sleep(WINDOW);
@@ -102,10 +116,18 @@ impl Stage {
     pub fn flip(&mut self, pod: usize, pending: &mut Pending) {
         let ready = self.unready.remove(&pod) || !self.unready.insert(pod);
         let name = self.population.pod_name(pod);
-        let path = self.cluster.within(&self.population.namespace(pod)).path(POD, &format!("{name}/status"));
+        let path = self
+            .cluster
+            .within(&self.population.namespace(pod))
+            .path(POD, &format!("{name}/status"));
         let body = json!({ "status": { "conditions": readiness(ready) } });
         self.cluster
-            .send_bytes("PATCH", &path, "application/strategic-merge-patch+json", body.to_string().into())
+            .send_bytes(
+                "PATCH",
+                &path,
+                "application/strategic-merge-patch+json",
+                body.to_string().into(),
+            )
             .expect("a Pod's status");
         pending.insert(name, (ready, Instant::now()));
     }
@@ -141,8 +163,9 @@ pub fn arrivals(watch: &Watch, mut pending: Pending) -> Vec<Duration> {
         let seen = watch.next(PATIENCE).expect("a slice to change");
         for endpoint in items(&seen.object["endpoints"]) {
             let pod = text(&endpoint["targetRef"]["name"]);
-            if let Some(&(_, since)) =
-                pending.get(pod).filter(|(ready, _)| endpoint["conditions"]["ready"] == *ready)
+            if let Some(&(_, since)) = pending
+                .get(pod)
+                .filter(|(ready, _)| endpoint["conditions"]["ready"] == *ready)
             {
                 delays.push(seen.at.saturating_duration_since(since));
                 pending.remove(pod);

@@ -47,17 +47,29 @@ impl Churn {
         let cluster = &site.cluster;
         cluster.create(NODE, node("n1", "a"));
         let spec = json!({ "cidr": "10.100.0.0/20", "blockPrefixLength": 28, "growAtPercent": 70 });
-        cluster.create(POOL, json!({ "metadata": { "name": "more" }, "spec": spec }));
-        let (shop, fleet) =
-            (cluster.new_namespace("shop"), Client::new(&site.bystander).new_namespace("fleet"));
+        cluster.create(
+            POOL,
+            json!({ "metadata": { "name": "more" }, "spec": spec }),
+        );
+        let (shop, fleet) = (
+            cluster.new_namespace("shop"),
+            Client::new(&site.bystander).new_namespace("fleet"),
+        );
         (0..APPS).for_each(|number| drop(shop.create(SERVICE, lasting_service(number, &mut rng))));
         let provider = Provider::start(cluster, &fleet);
         let kubeconfig = std::fs::read(&site.bystander).expect("a kubeconfig");
-        fleet.patch(SECRET, "c-kubeconfig", provider::kubeconfig_secret(&kubeconfig));
+        fleet.patch(
+            SECRET,
+            "c-kubeconfig",
+            provider::kubeconfig_secret(&kubeconfig),
+        );
         (0..DEPLOYMENTS).for_each(|number| drop(fleet.create(DEPLOYMENT, deployment(number))));
 
-        let mut user =
-            User { servers: cluster.servers.iter().map(|it| it.client.clone()).collect(), rng, serial: 0 };
+        let mut user = User {
+            servers: cluster.servers.iter().map(|it| it.client.clone()).collect(),
+            rng,
+            serial: 0,
+        };
         (0..PODS).for_each(|place| user.replace_pod(place));
         let stopped = Arc::new(AtomicBool::new(false));
         let flag = stopped.clone();
@@ -72,7 +84,13 @@ impl Churn {
                 }
             }
         });
-        (Self { stopped, thread: Some(thread) }, provider)
+        (
+            Self {
+                stopped,
+                thread: Some(thread),
+            },
+            provider,
+        )
     }
 }
 
@@ -85,23 +103,33 @@ impl Drop for Churn {
 
 /// Deletes a Service and a deployment. The Service is back at once, for other Pods, and the deployment at its turn.
 pub fn recreate(cluster: &Cluster, rng: &mut Rng) {
-    let (shop, service) = (cluster.within("shop"), lasting_service(rng.usize(..APPS), rng));
+    let (shop, service) = (
+        cluster.within("shop"),
+        lasting_service(rng.usize(..APPS), rng),
+    );
     shop.delete(SERVICE, name(&service));
     shop.create(SERVICE, service);
-    cluster.within("fleet").delete(DEPLOYMENT, name(&deployment(rng.usize(..DEPLOYMENTS))));
+    cluster
+        .within("fleet")
+        .delete(DEPLOYMENT, name(&deployment(rng.usize(..DEPLOYMENTS))));
 }
 
 fn lasting_service(number: usize, rng: &mut Rng) -> Value {
-    let spec = json!({ "clusterIP": "None", "selector": { "app": format!("app-{}", rng.usize(..APPS)) } });
+    let spec =
+        json!({ "clusterIP": "None", "selector": { "app": format!("app-{}", rng.usize(..APPS)) } });
     merged(service(&format!("web-{number}")), json!({ "spec": spec }))
 }
 
 fn deployment(number: usize) -> Value {
-    let bounds = json!({ "maxSurge": usize::from(number != 0), "maxUnavailable": usize::from(number != 1) });
+    let bounds =
+        json!({ "maxSurge": usize::from(number != 0), "maxUnavailable": usize::from(number != 1) });
     // By default a Node is left behind when its cluster does not answer for 10 s.
     let machine = json!({ "deletion": { "nodeDeletionTimeoutSeconds": 0 } });
     let spec = json!({ "rollout": { "strategy": { "type": "RollingUpdate", "rollingUpdate": bounds } }, "template": { "spec": machine } });
-    merged(provider::deployment(&format!("pool-{number}"), 3), json!({ "spec": spec }))
+    merged(
+        provider::deployment(&format!("pool-{number}"), 3),
+        json!({ "spec": spec }),
+    )
 }
 
 impl User {
@@ -124,8 +152,17 @@ impl User {
             &format!("{pods}?labelSelector=place={place}&gracePeriodSeconds=0"),
             &Value::Null,
         );
-        let name = if self.rng.bool() { format!("pod-{place}") } else { format!("pod-{place}-{serial}") };
-        let ip = format!("10.{}.{}.{}", 128 + serial / 62_500 % 100, serial / 250 % 250, serial % 250 + 1);
+        let name = if self.rng.bool() {
+            format!("pod-{place}")
+        } else {
+            format!("pod-{place}-{serial}")
+        };
+        let ip = format!(
+            "10.{}.{}.{}",
+            128 + serial / 62_500 % 100,
+            serial / 250 % 250,
+            serial % 250 + 1
+        );
         let labels = json!({ "place": place.to_string(), "serial": serial.to_string() });
         let pod = merged(
             pod(&name, &format!("app-{}", place % APPS), "n1", &ip),
@@ -137,23 +174,41 @@ impl User {
     }
 
     fn fail_pod(&mut self, place: usize) -> Option<Value> {
-        let found =
-            self.call("GET", &format!("{}?labelSelector=place={place}", POD.path("shop")), &Value::Null)?;
-        self.set_status(found["items"].get(0)?, &json!({ "conditions": readiness(false) }))
+        let found = self.call(
+            "GET",
+            &format!("{}?labelSelector=place={place}", POD.path("shop")),
+            &Value::Null,
+        )?;
+        self.set_status(
+            found["items"].get(0)?,
+            &json!({ "conditions": readiness(false) }),
+        )
     }
 
     /// Conditional, since a frozen server may carry it out much later.
     fn set_status(&mut self, pod: &Value, status: &Value) -> Option<Value> {
         let patch = json!({ "metadata": { "resourceVersion": pod["metadata"]["resourceVersion"] }, "status": status });
-        self.call("PATCH", &format!("{}/{}/status", POD.path("shop"), name(pod)), &patch)
+        self.call(
+            "PATCH",
+            &format!("{}/{}/status", POD.path("shop"), name(pod)),
+            &patch,
+        )
     }
 
     fn replace_service(&mut self, place: usize) {
         self.serial += 1;
         let services = SERVICE.path("shop");
-        self.call("DELETE", &format!("{services}?labelSelector=place={place}"), &Value::Null);
+        self.call(
+            "DELETE",
+            &format!("{services}?labelSelector=place={place}"),
+            &Value::Null,
+        );
         let labels = json!({ "metadata": { "labels": { "place": place.to_string() } } });
-        self.call("POST", &services, &merged(service(&format!("passing-{}", self.serial)), labels));
+        self.call(
+            "POST",
+            &services,
+            &merged(service(&format!("passing-{}", self.serial)), labels),
+        );
     }
 
     fn delete_block(&mut self) -> Option<Value> {
@@ -163,23 +218,41 @@ impl User {
             &Value::Null,
         )?;
         let block = self.rng.choice(blocks["items"].as_array()?)?;
-        self.call("DELETE", &format!("{}/{}", SERVICE_CIDR.path(""), name(block)), &Value::Null)
+        self.call(
+            "DELETE",
+            &format!("{}/{}", SERVICE_CIDR.path(""), name(block)),
+            &Value::Null,
+        )
     }
 
     fn roll(&mut self, number: usize) {
         self.serial += 1;
         let (deployments, fresh) = (DEPLOYMENT.path("fleet"), deployment(number));
-        let version = provider::machine_spec(&json!({ "version": format!("v1.33.{}", self.serial) }));
-        if self.call("PATCH", &format!("{deployments}/{}", name(&fresh)), &version).is_none() {
+        let version =
+            provider::machine_spec(&json!({ "version": format!("v1.33.{}", self.serial) }));
+        if self
+            .call(
+                "PATCH",
+                &format!("{deployments}/{}", name(&fresh)),
+                &version,
+            )
+            .is_none()
+        {
             self.call(
                 "POST",
                 &deployments,
-                &merged(fresh, json!({ "apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name })),
+                &merged(
+                    fresh,
+                    json!({ "apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name }),
+                ),
             );
         }
     }
 
     fn call(&mut self, method: &str, path: &str, body: &Value) -> Option<Value> {
-        self.rng.choice(&self.servers)?.call_within(method, path, body, Duration::from_secs(1)).ok()
+        self.rng
+            .choice(&self.servers)?
+            .call_within(method, path, body, Duration::from_secs(1))
+            .ok()
     }
 }

@@ -18,9 +18,16 @@ use super::{
 };
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-const POLICY: Kind = Kind::new(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
-const BINDING: Kind =
-    Kind::new(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+const POLICY: Kind = Kind::new(
+    ADMISSION,
+    "ValidatingAdmissionPolicy",
+    "validatingadmissionpolicies",
+);
+const BINDING: Kind = Kind::new(
+    ADMISSION,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+);
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum OfCluster {
@@ -56,11 +63,17 @@ type Step = Box<dyn FnOnce(&mut Site)>;
 
 impl Sequel {
     fn heal(step: impl FnOnce(&mut Site) + 'static) -> Self {
-        Self { midway: None, heal: Some(Box::new(step)) }
+        Self {
+            midway: None,
+            heal: Some(Box::new(step)),
+        }
     }
 
     fn midway(self, step: impl FnOnce(&mut Site) + 'static) -> Self {
-        Self { midway: Some(Box::new(step)), ..self }
+        Self {
+            midway: Some(Box::new(step)),
+            ..self
+        }
     }
 }
 
@@ -72,29 +85,44 @@ pub struct Round {
 
 impl Round {
     pub fn choose(rng: &mut Rng) -> Self {
-        let (of_cluster, of_controller) = (OfCluster::value_variants(), OfController::value_variants());
+        let (of_cluster, of_controller) =
+            (OfCluster::value_variants(), OfController::value_variants());
         Self {
             of_cluster: of_cluster[rng.usize(..of_cluster.len())],
             of_controllers: CONTROLLERS.map(|_| of_controller[rng.usize(..of_controller.len())]),
             // Well within a Lease's 15 s, or past them.
-            length: Duration::from_secs(if rng.bool() { rng.u64(4..9) } else { rng.u64(18..21) }),
+            length: Duration::from_secs(if rng.bool() {
+                rng.u64(4..9)
+            } else {
+                rng.u64(18..21)
+            }),
         }
     }
 
     pub fn names(&self) -> impl Iterator<Item = String> {
-        self.of_controllers.map(|it| format!("{it:?}")).into_iter().chain([format!("{:?}", self.of_cluster)])
+        self.of_controllers
+            .map(|it| format!("{it:?}"))
+            .into_iter()
+            .chain([format!("{:?}", self.of_cluster)])
     }
 
     pub fn play(&self, site: &mut Site, observer: &Observer, rng: &mut Rng) {
         let targets = self.of_controllers.iter().zip(CONTROLLERS);
-        let mut sequels: Vec<_> =
-            targets.map(|(fault, controller)| fault.inject(site, controller, rng.fork())).collect();
+        let mut sequels: Vec<_> = targets
+            .map(|(fault, controller)| fault.inject(site, controller, rng.fork()))
+            .collect();
         // Last, because the others may need the API; and first to heal, for the same reason.
         sequels.insert(0, self.of_cluster.inject(site, observer, rng));
         sleep(self.length / 3);
-        sequels.iter_mut().filter_map(|sequel| sequel.midway.take()).for_each(|step| step(site));
+        sequels
+            .iter_mut()
+            .filter_map(|sequel| sequel.midway.take())
+            .for_each(|step| step(site));
         sleep(self.length * 2 / 3);
-        sequels.into_iter().filter_map(|sequel| sequel.heal).for_each(|step| step(site));
+        sequels
+            .into_iter()
+            .filter_map(|sequel| sequel.heal)
+            .for_each(|step| step(site));
         site.cluster.servers.iter().for_each(ApiServer::wait_ready);
         site.await_recovery();
     }
@@ -133,7 +161,10 @@ impl OfCluster {
                 })
             }
             Self::RefuseWrites => {
-                let endings: String = ('a'..='z').chain('0'..='9').filter(|_| rng.bool()).collect();
+                let endings: String = ('a'..='z')
+                    .chain('0'..='9')
+                    .filter(|_| rng.bool())
+                    .collect();
                 let resources = [
                     "endpoints",
                     "endpointslices",
@@ -145,14 +176,23 @@ impl OfCluster {
                     "servicecidrs",
                 ];
                 let rule = json!({ "apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources });
-                let is_allowed =
-                    format!("request.userInfo.username == 'admin' || !request.name.matches('[{endings}]$')");
+                let is_allowed = format!(
+                    "request.userInfo.username == 'admin' || !request.name.matches('[{endings}]$')"
+                );
                 let spec = json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [{ "expression": is_allowed }] });
-                site.cluster.create(POLICY, json!({ "metadata": { "name": "chaos" }, "spec": spec }));
+                site.cluster.create(
+                    POLICY,
+                    json!({ "metadata": { "name": "chaos" }, "spec": spec }),
+                );
                 let spec = json!({ "policyName": "chaos", "validationActions": ["Deny"] });
-                site.cluster.create(BINDING, json!({ "metadata": { "name": "chaos" }, "spec": spec }));
+                site.cluster.create(
+                    BINDING,
+                    json!({ "metadata": { "name": "chaos" }, "spec": spec }),
+                );
                 Sequel::heal(|site| {
-                    [BINDING, POLICY].into_iter().for_each(|kind| site.cluster.delete(kind, "chaos"));
+                    [BINDING, POLICY]
+                        .into_iter()
+                        .for_each(|kind| site.cluster.delete(kind, "chaos"));
                 })
             }
             Self::RecreateObjects => {
@@ -180,29 +220,44 @@ impl OfController {
                 Sequel::heal(move |site| site.replicas[leader].process.signal(Signal::CONT))
             }
             Self::CutConnections => divert(site, leader, Link::Cut, gate, |_, _| Fault::LoseAnswer),
-            Self::BlackHole => {
-                divert(site, leader, Link::Silent, gate, move |_, _| Fault::HoldRequest(held.clone()))
-            }
+            Self::BlackHole => divert(site, leader, Link::Silent, gate, move |_, _| {
+                Fault::HoldRequest(held.clone())
+            }),
             Self::LaggingSuccessor => {
                 // Each kind has a cache of its own in the server, so some lag while others do not.
                 let lags = move |_: &str, url: &str| {
-                    let is_held = url.contains("watch=true") && (url.contains("/pods?") || rng.bool());
-                    if is_held { Fault::Hold(held.clone()) } else { Fault::None }
+                    let is_held =
+                        url.contains("watch=true") && (url.contains("/pods?") || rng.bool());
+                    if is_held {
+                        Fault::Hold(held.clone())
+                    } else {
+                        Fault::None
+                    }
                 };
                 divert(site, other, Link::Cut, gate, lags)
                     .midway(move |site| site.replicas[leader].restart(Signal::TERM))
             }
             Self::TooManyRequests => divert(site, leader, Link::Cut, gate, move |_, url| {
-                if url != "/readyz" && rng.bool() { Fault::Refuse(429, 1) } else { Fault::None }
+                if url != "/readyz" && rng.bool() {
+                    Fault::Refuse(429, 1)
+                } else {
+                    Fault::None
+                }
             }),
             Self::LateWrites => divert(site, leader, Link::Cut, gate, move |method, _| {
-                if method == "GET" { Fault::None } else { Fault::HoldRequest(held.clone()) }
+                if method == "GET" {
+                    Fault::None
+                } else {
+                    Fault::HoldRequest(held.clone())
+                }
             }),
             Self::RotateCredentials => {
                 let replica = &mut site.replicas[leader];
                 if !replica.credentials.is_token {
                     // A certificate cannot be voided, so the process starts on one that is about to expire.
-                    replica.credentials.renew(&site.cluster, Duration::from_secs(5));
+                    replica
+                        .credentials
+                        .renew(&site.cluster, Duration::from_secs(5));
                     replica.restart(Signal::TERM);
                     replica.process.wait_for_log("uses API server");
                 }

@@ -40,7 +40,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if !network::is_private() {
-        fetch::ensure(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"])?;
+        fetch::ensure(&[
+            "etcd",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kubectl",
+        ])?;
         let mut in_private_network = network::private_self();
         cargo::build(false)?;
         return cargo::finish(in_private_network.args(std::env::args_os().skip(1)));
@@ -59,7 +64,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     drop(churn);
     let outcome = outcome.and_then(|()| settle(&mut site, &observer, args.settle_within));
     if outcome.is_err() {
-        eprintln!("The controllers' logs are in {}", site.save_logs()?.display());
+        eprintln!(
+            "The controllers' logs are in {}",
+            site.save_logs()?.display()
+        );
     }
     outcome
 }
@@ -74,12 +82,17 @@ fn inject(
     while started.elapsed() < duration {
         let round = faults::Round::choose(rng);
         println!("{:>4} s  {round}", started.elapsed().as_secs());
-        round.names().for_each(|name| *tally.entry(name).or_default() += 1);
+        round
+            .names()
+            .for_each(|name| *tally.entry(name).or_default() += 1);
         round.play(site, observer, rng);
         observer.verdict()?;
     }
     println!("{} faults: {tally:?}", tally.values().sum::<usize>());
-    println!("Watches of the running replicas that met 410 Gone: {}", site.expired_watches());
+    println!(
+        "Watches of the running replicas that met 410 Gone: {}",
+        site.expired_watches()
+    );
     Ok(())
 }
 
@@ -88,12 +101,15 @@ fn settle(site: &mut Site, observer: &Observer, limit: Duration) -> anyhow::Resu
     site.replace_leaders();
     let began = Instant::now();
     let mut diff = Command::new(cargo::binary("trimtab-endpoints"));
-    diff.args(["diff", site::SLICE_SIZE, "--kubeconfig"]).arg(site.cluster.kubeconfig("observer"));
+    diff.args(["diff", site::SLICE_SIZE, "--kubeconfig"])
+        .arg(site.cluster.kubeconfig("observer"));
     let agreed = trimtab_lab::wait_for("`diff` to be empty", || {
         let asked = began.elapsed();
         (trimtab_lab::run(&mut diff).code == 0).then_some(asked)
     });
-    wait_until("writes to stop", || observer.last_change().elapsed() > SILENCE);
+    wait_until("writes to stop", || {
+        observer.last_change().elapsed() > SILENCE
+    });
     let stopped = observer.last_change().saturating_duration_since(began);
     println!(
         "After the new leaders began, `diff` was empty at {agreed:.1?}, and the last write came at {stopped:.1?}."

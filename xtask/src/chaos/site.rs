@@ -65,19 +65,42 @@ impl Site {
         cluster.new_namespace(ACCOUNTS);
         let group = format!("--group=system:serviceaccounts:{ACCOUNTS}");
         cluster
-            .kubectl(&["create", "clusterrolebinding", ACCOUNTS, "--clusterrole=cluster-admin", &group])
+            .kubectl(&[
+                "create",
+                "clusterrolebinding",
+                ACCOUNTS,
+                "--clusterrole=cluster-admin",
+                &group,
+            ])
             .succeeded();
         let balancer = Balancer::start(host(100), &backends(&cluster, 0));
-        let bystander =
-            cluster.write_kubeconfig(&balancer.url(), &cluster.credentials("admin", Some("system:masters")));
+        let bystander = cluster.write_kubeconfig(
+            &balancer.url(),
+            &cluster.credentials("admin", Some("system:masters")),
+        );
         let flag = format!("--kubeconfig={}", bystander.display());
         let collector = cluster.controller_manager("garbage-collector-controller", &[&flag]);
         // This one has an instance beside each server.
-        let count = |controller| if controller == "apiserver-endpoints" { 3 } else { 2 };
-        let replicas = CONTROLLERS.into_iter().flat_map(|it| (0..count(it)).map(move |number| (it, number)));
-        let replicas =
-            replicas.map(|(controller, number)| Replica::start(&cluster, controller, number)).collect();
-        let site = Self { replicas, bystander, _garbage_collector: collector, _balancer: balancer, cluster };
+        let count = |controller| {
+            if controller == "apiserver-endpoints" {
+                3
+            } else {
+                2
+            }
+        };
+        let replicas = CONTROLLERS
+            .into_iter()
+            .flat_map(|it| (0..count(it)).map(move |number| (it, number)));
+        let replicas = replicas
+            .map(|(controller, number)| Replica::start(&cluster, controller, number))
+            .collect();
+        let site = Self {
+            replicas,
+            bystander,
+            _garbage_collector: collector,
+            _balancer: balancer,
+            cluster,
+        };
         site.await_recovery();
         site
     }
@@ -85,38 +108,56 @@ impl Site {
     /// Waits until every replica is ready and back on its first choice, and each controller has a leader.
     pub fn await_recovery(&self) {
         for replica in &self.replicas {
-            replica.process.wait_until("be ready on its preferred server", || {
-                let log = replica.process.log();
-                let last_change = log.lines().rfind(|line| line.contains("changing API server"));
-                replica.process.get("/readyz").0 == 200
-                    && last_change.is_none_or(|line| line.contains(&format!("to={}", replica.link.url())))
-            });
+            replica
+                .process
+                .wait_until("be ready on its preferred server", || {
+                    let log = replica.process.log();
+                    let last_change = log
+                        .lines()
+                        .rfind(|line| line.contains("changing API server"));
+                    replica.process.get("/readyz").0 == 200
+                        && last_change
+                            .is_none_or(|line| line.contains(&format!("to={}", replica.link.url())))
+                });
         }
         for controller in CONTROLLERS {
-            wait_until(&format!("a leader of {controller}"), || !self.find(controller, true).is_empty());
+            wait_until(&format!("a leader of {controller}"), || {
+                !self.find(controller, true).is_empty()
+            });
         }
     }
 
     /// The positions of a controller's replicas that lead, or that do not.
     pub fn find(&self, controller: &str, leading: bool) -> Vec<usize> {
-        let fits = |replica: &Replica| replica.controller == controller && replica.process.leads() == leading;
-        (0..self.replicas.len()).filter(|&position| fits(&self.replicas[position])).collect()
+        let fits = |replica: &Replica| {
+            replica.controller == controller && replica.process.leads() == leading
+        };
+        (0..self.replicas.len())
+            .filter(|&position| fits(&self.replicas[position]))
+            .collect()
     }
 
     /// Stops each controller's leader in order, and waits for the next.
     pub fn replace_leaders(&mut self) {
         for controller in CONTROLLERS {
-            self.find(controller, true).into_iter().for_each(|it| self.replicas[it].restart(Signal::TERM));
+            self.find(controller, true)
+                .into_iter()
+                .for_each(|it| self.replicas[it].restart(Signal::TERM));
         }
         for controller in CONTROLLERS {
-            wait_until(&format!("a leader of {controller}"), || !self.find(controller, true).is_empty());
+            wait_until(&format!("a leader of {controller}"), || {
+                !self.find(controller, true).is_empty()
+            });
         }
     }
 
     pub fn expired_watches(&self) -> u64 {
         self.replicas
             .iter()
-            .map(|it| it.process.count("trimtab_watch_restarts_total", &[r#"cause="expired""#]))
+            .map(|it| {
+                it.process
+                    .count("trimtab_watch_restarts_total", &[r#"cause="expired""#])
+            })
             .sum()
     }
 
@@ -154,10 +195,19 @@ impl Replica {
             &cluster.credentials("meddler", Some("system:masters")),
         );
         let shared = rule.clone();
-        let meddler = Meddler::start(&Client::new(&behind), move |method, url| shared.lock()(method, url));
-        let credentials =
-            Credentials::new(cluster, format!("{controller}-{number}"), number.is_multiple_of(2));
-        let servers = [link.url(), meddler.url.clone(), cluster.servers[(number + 2) % 3].url()];
+        let meddler = Meddler::start(&Client::new(&behind), move |method, url| {
+            shared.lock()(method, url)
+        });
+        let credentials = Credentials::new(
+            cluster,
+            format!("{controller}-{number}"),
+            number.is_multiple_of(2),
+        );
+        let servers = [
+            link.url(),
+            meddler.url.clone(),
+            cluster.servers[(number + 2) % 3].url(),
+        ];
         let mut args = vec![
             format!("--api-server={}", servers.join(",")),
             "--log-level=info,trimtab_common::write=debug".into(),
@@ -165,12 +215,24 @@ impl Replica {
         match controller {
             "endpoints" => args.push(SLICE_SIZE.into()),
             "apiserver-endpoints" => {
-                args.push(format!("--advertise-address={}", cluster.servers[number].address.ip()));
+                args.push(format!(
+                    "--advertise-address={}",
+                    cluster.servers[number].address.ip()
+                ));
             }
             _ => {}
         }
         let process = spawn(controller, &credentials, &args);
-        Self { controller, process, link, rule, _meddler: meddler, credentials, args, history: String::new() }
+        Self {
+            controller,
+            process,
+            link,
+            rule,
+            _meddler: meddler,
+            credentials,
+            args,
+            history: String::new(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -193,7 +255,11 @@ impl Replica {
 
 fn spawn(controller: &str, credentials: &Credentials, args: &[String]) -> Controller {
     let args: Vec<_> = args.iter().map(String::as_str).collect();
-    Controller::spawn(cargo::binary(&format!("trimtab-{controller}")), &credentials.kubeconfig, &args)
+    Controller::spawn(
+        cargo::binary(&format!("trimtab-{controller}")),
+        &credentials.kubeconfig,
+        &args,
+    )
 }
 
 impl Credentials {
@@ -205,22 +271,33 @@ impl Credentials {
             json!({ "client-certificate": folder.join("crt"), "client-key": folder.join("key") })
         };
         let kubeconfig = cluster.write_kubeconfig(&cluster.servers[0].url(), &user);
-        let credentials = Self { name, is_token, folder, kubeconfig };
+        let credentials = Self {
+            name,
+            is_token,
+            folder,
+            kubeconfig,
+        };
         credentials.renew(cluster, LONG_LIVED);
         credentials
     }
 
     /// Writes a token that voids the last one, or a certificate that expires after `lifetime`.
     pub fn renew(&self, cluster: &Cluster, lifetime: Duration) {
-        let write =
-            |name: &str, content: String| fs::write(self.folder.join(name), content).expect("a scratch file");
+        let write = |name: &str, content: String| {
+            fs::write(self.folder.join(name), content).expect("a scratch file")
+        };
         if self.is_token {
             let accounts = cluster.within(ACCOUNTS);
             accounts.delete(SERVICE_ACCOUNT, &self.name);
-            accounts.create(SERVICE_ACCOUNT, json!({ "metadata": { "name": self.name } }));
+            accounts.create(
+                SERVICE_ACCOUNT,
+                json!({ "metadata": { "name": self.name } }),
+            );
             write("token", cluster.token(ACCOUNTS, &self.name));
         } else {
-            let identity = cluster.authority.issue_for(&self.name, "system:masters", lifetime);
+            let identity = cluster
+                .authority
+                .issue_for(&self.name, "system:masters", lifetime);
             write("crt", identity.certificate);
             write("key", identity.key);
         }

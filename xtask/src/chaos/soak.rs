@@ -21,26 +21,40 @@ pub fn run(site: &Site, observer: &Observer, duration: Duration) -> anyhow::Resu
         let mut sums = vec![0.0; site.replicas.len()];
         for _ in 0..SAMPLES_PER_PERIOD {
             std::thread::sleep(duration / PERIODS / SAMPLES_PER_PERIOD);
-            sums.iter_mut().zip(&site.replicas).for_each(|(sum, it)| *sum += mebibytes(it.process.heap()));
+            sums.iter_mut()
+                .zip(&site.replicas)
+                .for_each(|(sum, it)| *sum += mebibytes(it.process.heap()));
         }
         for (position, replica) in site.replicas.iter().enumerate() {
             memory[position].push(sums[position] / f64::from(SAMPLES_PER_PERIOD));
             // The client's series appear as each verb and status is first met, and are bounded by those.
             let page = replica.process.get("/metrics").1;
             series[position].push(
-                page.lines().filter(|it| !it.starts_with('#') && !it.starts_with("trimtab_api_")).count(),
+                page.lines()
+                    .filter(|it| !it.starts_with('#') && !it.starts_with("trimtab_api_"))
+                    .count(),
             );
         }
         observer.verdict()?;
         println!("{period} of {PERIODS} periods have passed.");
     }
 
-    let header =
-        ["Replica".into()].into_iter().chain((1..=PERIODS).map(|it| it.to_string())).chain(["Series".into()]);
+    let header = ["Replica".into()]
+        .into_iter()
+        .chain((1..=PERIODS).map(|it| it.to_string()))
+        .chain(["Series".into()]);
     let (mut rows, mut growing) = (vec![header.collect::<Vec<String>>()], Vec::new());
     for ((replica, memory), series) in site.replicas.iter().zip(memory).zip(series) {
         let last = memory.len() - 1;
-        let label = format!("{}{}", replica.name(), if replica.process.leads() { ", leading" } else { "" });
+        let label = format!(
+            "{}{}",
+            replica.name(),
+            if replica.process.leads() {
+                ", leading"
+            } else {
+                ""
+            }
+        );
         let figures = memory.iter().copied().map(figure);
         rows.push(
             [label]

@@ -10,12 +10,18 @@ const NAME: &str = "trimtab-apiserver-endpoints";
 
 pub fn show() {
     println!("\n== {NAME}: default/kubernetes lists the API servers that answer\n");
-    let cluster =
-        Cluster::start_with(Options { addresses: (1..=3).map(host).collect(), ..Options::default() });
+    let cluster = Cluster::start_with(Options {
+        addresses: (1..=3).map(host).collect(),
+        ..Options::default()
+    });
     let watch = cluster.within("default").watch(ENDPOINTS);
     let scene = |action: &str, since: Instant, listed: usize| {
         let seen = watch.until(|seen| addresses(&seen.object).len() == listed);
-        super::say(action, seen.at.saturating_duration_since(since), &addresses(&seen.object).join(", "));
+        super::say(
+            action,
+            seen.at.saturating_duration_since(since),
+            &addresses(&seen.object).join(", "),
+        );
     };
     let (kubeconfig, started) = (cluster.kubeconfig(NAME), Instant::now());
     let _instances = [1, 2, 3].map(|number| {

@@ -38,10 +38,18 @@ pub fn show(cluster: &Cluster) -> (Controller, Provider) {
             is_done
         });
     };
-    follow("a MachineDeployment of three", &fleet.create(DEPLOYMENT, deployment("workers", 3)), false);
+    follow(
+        "a MachineDeployment of three",
+        &fleet.create(DEPLOYMENT, deployment("workers", 3)),
+        false,
+    );
     follow(
         "its version is raised",
-        &fleet.patch(DEPLOYMENT, "workers", machine_spec(&json!({ "version": "v1.34.3" }))),
+        &fleet.patch(
+            DEPLOYMENT,
+            "workers",
+            machine_spec(&json!({ "version": "v1.34.3" })),
+        ),
         true,
     );
     (controller, provider)

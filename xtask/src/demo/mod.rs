@@ -30,15 +30,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     cargo::build(false)?;
     println!("Starting etcd and kube-apiserver on loopback...");
     let started = Instant::now();
-    let cluster =
-        Cluster::start_with(Options { service_range: servicecidr::TINY_RANGE.into(), ..Options::default() });
+    let cluster = Cluster::start_with(Options {
+        service_range: servicecidr::TINY_RANGE.into(),
+        ..Options::default()
+    });
     println!(
         "Ready after {:.1?}. Each line below is an action, the time since it, and what came of it.",
         started.elapsed()
     );
 
-    let _controllers =
-        (endpoints::show(&cluster), servicecidr::show(&cluster), machinedeployment::show(&cluster));
+    let _controllers = (
+        endpoints::show(&cluster),
+        servicecidr::show(&cluster),
+        machinedeployment::show(&cluster),
+    );
     // That controller checks the addresses that it publishes, which cannot be loopback ones.
     if let Err(error) = cargo::finish(in_private_network.arg("demo")) {
         bail!("the last scene needs `unshare`, `ip` and unprivileged user namespaces: {error}");
@@ -49,10 +54,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         return Ok(());
     }
     println!("\nThe cluster and the controllers stay up until Ctrl-C. In another terminal:\n");
-    println!("  export KUBECONFIG='{}'", cluster.kubeconfig("you").display());
+    println!(
+        "  export KUBECONFIG='{}'",
+        cluster.kubeconfig("you").display()
+    );
     println!("  alias kubectl=\"'{}'\"", tools::find("kubectl").display());
     println!("  kubectl get endpointslices -n shop");
-    println!("  '{}' explain shop/web", cargo::binary("trimtab-endpoints").display());
+    println!(
+        "  '{}' explain shop/web",
+        cargo::binary("trimtab-endpoints").display()
+    );
     loop {
         std::thread::park();
     }

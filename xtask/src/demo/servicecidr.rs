@@ -19,8 +19,13 @@ pub fn show(cluster: &Cluster) -> Controller {
         &["--service-cluster-ip-range", TINY_RANGE],
     );
     let spec = json!({ "cidr": "10.100.0.0/16", "blockPrefixLength": 28, "growAtPercent": 70 });
-    cluster.create(POOL, json!({ "metadata": { "name": "more" }, "spec": spec }));
-    wait_until("the pool", || condition(&cluster.get(POOL, "more"), "Ready")["status"] == "True");
+    cluster.create(
+        POOL,
+        json!({ "metadata": { "name": "more" }, "spec": spec }),
+    );
+    wait_until("the pool", || {
+        condition(&cluster.get(POOL, "more"), "Ready")["status"] == "True"
+    });
     let (many, ranges) = (cluster.new_namespace("many"), cluster.watch(SERVICE_CIDR));
     let (mut used, mut size) = (cluster.list(IP_ADDRESS).len(), 14);
     while used < 30 {
@@ -28,7 +33,8 @@ pub fn show(cluster: &Cluster) -> Controller {
         many.create(SERVICE, fixtures::service(&format!("service-{used}")));
         used += 1;
         if used * 100 >= size * 70 {
-            let block = ranges.until(|seen| seen.change == "ADDED" && name(&seen.object) != "kubernetes");
+            let block =
+                ranges.until(|seen| seen.change == "ADDED" && name(&seen.object) != "kubernetes");
             let result = format!("{} is added", text(&block.object["spec"]["cidrs"][0]));
             super::say(
                 &format!("a Service takes address {used} of {size}"),
@@ -44,6 +50,8 @@ pub fn show(cluster: &Cluster) -> Controller {
         .arg(cluster.kubeconfig("you")))
     .succeeded();
     println!();
-    status.lines().for_each(|line| println!("{}", format!("  {line}").trim_end()));
+    status
+        .lines()
+        .for_each(|line| println!("{}", format!("  {line}").trim_end()));
     controller
 }

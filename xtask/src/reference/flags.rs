@@ -14,7 +14,11 @@ pub fn page() -> File {
         "<!-- {GENERATED}. -->\n# Flags\n\nA flag that is not a subcommand's has a variable: `--api-server` is \
          `TRIMTAB_API_SERVER`, with commas between repeats.\n"
     );
-    page += &section("Every binary", HEADER, &shared.get_arguments().map(row).collect::<Vec<_>>());
+    page += &section(
+        "Every binary",
+        HEADER,
+        &shared.get_arguments().map(row).collect::<Vec<_>>(),
+    );
     for command in commands() {
         describe(&mut page, &command, command.get_name(), &shared);
     }
@@ -22,14 +26,22 @@ pub fn page() -> File {
 }
 
 fn describe(page: &mut String, command: &Command, title: &str, shared: &Command) {
-    let own =
-        command.get_arguments().filter(|flag| shared.get_arguments().all(|it| it.get_id() != flag.get_id()));
+    let own = command.get_arguments().filter(|flag| {
+        shared
+            .get_arguments()
+            .all(|it| it.get_id() != flag.get_id())
+    });
     let rows: Vec<_> = own.map(row).collect();
     if !rows.is_empty() {
         *page += &section(&code(title), HEADER, &rows);
     }
     for subcommand in command.get_subcommands() {
-        describe(page, subcommand, &format!("{title} {}", subcommand.get_name()), shared);
+        describe(
+            page,
+            subcommand,
+            &format!("{title} {}", subcommand.get_name()),
+            shared,
+        );
     }
 }
 
@@ -39,7 +51,11 @@ fn row(flag: &Arg) -> [String; 3] {
     let value = if choices.is_empty() || flag.is_hide_possible_values_set() {
         flag.get_value_names().unwrap_or_default().join(" ")
     } else {
-        choices.iter().map(clap::builder::PossibleValue::get_name).collect::<Vec<_>>().join("|")
+        choices
+            .iter()
+            .map(clap::builder::PossibleValue::get_name)
+            .collect::<Vec<_>>()
+            .join("|")
     };
     let usage = match flag.get_long() {
         None => value,
@@ -47,6 +63,14 @@ fn row(flag: &Arg) -> [String; 3] {
         Some(long) if flag.is_require_equals_set() => format!("--{long}[={value}]"),
         Some(long) => format!("--{long} {value}"),
     };
-    let defaults: Vec<_> = flag.get_default_values().iter().map(|it| it.to_string_lossy()).collect();
-    [code(&usage), code(&defaults.join(",")), flag.get_help().map(ToString::to_string).unwrap_or_default()]
+    let defaults: Vec<_> = flag
+        .get_default_values()
+        .iter()
+        .map(|it| it.to_string_lossy())
+        .collect();
+    [
+        code(&usage),
+        code(&defaults.join(",")),
+        flag.get_help().map(ToString::to_string).unwrap_or_default(),
+    ]
 }

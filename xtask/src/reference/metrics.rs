@@ -12,7 +12,8 @@ const HEADER: [&str; 4] = ["Metric", "Type", "Labels", "Meaning"];
 /// Also leaves each controller's `/metrics` in `target/metrics`, for promtool.
 pub fn page() -> anyhow::Result<File> {
     let cluster = suite::cluster();
-    let served = suite::exercise(&cluster, &tools::target_dir().join("debug")).map(|it| it.get("/metrics").1);
+    let served = suite::exercise(&cluster, &tools::target_dir().join("debug"))
+        .map(|it| it.get("/metrics").1);
     let folder = tools::target_dir().join("metrics");
     fs::create_dir_all(&folder)?;
     for (controller, text) in CONTROLLERS.iter().zip(&served) {
@@ -20,8 +21,10 @@ pub fn page() -> anyhow::Result<File> {
     }
 
     let rows = served.each_ref().map(|text| rows(text));
-    let (shared, _): (Vec<_>, Vec<_>) =
-        rows[0].iter().cloned().partition(|row| rows.iter().all(|others| others.contains(row)));
+    let (shared, _): (Vec<_>, Vec<_>) = rows[0]
+        .iter()
+        .cloned()
+        .partition(|row| rows.iter().all(|others| others.contains(row)));
     let mut page = format!(
         "<!-- {GENERATED}. -->\n# Metrics\n\nUpstream's counters whose names lack `_total` keep those names, and \
          are untyped.\n"
@@ -41,9 +44,16 @@ fn rows(served: &str) -> Vec<[String; 4]> {
         let (name, help) = lines.next()?.split_once(' ')?;
         let kind = lines.next()?.rsplit(' ').next()?;
         let pairs = lines.next()?.split_once('{').map_or("", |(_, pairs)| pairs);
-        let labels = pairs.split("\",").filter_map(|pair| Some(pair.split_once('=')?.0));
+        let labels = pairs
+            .split("\",")
+            .filter_map(|pair| Some(pair.split_once('=')?.0));
         let labels: BTreeSet<_> = labels.filter(|label| *label != "le").map(code).collect();
-        Some([code(name), kind.into(), Vec::from_iter(labels).join(", "), help.into()])
+        Some([
+            code(name),
+            kind.into(),
+            Vec::from_iter(labels).join(", "),
+            help.into(),
+        ])
     };
     served.split("# HELP ").filter_map(row).collect()
 }

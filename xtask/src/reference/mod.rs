@@ -35,11 +35,27 @@ pub fn run(args: &generated::Args) -> anyhow::Result<()> {
 
 /// A section that is one table.
 fn section<const N: usize>(title: &str, header: [&str; N], rows: &[[String; N]]) -> String {
-    let line = |cells: [&str; N]| format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "));
-    let rows = rows.iter().map(|row| line(row.each_ref().map(String::as_str)));
-    format!("\n## {title}\n\n{}{}{}", line(header), line(["---"; N]), rows.collect::<String>())
+    let line = |cells: [&str; N]| {
+        format!(
+            "| {} |\n",
+            cells.map(|cell| cell.replace('|', "\\|")).join(" | ")
+        )
+    };
+    let rows = rows
+        .iter()
+        .map(|row| line(row.each_ref().map(String::as_str)));
+    format!(
+        "\n## {title}\n\n{}{}{}",
+        line(header),
+        line(["---"; N]),
+        rows.collect::<String>()
+    )
 }
 
 fn code(text: &str) -> String {
-    if text.is_empty() { String::new() } else { format!("`{text}`") }
+    if text.is_empty() {
+        String::new()
+    } else {
+        format!("`{text}`")
+    }
 }

@@ -17,7 +17,11 @@ type Entry = (String, Value);
 pub fn files() -> anyhow::Result<Vec<File>> {
     let shared = read("common")?;
     let mut page = format!("<!-- {GENERATED}. -->\n# Chart values\n");
-    page += &section("Every chart", HEADER, &shared.iter().map(row).collect::<Vec<_>>());
+    page += &section(
+        "Every chart",
+        HEADER,
+        &shared.iter().map(row).collect::<Vec<_>>(),
+    );
     let mut files = Vec::new();
     for chart in CONTROLLERS {
         let (own, mut entries) = (read(chart)?, shared.clone());
@@ -30,11 +34,24 @@ pub fn files() -> anyhow::Result<Vec<File>> {
                 added += 1;
             }
         }
-        let rows = entries.iter().filter(|entry| own.iter().any(|it| it.0 == entry.0)).map(row);
-        page += &section(&format!("`charts/{chart}`"), HEADER, &rows.collect::<Vec<_>>());
+        let rows = entries
+            .iter()
+            .filter(|entry| own.iter().any(|it| it.0 == entry.0))
+            .map(row);
+        page += &section(
+            &format!("`charts/{chart}`"),
+            HEADER,
+            &rows.collect::<Vec<_>>(),
+        );
         let (values, schema) = (values(&entries)?, format!("{:#}\n", schema(&entries)));
-        files.push((format!("charts/{chart}/values.yaml"), values.replace("CONTROLLER", chart)));
-        files.push((format!("charts/{chart}/values.schema.json"), schema.replace("CONTROLLER", chart)));
+        files.push((
+            format!("charts/{chart}/values.yaml"),
+            values.replace("CONTROLLER", chart),
+        ));
+        files.push((
+            format!("charts/{chart}/values.schema.json"),
+            schema.replace("CONTROLLER", chart),
+        ));
     }
     files.push(("docs/reference/values.md".into(), page));
     Ok(files)
@@ -52,22 +69,36 @@ fn read(chart: &str) -> anyhow::Result<Vec<Entry>> {
 }
 
 fn row((path, schema): &Entry) -> [String; 3] {
-    [code(path), code(&schema["default"].to_string()), explanation(schema)]
+    [
+        code(path),
+        code(&schema["default"].to_string()),
+        explanation(schema),
+    ]
 }
 
 fn explanation(schema: &Value) -> String {
-    let choices =
-        schema["enum"].as_array().map(|choices| choices.iter().map(text).collect::<Vec<_>>().join(", "));
-    let choices = choices.map(|choices| format!(" One of {choices}.")).unwrap_or_default();
+    let choices = schema["enum"]
+        .as_array()
+        .map(|choices| choices.iter().map(text).collect::<Vec<_>>().join(", "));
+    let choices = choices
+        .map(|choices| format!(" One of {choices}."))
+        .unwrap_or_default();
     format!("{}{choices}", text(&schema["description"]))
 }
 
 fn values(entries: &[Entry]) -> anyhow::Result<String> {
-    let (mut file, mut open) = (format!("# {GENERATED} from values.spec.yaml.\n"), Vec::new());
+    let (mut file, mut open) = (
+        format!("# {GENERATED} from values.spec.yaml.\n"),
+        Vec::new(),
+    );
     for (path, schema) in entries {
         let mut parents: Vec<_> = path.split('.').collect();
         let key = parents.pop().unwrap_or_default();
-        let kept = open.iter().zip(&parents).take_while(|(a, b)| a == b).count();
+        let kept = open
+            .iter()
+            .zip(&parents)
+            .take_while(|(a, b)| a == b)
+            .count();
         if kept == 0 {
             file.push('\n');
         }
@@ -79,7 +110,9 @@ fn values(entries: &[Entry]) -> anyhow::Result<String> {
             explanation(schema),
             serde_yaml::to_string(&json!({ key: schema["default"] }))?
         );
-        entry.lines().try_for_each(|line| writeln!(file, "{}{line}", "  ".repeat(parents.len())))?;
+        entry
+            .lines()
+            .try_for_each(|line| writeln!(file, "{}{line}", "  ".repeat(parents.len())))?;
         open = parents;
     }
     Ok(file)
@@ -89,7 +122,8 @@ fn schema(entries: &[Entry]) -> Value {
     let closed = json!({ "type": "object", "additionalProperties": false });
     // Helm adds these two for the shared templates' sake.
     let from_helm = json!({ "common": { "type": "object" }, "global": { "type": "object" } });
-    let mut root = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "properties": from_helm });
+    let mut root =
+        json!({ "$schema": "http://json-schema.org/draft-07/schema#", "properties": from_helm });
     for (path, schema) in entries {
         let kind = match schema["default"] {
             Value::Bool(_) => "boolean",

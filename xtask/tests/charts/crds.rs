@@ -8,13 +8,20 @@ fn cluster_apis_own_crds_are_never_touched_even_when_they_replace_ours() {
     let with_crds = json!({ "crds": { "install": true } });
     let release = Release::install(&cluster, "machinedeployment", &with_crds);
     assert_eq!(cluster.list(CRD).len(), 4);
-    cluster.list(CRD).iter().for_each(|crd| cluster.delete(CRD, name(crd)));
+    cluster
+        .list(CRD)
+        .iter()
+        .for_each(|crd| cluster.delete(CRD, name(crd)));
     eventually(|| cluster.list(CRD).len(), 0);
     // One is enough to show that the group is somebody else's.
     cluster.create(CRD, provider::crd(MACHINE));
     cluster.wait_for_crds();
     let of_cluster_api = || {
-        cluster.list(CRD).into_iter().filter(|it| it["spec"]["group"] != "trimtab.dev").collect::<Vec<_>>()
+        cluster
+            .list(CRD)
+            .into_iter()
+            .filter(|it| it["spec"]["group"] != "trimtab.dev")
+            .collect::<Vec<_>>()
     };
     let theirs = of_cluster_api();
 
@@ -34,8 +41,25 @@ fn cluster_apis_own_crds_are_never_touched_even_when_they_replace_ours() {
 #[test]
 fn a_renderer_that_cannot_look_up_is_believed_about_what_is_served() {
     let count = |args: &[&str]| {
-        let args = [&["template", "charts/machinedeployment", "--set=crds.install=true"], args].concat();
-        parse(&helm(None, &args, &Value::Null).succeeded()).iter().filter(|it| it["kind"] == CRD.name).count()
+        let args = [
+            &[
+                "template",
+                "charts/machinedeployment",
+                "--set=crds.install=true",
+            ],
+            args,
+        ]
+        .concat();
+        parse(&helm(None, &args, &Value::Null).succeeded())
+            .iter()
+            .filter(|it| it["kind"] == CRD.name)
+            .count()
     };
-    assert_eq!([count(&[]), count(&["--api-versions=cluster.x-k8s.io/v1beta1/Machine"])], [4, 0]);
+    assert_eq!(
+        [
+            count(&[]),
+            count(&["--api-versions=cluster.x-k8s.io/v1beta1/Machine"])
+        ],
+        [4, 0]
+    );
 }

@@ -7,7 +7,10 @@ use super::*;
 
 fn alerts() -> Vec<Value> {
     let file: Value = serde_yaml::from_str(&read("monitoring/alerts.yaml")).unwrap();
-    items(&file["groups"]).flat_map(|group| items(&group["rules"])).cloned().collect()
+    items(&file["groups"])
+        .flat_map(|group| items(&group["rules"]))
+        .cloned()
+        .collect()
 }
 
 #[test]
@@ -15,9 +18,13 @@ fn every_alert_has_a_runbook_entry_and_a_promtool_test() {
     let (runbook, tests) = (read("docs/runbook.md"), read("monitoring/alerts.test.yaml"));
     for alert in alerts() {
         let name = text(&alert["alert"]);
-        assert_eq!(alert["annotations"]["runbook"], format!("docs/runbook.md#{}", name.to_lowercase()));
+        assert_eq!(
+            alert["annotations"]["runbook"],
+            format!("docs/runbook.md#{}", name.to_lowercase())
+        );
         assert!(
-            runbook.contains(&format!("### {name}\n")) && tests.contains(&format!("alertname=\"{name}\"")),
+            runbook.contains(&format!("### {name}\n"))
+                && tests.contains(&format!("alertname=\"{name}\"")),
             "{name}"
         );
     }
@@ -27,27 +34,38 @@ fn every_alert_has_a_runbook_entry_and_a_promtool_test() {
 /// The queries of the alerts and the dashboard, with Grafana's variables filled in.
 fn queries() -> Vec<String> {
     let dashboard: Value = serde_json::from_str(&read("monitoring/dashboard.json")).unwrap();
-    let targets = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"])).cloned();
-    let mut queries: Vec<_> =
-        targets.chain(alerts()).map(|it| text(&it["expr"]).replace("$__rate_interval", "1m")).collect();
+    let targets = items(&dashboard["panels"])
+        .flat_map(|panel| items(&panel["targets"]))
+        .cloned();
+    let mut queries: Vec<_> = targets
+        .chain(alerts())
+        .map(|it| text(&it["expr"]).replace("$__rate_interval", "1m"))
+        .collect();
     for variable in items(&dashboard["templating"]["list"])
         .filter(|it| it["type"] == "query")
         .collect::<Vec<_>>()
         .iter()
         .rev()
     {
-        let arguments = text(&variable["query"]).trim_start_matches("label_values(").trim_end_matches(')');
+        let arguments = text(&variable["query"])
+            .trim_start_matches("label_values(")
+            .trim_end_matches(')');
         let (series, label) = arguments.rsplit_once(", ").unwrap();
         queries.push(format!("count by ({label}) ({series})"));
         let name = format!("${}", text(&variable["name"]));
-        queries.iter_mut().for_each(|query| *query = query.replace(&name, text(&variable["allValue"])));
+        queries
+            .iter_mut()
+            .for_each(|query| *query = query.replace(&name, text(&variable["allValue"])));
     }
     queries
 }
 
 /// The series that a query names: each metric with its matchers, and the labels that it is grouped by.
 fn named_by(query: &str) -> Vec<String> {
-    let grouping = query.split("by (").skip(1).flat_map(|rest| rest.split(')').next().unwrap().split(", "));
+    let grouping = query
+        .split("by (")
+        .skip(1)
+        .flat_map(|rest| rest.split(')').next().unwrap().split(", "));
     let grouping: Vec<_> = grouping.map(|label| format!("{label}!=\"\"")).collect();
     let mut series = Vec::new();
     for word in query
@@ -55,13 +73,24 @@ fn named_by(query: &str) -> Vec<String> {
         .split(['(', ')', '[', ' '])
         .filter(|it| it.contains('{') || it.starts_with("trimtab_"))
     {
-        let (metric, matchers) = word.trim_end_matches('}').split_once('{').unwrap_or((word, ""));
+        let (metric, matchers) = word
+            .trim_end_matches('}')
+            .split_once('{')
+            .unwrap_or((word, ""));
         // A status code has no series until the server has given it.
-        let matchers =
-            matchers.split_terminator(',').map(|it| if it.starts_with("code=~") { "code!=\"\"" } else { it });
+        let matchers = matchers.split_terminator(',').map(|it| {
+            if it.starts_with("code=~") {
+                "code!=\"\""
+            } else {
+                it
+            }
+        });
         series.push(format!(
             "{metric}{{{}}}",
-            matchers.chain(grouping.iter().map(|it| &**it)).collect::<Vec<_>>().join(",")
+            matchers
+                .chain(grouping.iter().map(|it| &**it))
+                .collect::<Vec<_>>()
+                .join(",")
         ));
     }
     series
@@ -82,8 +111,11 @@ fn every_query_names_series_that_exist_and_no_series_names_a_service() {
         let folder = scratch_dir();
         fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
         let mut command = Command::new(tools::find("prometheus"));
-        let prometheus =
-            Child::spawn(command.current_dir(&folder).arg("--web.listen-address=127.0.0.1:9090"));
+        let prometheus = Child::spawn(
+            command
+                .current_dir(&folder)
+                .arg("--web.listen-address=127.0.0.1:9090"),
+        );
         let ask = |query: &str| {
             let url = format!(
                 "http://127.0.0.1:9090/api/v1/query?query={}",
@@ -97,16 +129,29 @@ fn every_query_names_series_that_exist_and_no_series_names_a_service() {
         });
 
         for query in queries() {
-            assert!(ask(&query).is_some() && !named_by(&query).is_empty(), "{query}");
+            assert!(
+                ask(&query).is_some() && !named_by(&query).is_empty(),
+                "{query}"
+            );
             for series in named_by(&query) {
-                assert!(ask(&series).is_some_and(|found| !found.is_empty()), "no {series} for {query}");
+                assert!(
+                    ask(&series).is_some_and(|found| !found.is_empty()),
+                    "no {series} for {query}"
+                );
             }
         }
-        assert_eq!(ask(r#"{exported_namespace!=""} or {exported_job!=""}"#), Some(vec![]));
+        assert_eq!(
+            ask(r#"{exported_namespace!=""} or {exported_job!=""}"#),
+            Some(vec![])
+        );
 
         let count = || {
             running.each_ref().map(|it| {
-                it.get("/metrics").1.lines().filter(|line| !line.starts_with("trimtab_api_")).count()
+                it.get("/metrics")
+                    .1
+                    .lines()
+                    .filter(|line| !line.starts_with("trimtab_api_"))
+                    .count()
             })
         };
         let (before, many) = (count(), cluster.new_namespace("many"));

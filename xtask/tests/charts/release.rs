@@ -5,8 +5,10 @@ use trimtab_lab::network::{configure, host};
 use super::*;
 
 pub const NAMESPACE: &str = "trimtab";
-const WORKLOADS: [Kind; 2] =
-    [Kind::new("apps/v1", "Deployment", "deployments"), Kind::new("apps/v1", "DaemonSet", "daemonsets")];
+const WORKLOADS: [Kind; 2] = [
+    Kind::new("apps/v1", "Deployment", "deployments"),
+    Kind::new("apps/v1", "DaemonSet", "daemonsets"),
+];
 const ACCOUNT_FILES: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub struct Release<'a> {
@@ -17,10 +19,16 @@ pub struct Release<'a> {
 impl<'a> Release<'a> {
     /// Installs into a namespace that enforces the chart's Pod Security level.
     pub fn install(cluster: &'a Cluster, chart: &'static str, values: &Value) -> Self {
-        let level = if chart == "apiserver-endpoints" { "privileged" } else { "restricted" };
+        let level = if chart == "apiserver-endpoints" {
+            "privileged"
+        } else {
+            "restricted"
+        };
         let labels = json!({ "pod-security.kubernetes.io/enforce": level });
-        let _ = cluster
-            .try_create(kinds::NAMESPACE, json!({ "metadata": { "name": NAMESPACE, "labels": labels } }));
+        let _ = cluster.try_create(
+            kinds::NAMESPACE,
+            json!({ "metadata": { "name": NAMESPACE, "labels": labels } }),
+        );
         let release = Self { cluster, chart };
         release.apply("install", values);
         release
@@ -37,21 +45,37 @@ impl<'a> Release<'a> {
 
     fn apply(&self, verb: &str, values: &Value) {
         let said = self.helm(verb, &[&format!("charts/{}", self.chart)], values);
-        assert!(said.contains("NOTES:") && said.to_lowercase().contains("next"), "{said}");
+        assert!(
+            said.contains("NOTES:") && said.to_lowercase().contains("next"),
+            "{said}"
+        );
         // The namespace's level is enforced on Pods alone.
         let pod = merged(self.pod(), json!({ "metadata": { "name": "probe" } }));
-        self.cluster.call("POST", &format!("{}?dryRun=All", POD.path(NAMESPACE)), &pod).unwrap();
+        self.cluster
+            .call("POST", &format!("{}?dryRun=All", POD.path(NAMESPACE)), &pod)
+            .unwrap();
     }
 
     pub fn uninstall(self) {
         self.helm("uninstall", &[], &Value::Null);
-        let kinds =
-            WORKLOADS.into_iter().chain([SERVICE, SERVICE_ACCOUNT, ROLE, CLUSTER_ROLE, CLUSTER_ROLE_BINDING]);
-        assert_eq!(kinds.flat_map(|kind| self.objects(kind)).collect::<Vec<_>>(), [""; 0]);
+        let kinds = WORKLOADS.into_iter().chain([
+            SERVICE,
+            SERVICE_ACCOUNT,
+            ROLE,
+            CLUSTER_ROLE,
+            CLUSTER_ROLE_BINDING,
+        ]);
+        assert_eq!(
+            kinds
+                .flat_map(|kind| self.objects(kind))
+                .collect::<Vec<_>>(),
+            [""; 0]
+        );
     }
 
     pub fn objects(&self, kind: Kind) -> Vec<Value> {
-        self.cluster.select(kind, &format!("app.kubernetes.io/instance={}", self.chart))
+        self.cluster
+            .select(kind, &format!("app.kubernetes.io/instance={}", self.chart))
     }
 
     pub fn user(&self) -> String {
@@ -59,7 +83,10 @@ impl<'a> Release<'a> {
     }
 
     fn pod(&self) -> Value {
-        let mut workloads: Vec<_> = WORKLOADS.iter().flat_map(|&kind| self.objects(kind)).collect();
+        let mut workloads: Vec<_> = WORKLOADS
+            .iter()
+            .flat_map(|&kind| self.objects(kind))
+            .collect();
         assert_eq!(workloads.len(), 1);
         workloads[0]["spec"]["template"].take()
     }
@@ -68,29 +95,49 @@ impl<'a> Release<'a> {
     pub fn run_pod(&self) -> Controller {
         let spec = self.pod()["spec"].take();
         let container = &spec["containers"][0];
-        configure(&format!("mount -t tmpfs tmpfs /var/run && mkdir -p {ACCOUNT_FILES}"));
-        let token = self.cluster.token(NAMESPACE, text(&spec["serviceAccountName"]));
-        for (name, content) in
-            [("token", &*token), ("ca.crt", &self.cluster.authority.pem()), ("namespace", NAMESPACE)]
-        {
+        configure(&format!(
+            "mount -t tmpfs tmpfs /var/run && mkdir -p {ACCOUNT_FILES}"
+        ));
+        let token = self
+            .cluster
+            .token(NAMESPACE, text(&spec["serviceAccountName"]));
+        for (name, content) in [
+            ("token", &*token),
+            ("ca.crt", &self.cluster.authority.pem()),
+            ("namespace", NAMESPACE),
+        ] {
             fs::write(format!("{ACCOUNT_FILES}/{name}"), content).unwrap();
         }
-        let mut args: Vec<_> = items(&container["args"]).map(|arg| text(arg).to_owned()).collect();
+        let mut args: Vec<_> = items(&container["args"])
+            .map(|arg| text(arg).to_owned())
+            .collect();
         for variable in items(&container["env"]) {
-            assert_eq!(variable["valueFrom"]["fieldRef"]["fieldPath"], "status.hostIP");
+            assert_eq!(
+                variable["valueFrom"]["fieldRef"]["fieldPath"],
+                "status.hostIP"
+            );
             let reference = format!("$({})", text(&variable["name"]));
-            args.iter_mut().for_each(|arg| *arg = arg.replace(&reference, &host(2).to_string()));
+            args.iter_mut()
+                .for_each(|arg| *arg = arg.replace(&reference, &host(2).to_string()));
         }
         // A Pod on the host's network must manage while the `kubernetes` Service leads nowhere.
-        let port = if spec["hostNetwork"] == true { 1 } else { self.cluster.servers[0].address.port() };
-        let mut command = Command::new(tools::target_dir().join(format!("debug/trimtab-{}", self.chart)));
+        let port = if spec["hostNetwork"] == true {
+            1
+        } else {
+            self.cluster.servers[0].address.port()
+        };
+        let mut command =
+            Command::new(tools::target_dir().join(format!("debug/trimtab-{}", self.chart)));
         command.args(args).env_clear().env("HOME", scratch_dir());
-        command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", port.to_string());
+        command
+            .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+            .env("KUBERNETES_SERVICE_PORT", port.to_string());
         let address = format!("127.0.0.1:{}", container["ports"][0]["containerPort"]);
         let controller = Controller::listening_at(&mut command, address);
         for probe in ["livenessProbe", "readinessProbe"] {
-            controller
-                .wait_until(probe, || controller.get(text(&container[probe]["httpGet"]["path"])).0 == 200);
+            controller.wait_until(probe, || {
+                controller.get(text(&container[probe]["httpGet"]["path"])).0 == 200
+            });
         }
         controller.wait_until("lead", || controller.leads());
         controller

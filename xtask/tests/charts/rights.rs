@@ -23,8 +23,15 @@ impl Grant {
             let namespace = text(&role["metadata"]["namespace"]);
             for (group, resource) in pairs(&list("apiGroups"), &list("resources")) {
                 for (name, verb) in pairs(&list("resourceNames"), &list("verbs")) {
-                    let (namespace, group, resource) = (namespace.into(), group.clone(), resource.clone());
-                    grants.push(Self { namespace, group, resource, name, verb });
+                    let (namespace, group, resource) =
+                        (namespace.into(), group.clone(), resource.clone());
+                    grants.push(Self {
+                        namespace,
+                        group,
+                        resource,
+                        name,
+                        verb,
+                    });
                 }
             }
         }
@@ -44,12 +51,22 @@ impl Grant {
     }
 
     fn label(&self) -> String {
-        format!("{} {}", self.verb, if self.resource == "*" { &self.group } else { &self.resource })
+        format!(
+            "{} {}",
+            self.verb,
+            if self.resource == "*" {
+                &self.group
+            } else {
+                &self.resource
+            }
+        )
     }
 }
 
 fn pairs(left: &[String], right: &[String]) -> Vec<(String, String)> {
-    left.iter().flat_map(|a| right.iter().map(move |b| (a.clone(), b.clone()))).collect()
+    left.iter()
+        .flat_map(|a| right.iter().map(move |b| (a.clone(), b.clone())))
+        .collect()
 }
 
 /// The requests of a release from now on.
@@ -60,7 +77,10 @@ pub struct Audit<'a> {
 
 impl<'a> Audit<'a> {
     pub fn begin(release: &'a Release<'a>) -> Self {
-        let audit = Self { release, earlier: release.cluster.requests(&release.user()).len() };
+        let audit = Self {
+            release,
+            earlier: release.cluster.requests(&release.user()).len(),
+        };
         for grant in audit.grants() {
             let is_providers = ["infrastructure", "bootstrap", "controlplane"]
                 .iter()
@@ -79,8 +99,10 @@ impl<'a> Audit<'a> {
     pub fn expect(&self, unseen: &[&str]) {
         let unused = || {
             let requests = self.requests();
-            let unused =
-                self.grants().into_iter().filter(|grant| !requests.iter().any(|it| grant.allows(it)));
+            let unused = self
+                .grants()
+                .into_iter()
+                .filter(|grant| !requests.iter().any(|it| grant.allows(it)));
             let mut labels: Vec<_> = unused.map(|grant| grant.label()).collect();
             labels.sort();
             labels
@@ -92,19 +114,34 @@ impl<'a> Audit<'a> {
     /// Checks that the release can only read.
     #[track_caller]
     pub fn expect_read_only(&self) {
-        let writes = self.grants().into_iter().filter(|it| !["get", "list", "watch"].contains(&&*it.verb));
-        assert_eq!((writes.collect::<Vec<_>>(), self.forbidden()), (vec![], vec![]));
+        let writes = self
+            .grants()
+            .into_iter()
+            .filter(|it| !["get", "list", "watch"].contains(&&*it.verb));
+        assert_eq!(
+            (writes.collect::<Vec<_>>(), self.forbidden()),
+            (vec![], vec![])
+        );
     }
 
     /// Takes each of `labels` away in turn, and sees the work that `begin` starts refused, and `finish` after.
     pub fn expect_needed(&self, labels: &[&str], begin: impl Fn(&str), finish: impl Fn(&str)) {
         for (round, label) in labels.iter().enumerate() {
-            let has_it = |role: &Value| Grant::all_in(role).iter().any(|grant| grant.label() == *label);
+            let has_it = |role: &Value| {
+                Grant::all_in(role)
+                    .iter()
+                    .any(|grant| grant.label() == *label)
+            };
             let role = self.roles().into_iter().find(has_it).unwrap();
-            let (taken, kept): (Vec<_>, Vec<_>) =
-                Grant::all_in(&role).into_iter().partition(|it| it.label() == *label);
+            let (taken, kept): (Vec<_>, Vec<_>) = Grant::all_in(&role)
+                .into_iter()
+                .partition(|it| it.label() == *label);
             let set_rules = |rules: Value, allowed| {
-                let kind = if taken[0].namespace.is_empty() { CLUSTER_ROLE } else { ROLE };
+                let kind = if taken[0].namespace.is_empty() {
+                    CLUSTER_ROLE
+                } else {
+                    ROLE
+                };
                 // In Helm's name, or its next upgrade would stop at a field that somebody else owns.
                 let path = format!(
                     "{}/{}?fieldManager=helm&force=true",
@@ -114,31 +151,50 @@ impl<'a> Audit<'a> {
                 let object = json!({ "apiVersion": kind.api_version, "kind": kind.name, "metadata": { "labels": role["metadata"]["labels"], "annotations": role["metadata"]["annotations"] }, "rules": rules });
                 self.release
                     .cluster
-                    .send_bytes("PATCH", &path, "application/apply-patch+yaml", object.to_string().into())
+                    .send_bytes(
+                        "PATCH",
+                        &path,
+                        "application/apply-patch+yaml",
+                        object.to_string().into(),
+                    )
                     .unwrap();
                 self.await_decision(&taken[0], allowed);
             };
             set_rules(kept.iter().map(Grant::as_rule).collect(), false);
             let (before, work) = (self.forbidden().len(), format!("round-{round}"));
             begin(&work);
-            wait_until(&format!("a refusal for want of {label}"), || self.forbidden().len() > before);
+            wait_until(&format!("a refusal for want of {label}"), || {
+                self.forbidden().len() > before
+            });
             set_rules(role["rules"].clone(), true);
             finish(&work);
         }
     }
 
     fn await_decision(&self, grant: &Grant, allowed: bool) {
-        let (resource, subresource) = grant.resource.split_once('/').unwrap_or((&grant.resource, ""));
+        let (resource, subresource) = grant
+            .resource
+            .split_once('/')
+            .unwrap_or((&grant.resource, ""));
         let attributes = json!({ "namespace": grant.namespace, "group": grant.group, "resource": resource, "subresource": subresource, "name": grant.name, "verb": grant.verb });
-        let review = json!({ "spec": { "user": self.release.user(), "resourceAttributes": attributes } });
+        let review =
+            json!({ "spec": { "user": self.release.user(), "resourceAttributes": attributes } });
         let ask = || {
-            self.release.cluster.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)
+            self.release.cluster.call(
+                "POST",
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                &review,
+            )
         };
         eventually(|| ask().unwrap()["status"]["allowed"].take(), allowed);
     }
 
     fn roles(&self) -> Vec<Value> {
-        [self.release.objects(CLUSTER_ROLE), self.release.objects(ROLE)].concat()
+        [
+            self.release.objects(CLUSTER_ROLE),
+            self.release.objects(ROLE),
+        ]
+        .concat()
     }
 
     fn grants(&self) -> Vec<Grant> {
@@ -146,10 +202,16 @@ impl<'a> Audit<'a> {
     }
 
     fn requests(&self) -> Vec<Request> {
-        self.release.cluster.requests(&self.release.user()).split_off(self.earlier)
+        self.release
+            .cluster
+            .requests(&self.release.user())
+            .split_off(self.earlier)
     }
 
     fn forbidden(&self) -> Vec<Request> {
-        self.requests().into_iter().filter(|request| request.code == 403).collect()
+        self.requests()
+            .into_iter()
+            .filter(|request| request.code == 403)
+            .collect()
     }
 }

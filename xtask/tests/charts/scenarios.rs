@@ -10,14 +10,24 @@ use trimtab_lab::{
 use super::{release::Release, rights::Audit, *};
 
 /// Makes an Event happen twice, so that it is created and then patched.
-fn repeat_event(client: &Client, reason: &str, cause: impl Fn(bool), has_effect: impl Fn() -> bool) {
+fn repeat_event(
+    client: &Client,
+    reason: &str,
+    cause: impl Fn(bool),
+    has_effect: impl Fn() -> bool,
+) {
     for _ in 0..2 {
         for on in [true, false] {
             cause(on);
             eventually(&has_effect, on);
         }
     }
-    wait_until(reason, || client.list(EVENT).iter().any(|it| it["reason"] == reason && it["count"] == 2));
+    wait_until(reason, || {
+        client
+            .list(EVENT)
+            .iter()
+            .any(|it| it["reason"] == reason && it["count"] == 2)
+    });
 }
 
 #[test]
@@ -35,32 +45,57 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
         drop(trimtab);
 
         for (values, unseen) in [
-            (json!({ "mode": "annotated" }), &["update services/finalizers"][..]),
-            (json!({ "mode": "all" }), &["update endpoints/finalizers", "update services/finalizers"]),
+            (
+                json!({ "mode": "annotated" }),
+                &["update services/finalizers"][..],
+            ),
+            (
+                json!({ "mode": "all" }),
+                &["update endpoints/finalizers", "update services/finalizers"],
+            ),
         ] {
             release.upgrade(&values);
-            cluster.within(super::release::NAMESPACE).delete(LEASE, "trimtab-endpoints");
+            cluster
+                .within(super::release::NAMESPACE)
+                .delete(LEASE, "trimtab-endpoints");
             keep_endpoints(&release, text(&values["mode"]), unseen);
-            assert_eq!(shop.slices("plain").len(), usize::from(values["mode"] == "all"));
+            assert_eq!(
+                shop.slices("plain").len(),
+                usize::from(values["mode"] == "all")
+            );
         }
         release.uninstall();
     });
 }
 
 fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
-    let (ns, audit, trimtab) =
-        (release.cluster.new_namespace(mode), Audit::begin(release), release.run_pod());
+    let (ns, audit, trimtab) = (
+        release.cluster.new_namespace(mode),
+        Audit::begin(release),
+        release.run_pod(),
+    );
     let selecting = |selector: Option<&str>| json!({ "metadata": { "annotations": { "trimtab.dev/selector": selector } }, "spec": { "selector": null } });
     ns.create(POD, pod("web-1", "web", "n1", "10.1.0.1"));
     let begin = |name: &str| {
         ns.create(SERVICE, merged(service(name), selecting(Some("app=web"))));
-        let (name, subsets) = (format!("{name}-db"), json!([{ "addresses": [{ "ip": "10.9.0.1" }] }]));
+        let (name, subsets) = (
+            format!("{name}-db"),
+            json!([{ "addresses": [{ "ip": "10.9.0.1" }] }]),
+        );
         ns.create(SERVICE, merged(service(&name), selecting(None)));
-        ns.create(ENDPOINTS, json!({ "metadata": { "name": name }, "subsets": subsets }));
+        ns.create(
+            ENDPOINTS,
+            json!({ "metadata": { "name": name }, "subsets": subsets }),
+        );
     };
     let finish = |name: &str| {
-        let counts =
-            || [ns.listed(name).len(), ns.published(name).len(), ns.published(&format!("{name}-db")).len()];
+        let counts = || {
+            [
+                ns.listed(name).len(),
+                ns.published(name).len(),
+                ns.published(&format!("{name}-db")).len(),
+            ]
+        };
         eventually(counts, [1, 1, usize::from(mode == "all")]);
     };
     begin("web");
@@ -68,14 +103,22 @@ fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
     assert!(trimtab.terminate().success());
     ns.set_ready("web-1", false);
     let trimtab = release.run_pod();
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1 unready"]; 2]);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1 unready"]; 2],
+    );
     for count in 1..=2 {
         ns.patch(SERVICE, "web", selecting(Some("app=web")));
         eventually(|| ns.published("web").len(), 1);
         ns.patch(SERVICE, "web", selecting(Some("app in")));
-        wait_until("the Event", || ns.list(EVENT).iter().any(|event| event["count"] == count));
+        wait_until("the Event", || {
+            ns.list(EVENT).iter().any(|event| event["count"] == count)
+        });
         ns.patch(SERVICE, "web", selecting(None));
-        eventually(|| (ns.slices("web").len(), ns.get(ENDPOINTS, "web").is_null()), (0, true));
+        eventually(
+            || (ns.slices("web").len(), ns.get(ENDPOINTS, "web").is_null()),
+            (0, true),
+        );
     }
     audit.expect(unseen);
     audit.expect_needed(unseen, begin, finish);
@@ -85,7 +128,10 @@ fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
 #[test]
 fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
     in_private_network(|| {
-        let cluster = Cluster::start_with(Options { addresses: vec![host(1)], ..Options::default() });
+        let cluster = Cluster::start_with(Options {
+            addresses: vec![host(1)],
+            ..Options::default()
+        });
         let own_server = Balancer::start_at((host(2), 6443).into(), &[cluster.servers[0].address]);
         let default = cluster.within("default");
         let release = Release::install(&cluster, "apiserver-endpoints", &Value::Null);
@@ -99,7 +145,10 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
             json!({ "reconciler": "master-count", "apiServerCount": 1, "authentication": { "clientCAFile": ca } }),
             json!({ "reconciler": "static", "addresses": [host(2)] }),
         ] {
-            release.upgrade(&merged(json!({ "apiServers": [cluster.servers[0].url()] }), mode.clone()));
+            release.upgrade(&merged(
+                json!({ "apiServers": [cluster.servers[0].url()] }),
+                mode.clone(),
+            ));
             default.delete(SLICE, "kubernetes");
             default.delete(ENDPOINTS, "kubernetes");
             default.create(
@@ -109,7 +158,12 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
             let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
             let await_list = || {
                 eventually(
-                    || [default.published("kubernetes"), default.listed("kubernetes")],
+                    || {
+                        [
+                            default.published("kubernetes"),
+                            default.listed("kubernetes"),
+                        ]
+                    },
                     [["198.18.0.2"]; 2],
                 );
             };
@@ -119,7 +173,11 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
             await_list();
             let mut kept = vec![(default.clone(), SERVICE, "kubernetes")];
             if !mode["authentication"].is_null() {
-                kept.push((cluster.within("kube-system"), CONFIG_MAP, "extension-apiserver-authentication"));
+                kept.push((
+                    cluster.within("kube-system"),
+                    CONFIG_MAP,
+                    "extension-apiserver-authentication",
+                ));
             }
             for (client, kind, name) in kept {
                 // The API server restores these too, and may be first.
@@ -137,9 +195,13 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
                     created() > before
                 });
             }
-            default.list(EVENT).iter().for_each(|event| default.delete(EVENT, name(event)));
+            default
+                .list(EVENT)
+                .iter()
+                .for_each(|event| default.delete(EVENT, name(event)));
             let cut = |cut| own_server.set(if cut { Link::Cut } else { Link::Open });
-            let is_failing = || trimtab.count("trimtab_apiserver_endpoints_all_checks_failing", &[]) == 1;
+            let is_failing =
+                || trimtab.count("trimtab_apiserver_endpoints_all_checks_failing", &[]) == 1;
             repeat_event(&default, "AllChecksFailing", cut, is_failing);
             assert!(trimtab.terminate().success());
             audit.expect(&[]);
@@ -156,30 +218,61 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
 fn servicecidr_bootstrap_grows_a_range_that_outlives_it() {
     in_private_network(|| {
         let range = "10.96.0.0/28";
-        let cluster = Cluster::start_with(Options { service_range: range.into(), ..Options::default() });
+        let cluster = Cluster::start_with(Options {
+            service_range: range.into(),
+            ..Options::default()
+        });
         let release = Release::install(&cluster, "servicecidr-bootstrap", &Value::Null);
         assert!(release.run_pod().terminate().success());
         release.upgrade(&json!({ "crds": { "install": true }, "serviceClusterIPRange": [range] }));
         cluster.wait_for_crds();
-        cluster.patch(SERVICE_CIDR, "kubernetes", json!({ "metadata": { "finalizers": null } }));
+        cluster.patch(
+            SERVICE_CIDR,
+            "kubernetes",
+            json!({ "metadata": { "finalizers": null } }),
+        );
         cluster.delete(kinds::NAMESPACE, "kube-node-lease");
         // A deleted Lease must be made again.
-        cluster.within(release::NAMESPACE).delete(LEASE, "trimtab-servicecidr-bootstrap");
+        cluster
+            .within(release::NAMESPACE)
+            .delete(LEASE, "trimtab-servicecidr-bootstrap");
         let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
-        let emptied =
-            merged(cluster.get(kinds::NAMESPACE, "kube-node-lease"), json!({ "spec": { "finalizers": [] } }));
-        cluster.call("PUT", &cluster.path(kinds::NAMESPACE, "kube-node-lease/finalize"), &emptied).unwrap();
-        eventually(|| cluster.get(kinds::NAMESPACE, "kube-node-lease")["status"]["phase"].take(), "Active");
+        let emptied = merged(
+            cluster.get(kinds::NAMESPACE, "kube-node-lease"),
+            json!({ "spec": { "finalizers": [] } }),
+        );
+        cluster
+            .call(
+                "PUT",
+                &cluster.path(kinds::NAMESPACE, "kube-node-lease/finalize"),
+                &emptied,
+            )
+            .unwrap();
+        eventually(
+            || cluster.get(kinds::NAMESPACE, "kube-node-lease")["status"]["phase"].take(),
+            "Active",
+        );
 
         let spec = json!({ "cidr": "10.100.0.0/27", "blockPrefixLength": 28, "growAtPercent": 5 });
-        cluster.create(POOL, json!({ "metadata": { "name": "more" }, "spec": spec }));
+        cluster.create(
+            POOL,
+            json!({ "metadata": { "name": "more" }, "spec": spec }),
+        );
         eventually(|| cluster.list(SERVICE_CIDR).len(), 2);
         let occupy = |on| {
             cluster.delete(NODE, "n1");
-            let range = if on { "10.100.0.16/28" } else { "10.200.0.0/24" };
-            cluster.create(NODE, merged(node("n1", "a"), json!({ "spec": { "podCIDR": range } })));
+            let range = if on {
+                "10.100.0.16/28"
+            } else {
+                "10.200.0.0/24"
+            };
+            cluster.create(
+                NODE,
+                merged(node("n1", "a"), json!({ "spec": { "podCIDR": range } })),
+            );
         };
-        let is_exhausted = || condition(&cluster.get(POOL, "more"), "Ready")["reason"] == "Exhausted";
+        let is_exhausted =
+            || condition(&cluster.get(POOL, "more"), "Ready")["reason"] == "Exhausted";
         repeat_event(&cluster, "Exhausted", occupy, is_exhausted);
         assert!(trimtab.terminate().success());
         audit.expect(&[]);
@@ -188,21 +281,46 @@ fn servicecidr_bootstrap_grows_a_range_that_outlives_it() {
         let (audit, _trimtab) = (Audit::begin(&release), release.run_pod());
         audit.expect_read_only();
         release.uninstall();
-        let all = [cluster.list(SERVICE_CIDR), cluster.list(POOL), cluster.list(CRD)].concat();
-        assert_eq!(all.iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()).count(), 4);
+        let all = [
+            cluster.list(SERVICE_CIDR),
+            cluster.list(POOL),
+            cluster.list(CRD),
+        ]
+        .concat();
+        assert_eq!(
+            all.iter()
+                .filter(|it| it["metadata"]["deletionTimestamp"].is_null())
+                .count(),
+            4
+        );
     });
 }
 
 const REVISION: Kind = Kind::new("apps/v1", "ControllerRevision", "controllerrevisions");
-const CONTROL_PLANE: Kind =
-    Kind::new("controlplane.cluster.x-k8s.io/v1", "SimControlPlane", "simcontrolplanes");
+const CONTROL_PLANE: Kind = Kind::new(
+    "controlplane.cluster.x-k8s.io/v1",
+    "SimControlPlane",
+    "simcontrolplanes",
+);
 
 #[test]
 fn machinedeployment_rolls_machines_that_outlive_it() {
     in_private_network(|| {
         let cluster = Cluster::start();
-        let drain_rule = Kind { name: "MachineDrainRule", plural: "machinedrainrules", ..MACHINE };
-        for kind in [HOST, HOST_TEMPLATE, SITE, CONFIG, CONFIG_TEMPLATE, CONTROL_PLANE, drain_rule] {
+        let drain_rule = Kind {
+            name: "MachineDrainRule",
+            plural: "machinedrainrules",
+            ..MACHINE
+        };
+        for kind in [
+            HOST,
+            HOST_TEMPLATE,
+            SITE,
+            CONFIG,
+            CONFIG_TEMPLATE,
+            CONTROL_PLANE,
+            drain_rule,
+        ] {
             cluster.create(CRD, crd(kind));
         }
         let release = Release::install(&cluster, "machinedeployment", &Value::Null);
@@ -226,7 +344,11 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
         trimtab.wait_idle();
         audit.expect_read_only();
         let living = || {
-            cluster.list(MACHINE).iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()).count()
+            cluster
+                .list(MACHINE)
+                .iter()
+                .filter(|it| it["metadata"]["deletionTimestamp"].is_null())
+                .count()
         };
         let before = living();
         release.uninstall();
@@ -236,26 +358,42 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
 
 /// The admission plugin learns of new kinds every 30 s, and until then refuses them as owners.
 fn await_admission(cluster: &Cluster) {
-    let rules = json!([{ "apiGroups": ["", "cluster.x-k8s.io"], "resources": ["*"], "verbs": ["*"] }]);
+    let rules =
+        json!([{ "apiGroups": ["", "cluster.x-k8s.io"], "resources": ["*"], "verbs": ["*"] }]);
     let prober = Client::new(&cluster.restricted_kubeconfig("prober", &rules));
     let owner = |kind: Kind| json!({ "apiVersion": kind.api_version, "kind": kind.name, "name": "a", "uid": kind.name, "blockOwnerDeletion": true });
     let owners = [DEPLOYMENT, SET, MACHINE, CLUSTER].map(owner);
     let object = json!({ "metadata": { "name": "probe", "ownerReferences": owners } });
     wait_until("admission to know the kinds", || {
-        prober.within("default").try_create(CONFIG_MAP, object.clone()).is_ok()
+        prober
+            .within("default")
+            .try_create(CONFIG_MAP, object.clone())
+            .is_ok()
     });
 }
 
 fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
     let cluster = release.cluster;
-    let _ = cluster.try_create(kinds::NAMESPACE, json!({ "metadata": { "name": namespace } }));
-    cluster.within(release::NAMESPACE).delete(LEASE, "trimtab-machinedeployment");
+    let _ = cluster.try_create(
+        kinds::NAMESPACE,
+        json!({ "metadata": { "name": namespace } }),
+    );
+    cluster
+        .within(release::NAMESPACE)
+        .delete(LEASE, "trimtab-machinedeployment");
     let ns = cluster.within(namespace);
-    let (_provider, audit, trimtab) =
-        (Provider::start(cluster, &ns), Audit::begin(release), release.run_pod());
+    let (_provider, audit, trimtab) = (
+        Provider::start(cluster, &ns),
+        Audit::begin(release),
+        release.run_pod(),
+    );
     let begin = |name: &str| {
         ns.create(SITE, json!({ "metadata": { "name": name } }));
-        ns.patch(CLUSTER, "c", json!({ "spec": { "infrastructureRef": reference(SITE, name) } }));
+        ns.patch(
+            CLUSTER,
+            "c",
+            json!({ "spec": { "infrastructureRef": reference(SITE, name) } }),
+        );
         ns.create(DEPLOYMENT, deployment(name, 1));
     };
     let finish = |name: &str| {
@@ -268,25 +406,40 @@ fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
     finish("md");
     switch(json!({ "infrastructureRef": { "name": "large" } }));
     finish("md");
-    let lose_template =
-        |lost| switch(json!({ "infrastructureRef": { "name": if lost { "lost" } else { "large" } } }));
+    let lose_template = |lost| {
+        switch(json!({ "infrastructureRef": { "name": if lost { "lost" } else { "large" } } }))
+    };
     let is_stalled = || condition(&ns.get(DEPLOYMENT, "md"), "Stalled")["status"] == "True";
     repeat_event(&ns, "TemplateNotFound", lose_template, is_stalled);
 
     // A crash's stray clone.
-    let set = wait_for("one set", || Some(ns.list(SET)).filter(|sets| sets.len() == 1)).remove(0);
+    let set = wait_for("one set", || {
+        Some(ns.list(SET)).filter(|sets| sets.len() == 1)
+    })
+    .remove(0);
     let owner = json!({ "apiVersion": SET.api_version, "kind": SET.name, "name": name(&set), "uid": set["metadata"]["uid"] });
-    ns.create(CONFIG, json!({ "metadata": { "name": "stray", "ownerReferences": [owner] } }));
+    ns.create(
+        CONFIG,
+        json!({ "metadata": { "name": "stray", "ownerReferences": [owner] } }),
+    );
     eventually(|| ns.get(CONFIG, "stray"), Value::Null);
 
     // More revisions than the history holds, in a Cluster with a control plane.
     ns.patch(DEPLOYMENT, "md", json!({ "spec": { "replicas": 0 } }));
     finish("md");
-    ns.patch(CLUSTER, "c", json!({ "spec": { "controlPlaneRef": reference(CONTROL_PLANE, "absent") } }));
+    ns.patch(
+        CLUSTER,
+        "c",
+        json!({ "spec": { "controlPlaneRef": reference(CONTROL_PLANE, "absent") } }),
+    );
     for patch in 1..=11 {
         let version = format!("v1.33.{patch}");
         switch(json!({ "version": version }));
-        wait_until("its record", || ns.list(REVISION).iter().any(|it| it["data"]["version"] == version));
+        wait_until("its record", || {
+            ns.list(REVISION)
+                .iter()
+                .any(|it| it["data"]["version"] == version)
+        });
     }
     ns.patch(CLUSTER, "c", json!({ "spec": { "controlPlaneRef": null } }));
     audit.expect(unseen);

@@ -3,7 +3,8 @@
 use super::*;
 
 fn at(path: &str, value: Value) -> Value {
-    path.rsplit('.').fold(value, |value, key| json!({ key: value }))
+    path.rsplit('.')
+        .fold(value, |value, key| json!({ key: value }))
 }
 
 #[test]
@@ -26,8 +27,16 @@ fn a_wrong_value_fails_by_name() {
         ("apiserver-endpoints", "reconciler", json!("master-count")),
         ("apiserver-endpoints", "addresses", json!(["10.0.0.1"])),
         ("apiserver-endpoints", "healthChecks", json!(false)),
-        ("servicecidr-bootstrap", "serviceClusterIPRange", json!(["10.96.0.0"])),
-        ("servicecidr-bootstrap", "serviceClusterIPRange", json!(["10.96.0.0/16", "10.97.0.0/16"])),
+        (
+            "servicecidr-bootstrap",
+            "serviceClusterIPRange",
+            json!(["10.96.0.0"]),
+        ),
+        (
+            "servicecidr-bootstrap",
+            "serviceClusterIPRange",
+            json!(["10.96.0.0/16", "10.97.0.0/16"]),
+        ),
         ("machinedeployment", "watchFilter", json!("a b")),
         ("machinedeployment", "watchNamespace", json!("Fleet")),
     ] {
@@ -45,14 +54,20 @@ fn with_text(schema: &Value, path: &str, text: &str) -> Vec<(String, Value)> {
         (Some("object"), _) if schema["default"].is_null() => {
             let properties = schema["properties"].as_object().into_iter().flatten();
             let inner = |(key, schema): (&String, _)| {
-                with_text(schema, format!("{path}.{key}").trim_start_matches('.'), text)
+                with_text(
+                    schema,
+                    format!("{path}.{key}").trim_start_matches('.'),
+                    text,
+                )
             };
             return properties.flat_map(inner).collect();
         }
         (Some("object"), _) => json!({ "key": text }),
         (Some("string"), _) => json!(text),
         (Some("array"), item) if item["type"] == "object" => {
-            let fields = items(&item["required"]).map(trimtab_lab::text).chain(["name"]);
+            let fields = items(&item["required"])
+                .map(trimtab_lab::text)
+                .chain(["name"]);
             json!([fields.map(|field| (field, text)).collect::<Value>()])
         }
         (Some("array"), _) => json!([text]),
@@ -66,16 +81,20 @@ fn text_stays_text() {
     const ODD: &str = "a\"b'c\\\n---\nkind: Secret\n  x: [{{ .Values }}, #\u{2028}]";
     let monitored = json!({ "metrics": { "serviceMonitor": { "enabled": true }, "prometheusRule": { "enabled": true } } });
     for chart in CONTROLLERS {
-        let schema = serde_json::from_str(&read(&format!("charts/{chart}/values.schema.json"))).unwrap();
+        let schema =
+            serde_json::from_str(&read(&format!("charts/{chart}/values.schema.json"))).unwrap();
         let mut accepted = 0;
-        for ((path, odd), (_, plain)) in
-            with_text(&schema, "", ODD).into_iter().zip(with_text(&schema, "", "PLAIN"))
+        for ((path, odd), (_, plain)) in with_text(&schema, "", ODD)
+            .into_iter()
+            .zip(with_text(&schema, "", "PLAIN"))
         {
             let render = |value| template(chart, &merged(monitored.clone(), at(&path, value)));
             let output = render(odd);
             if output.code != 0 {
                 assert!(
-                    output.stderr.contains(&format!("/{}", path.replace('.', "/"))),
+                    output
+                        .stderr
+                        .contains(&format!("/{}", path.replace('.', "/"))),
                     "{path}: {}",
                     output.stderr
                 );
@@ -84,7 +103,11 @@ fn text_stays_text() {
             let expected = json!(parse(&render(plain).succeeded()))
                 .to_string()
                 .replace("\"PLAIN\"", &json!(ODD).to_string());
-            assert_eq!(json!(parse(&output.stdout)).to_string(), expected, "{chart}: {path}");
+            assert_eq!(
+                json!(parse(&output.stdout)).to_string(),
+                expected,
+                "{chart}: {path}"
+            );
             accepted += 1;
         }
         assert!(accepted > 10, "{chart}");
@@ -100,12 +123,20 @@ fn the_defaults_are_two_spread_replicas_of_this_version() {
             Value::Null
         };
         let objects = parse(&template(chart, &values).succeeded());
-        let (spec, budget) =
-            (&of_kind(&objects, "Deployment")["spec"], &of_kind(&objects, "PodDisruptionBudget")["spec"]);
+        let (spec, budget) = (
+            &of_kind(&objects, "Deployment")["spec"],
+            &of_kind(&objects, "PodDisruptionBudget")["spec"],
+        );
         let pod = &spec["template"]["spec"];
-        assert_eq!((&spec["replicas"], &budget["maxUnavailable"]), (&json!(2), &json!(1)));
         assert_eq!(
-            [&budget["selector"], &pod["topologySpreadConstraints"][0]["labelSelector"]],
+            (&spec["replicas"], &budget["maxUnavailable"]),
+            (&json!(2), &json!(1))
+        );
+        assert_eq!(
+            [
+                &budget["selector"],
+                &pod["topologySpreadConstraints"][0]["labelSelector"]
+            ],
             [&spec["selector"]; 2]
         );
         assert_eq!(
@@ -121,7 +152,15 @@ fn a_hosted_control_plane_gets_its_kubeconfig_and_no_rights_here() {
     let values = json!({ "kubeconfig": { "secretName": "tenant" }, "crds": { "install": true }, "image": { "digest": digest }, "apiServers": ["lb:6443", "https://[fd00::1]"] });
     let objects = parse(&template("servicecidr-bootstrap", &values).succeeded());
     let kinds: Vec<_> = objects.iter().map(|object| text(&object["kind"])).collect();
-    assert_eq!(kinds, ["PodDisruptionBudget", "ServiceAccount", "Service", "Deployment"]);
+    assert_eq!(
+        kinds,
+        [
+            "PodDisruptionBudget",
+            "ServiceAccount",
+            "Service",
+            "Deployment"
+        ]
+    );
     let pod = &objects[3]["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
     let file = format!(
@@ -131,7 +170,11 @@ fn a_hosted_control_plane_gets_its_kubeconfig_and_no_rights_here() {
     );
     assert_eq!(
         container["args"].as_array().unwrap()[..3],
-        ["--api-server=lb:6443", "--api-server=https://[fd00::1]", &format!("--kubeconfig={file}")]
+        [
+            "--api-server=lb:6443",
+            "--api-server=https://[fd00::1]",
+            &format!("--kubeconfig={file}")
+        ]
     );
     assert!(
         pod["automountServiceAccountToken"] == false
@@ -143,12 +186,21 @@ fn a_hosted_control_plane_gets_its_kubeconfig_and_no_rights_here() {
 fn any_release_name_installs_beside_another_with_its_monitoring() {
     let cluster = Cluster::start();
     let operator = |name, plural| Kind::new("monitoring.coreos.com/v1", name, plural);
-    let (monitor, rule) =
-        (operator("ServiceMonitor", "servicemonitors"), operator("PrometheusRule", "prometheusrules"));
-    [monitor, rule].into_iter().for_each(|kind| drop(cluster.create(CRD, provider::crd(kind))));
+    let (monitor, rule) = (
+        operator("ServiceMonitor", "servicemonitors"),
+        operator("PrometheusRule", "prometheusrules"),
+    );
+    [monitor, rule]
+        .into_iter()
+        .for_each(|kind| drop(cluster.create(CRD, provider::crd(kind))));
     cluster.wait_for_crds();
     let values = json!({ "metrics": { "serviceMonitor": { "enabled": true }, "prometheusRule": { "enabled": true } } });
-    for (release, namespace) in [("a", "123"), ("a", "no"), ("1.5", "no"), (&"x".repeat(53), "no")] {
+    for (release, namespace) in [
+        ("a", "123"),
+        ("a", "no"),
+        ("1.5", "no"),
+        (&"x".repeat(53), "no"),
+    ] {
         let args = [
             "install",
             release,
@@ -162,11 +214,23 @@ fn any_release_name_installs_beside_another_with_its_monitoring() {
     let ns = cluster.within("123");
     let (service, rules) = (ns.list(SERVICE).remove(0), ns.list(rule).remove(0));
     let selector = ns.list(monitor)[0]["spec"]["selector"]["matchLabels"].clone();
-    assert_eq!(merged(service["metadata"]["labels"].clone(), selector), service["metadata"]["labels"]);
-    let groups: Vec<_> = items(&rules["spec"]["groups"]).map(|group| text(&group["name"])).collect();
+    assert_eq!(
+        merged(service["metadata"]["labels"].clone(), selector),
+        service["metadata"]["labels"]
+    );
+    let groups: Vec<_> = items(&rules["spec"]["groups"])
+        .map(|group| text(&group["name"]))
+        .collect();
     assert_eq!(groups, ["trimtab", "trimtab-servicecidr-bootstrap"]);
     for rule in items(&rules["spec"]["groups"]).flat_map(|group| items(&group["rules"])) {
-        let (query, own) = (text(&rule["expr"]), format!(r#"{{namespace="123", job="{}""#, name(&service)));
-        assert_eq!(query.matches(&own).count(), query.matches('{').count(), "{query}");
+        let (query, own) = (
+            text(&rule["expr"]),
+            format!(r#"{{namespace="123", job="{}""#, name(&service)),
+        );
+        assert_eq!(
+            query.matches(&own).count(),
+            query.matches('{').count(),
+            "{query}"
+        );
     }
 }

@@ -24,7 +24,9 @@ fn skopeo(args: &[&str]) -> String {
 fn unpack(controller: &str) -> (PathBuf, Value) {
     let (layout, root) = (scratch_dir(), scratch_dir());
     untar(&archive(controller), &layout);
-    let json = |path: &str| serde_json::from_slice::<Value>(&fs::read(layout.join(path)).unwrap()).unwrap();
+    let json = |path: &str| {
+        serde_json::from_slice::<Value>(&fs::read(layout.join(path)).unwrap()).unwrap()
+    };
     let manifest = json("manifest.json")[0].take();
     items(&manifest["Layers"]).for_each(|layer| untar(&layout.join(text(layer)), &root));
     (root, json(text(&manifest["Config"]))["config"].take())
@@ -37,27 +39,39 @@ fn each_image_is_small_bare_labelled_and_free_of_its_builder() {
         let bytes = fs::read(&path).unwrap();
         assert!(bytes.len() < 20_000_000, "{name} has {} bytes", bytes.len());
         let tag = format!("trimtab.dev/{controller}:{}", env!("CARGO_PKG_VERSION"));
-        for source in
-            [format!("oci-archive:{}", path.display()), format!("docker-archive:{}:{tag}", path.display())]
-        {
+        for source in [
+            format!("oci-archive:{}", path.display()),
+            format!("docker-archive:{}:{tag}", path.display()),
+        ] {
             // A copy checks every digest.
             skopeo(&["copy", &source, &format!("dir:{}", scratch_dir().display())]);
-            let config =
-                serde_json::from_str::<Value>(&skopeo(&["inspect", "--config", &source])).unwrap()["config"]
-                    .take();
-            let label = |key: &str| text(&config["Labels"][format!("org.opencontainers.image.{key}")]);
+            let config = serde_json::from_str::<Value>(&skopeo(&["inspect", "--config", &source]))
+                .unwrap()["config"]
+                .take();
+            let label =
+                |key: &str| text(&config["Labels"][format!("org.opencontainers.image.{key}")]);
             assert_eq!(
                 [text(&config["User"]), label("title"), label("version")],
                 ["65532:65532", &name, env!("CARGO_PKG_VERSION")]
             );
-            assert!(["source", "description", "licenses"].iter().all(|key| !label(key).is_empty()));
+            assert!(
+                ["source", "description", "licenses"]
+                    .iter()
+                    .all(|key| !label(key).is_empty())
+            );
         }
         let root = unpack(controller).0;
         let files =
-            run(Command::new("find").current_dir(&root).args(["-type", "f", "-executable"])).succeeded();
+            run(Command::new("find")
+                .current_dir(&root)
+                .args(["-type", "f", "-executable"]))
+            .succeeded();
         assert_eq!(files, format!("./{name}\n"));
         let content = String::from_utf8_lossy(&bytes);
-        for folder in [tools::workspace().to_owned(), std::env::var("CARGO_HOME").unwrap().into()] {
+        for folder in [
+            tools::workspace().to_owned(),
+            std::env::var("CARGO_HOME").unwrap().into(),
+        ] {
             assert!(
                 !content.contains(&format!("{}/", folder.display())),
                 "{name} names {}",
@@ -98,7 +112,10 @@ fn each_image_does_its_job_inside_its_own_root() {
         let cluster = suite::cluster();
         serve_names();
         let ns = cluster.new_namespace("trimtab");
-        ns.create(kinds::SERVICE_ACCOUNT, json!({ "metadata": { "name": "all" } }));
+        ns.create(
+            kinds::SERVICE_ACCOUNT,
+            json!({ "metadata": { "name": "all" } }),
+        );
         cluster
             .kubectl(&[
                 "create",
@@ -118,18 +135,38 @@ fn each_image_does_its_job_inside_its_own_root() {
                 (account.join("ca.crt"), cluster.authority.pem()),
                 (account.join("namespace"), "trimtab".into()),
                 (root.join("etc/hosts"), "198.18.0.1 in-hosts\n".into()),
-                (root.join("etc/resolv.conf"), "nameserver 127.0.0.1\n".into()),
+                (
+                    root.join("etc/resolv.conf"),
+                    "nameserver 127.0.0.1\n".into(),
+                ),
             ] {
                 fs::write(path, content).unwrap();
             }
             let (user, group) = text(&config["User"]).split_once(':').unwrap();
             let start = |server: &str| {
                 let mut command = Command::new("unshare");
-                command.args(["--mount", "sh", "-ec", WITH_DEVICES]).arg(&root).env_remove("HOME");
-                command.args(["unshare", "--map-user", user, "--map-group", group, "--root"]).arg(&root);
-                command.args(items(&config["Entrypoint"]).map(text)).args(suite::args(controller));
-                let running =
-                    Controller::from_command(command.env_remove("KUBECONFIG").args(["--api-server", server]));
+                command
+                    .args(["--mount", "sh", "-ec", WITH_DEVICES])
+                    .arg(&root)
+                    .env_remove("HOME");
+                command
+                    .args([
+                        "unshare",
+                        "--map-user",
+                        user,
+                        "--map-group",
+                        group,
+                        "--root",
+                    ])
+                    .arg(&root);
+                command
+                    .args(items(&config["Entrypoint"]).map(text))
+                    .args(suite::args(controller));
+                let running = Controller::from_command(
+                    command
+                        .env_remove("KUBECONFIG")
+                        .args(["--api-server", server]),
+                );
                 running.wait_ready();
                 running
             };

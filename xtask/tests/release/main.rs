@@ -20,5 +20,10 @@ fn cargo(args: &[&str]) -> Command {
 }
 
 fn untar(archive: &Path, folder: &Path) {
-    run(Command::new("tar").args(["--no-same-owner", "-xf"]).arg(archive).arg("-C").arg(folder)).succeeded();
+    run(Command::new("tar")
+        .args(["--no-same-owner", "-xf"])
+        .arg(archive)
+        .arg("-C")
+        .arg(folder))
+    .succeeded();
 }

@@ -40,26 +40,54 @@ impl TrustFiles {
         let mut lists = BTreeMap::new();
         if flags.requestheader_client_ca_file.is_some() {
             let given = [
-                ("requestheader-allowed-names", flags.requestheader_allowed_names),
-                ("requestheader-username-headers", flags.requestheader_username_headers),
-                ("requestheader-group-headers", flags.requestheader_group_headers),
-                ("requestheader-extra-headers-prefix", flags.requestheader_extra_headers_prefix),
+                (
+                    "requestheader-allowed-names",
+                    flags.requestheader_allowed_names,
+                ),
+                (
+                    "requestheader-username-headers",
+                    flags.requestheader_username_headers,
+                ),
+                (
+                    "requestheader-group-headers",
+                    flags.requestheader_group_headers,
+                ),
+                (
+                    "requestheader-extra-headers-prefix",
+                    flags.requestheader_extra_headers_prefix,
+                ),
             ];
             // As upstream, which writes this key only when it has entries.
             let uid = Some(("requestheader-uid-headers", flags.requestheader_uid_headers))
                 .filter(|(_, list)| !list.is_empty());
             let tidy = |list: Vec<String>| {
-                list.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()
+                list.iter()
+                    .map(|it| it.trim().to_owned())
+                    .filter(|it| !it.is_empty())
+                    .collect()
             };
-            lists.extend(given.into_iter().chain(uid).map(|(key, list)| (key, tidy(list))));
+            lists.extend(
+                given
+                    .into_iter()
+                    .chain(uid)
+                    .map(|(key, list)| (key, tidy(list))),
+            );
         }
         let mut files = Vec::new();
         for (key, path) in [
             ("client-ca-file", flags.client_ca_file),
-            ("requestheader-client-ca-file", flags.requestheader_client_ca_file),
+            (
+                "requestheader-client-ca-file",
+                flags.requestheader_client_ca_file,
+            ),
         ] {
             let Some(path) = path else { continue };
-            let mut file = CaFile { key, path, last_read: Err(String::new()), certificates: Vec::new() };
+            let mut file = CaFile {
+                key,
+                path,
+                last_read: Err(String::new()),
+                certificates: Vec::new(),
+            };
             file.refresh()?;
             files.push(file);
         }
@@ -68,7 +96,11 @@ impl TrustFiles {
 
     pub(super) fn current(&self) -> Trust {
         Trust {
-            bundles: self.files.iter().map(|file| (file.key, file.certificates.clone())).collect(),
+            bundles: self
+                .files
+                .iter()
+                .map(|file| (file.key, file.certificates.clone()))
+                .collect(),
             lists: self.lists.clone(),
         }
     }
@@ -83,13 +115,23 @@ impl CaFile {
         }
         self.last_read.clone_from(&read);
         let source = format!("--{} {}", self.key, self.path.display());
-        let blocks =
-            authentication::blocks(&read.map_err(anyhow::Error::msg).with_context(|| source.clone())?);
-        let valid: Vec<_> =
-            blocks.iter().flatten().filter(|it| authentication::expiry(it).is_some()).cloned().collect();
+        let blocks = authentication::blocks(
+            &read
+                .map_err(anyhow::Error::msg)
+                .with_context(|| source.clone())?,
+        );
+        let valid: Vec<_> = blocks
+            .iter()
+            .flatten()
+            .filter(|it| authentication::expiry(it).is_some())
+            .cloned()
+            .collect();
         ensure!(!valid.is_empty(), "{source}: it holds no PEM certificate");
         if valid.len() < blocks.len() {
-            warn!("{source}: skipping {} malformed certificates", blocks.len() - valid.len());
+            warn!(
+                "{source}: skipping {} malformed certificates",
+                blocks.len() - valid.len()
+            );
         }
         self.certificates = valid;
         Ok(true)
@@ -97,7 +139,10 @@ impl CaFile {
 
     fn read(&self) -> anyhow::Result<String> {
         let metadata = fs::metadata(&self.path)?;
-        ensure!(metadata.is_file() && metadata.len() <= LARGEST_FILE, "it is not a file of at most 1 MiB");
+        ensure!(
+            metadata.is_file() && metadata.len() <= LARGEST_FILE,
+            "it is not a file of at most 1 MiB"
+        );
         Ok(String::from_utf8_lossy(&fs::read(&self.path)?).into_owned())
     }
 }
@@ -107,9 +152,17 @@ impl Keeper {
         loop {
             tokio::time::sleep(FILE_PERIOD).await;
             let refresh = |file: &mut CaFile| {
-                file.refresh().inspect_err(|error| warn!("{error:#}; keeping its last certificates"))
+                file.refresh()
+                    .inspect_err(|error| warn!("{error:#}; keeping its last certificates"))
             };
-            if trust.files.iter_mut().map(refresh).filter(|changed| matches!(changed, Ok(true))).count() > 0 {
+            if trust
+                .files
+                .iter_mut()
+                .map(refresh)
+                .filter(|changed| matches!(changed, Ok(true)))
+                .count()
+                > 0
+            {
                 self.state.lock().trust = trust.current();
                 self.queue.add(Duty::Authentication);
             }
@@ -119,21 +172,32 @@ impl Keeper {
     pub(super) async fn keep_authentication(&self, pass: &Pass) -> anyhow::Result<()> {
         let (stored, trust) = {
             let state = self.state.lock();
-            (state.config_map.0.get(&AUTHENTICATION).cloned(), state.trust.clone())
+            (
+                state.config_map.0.get(&AUTHENTICATION).cloned(),
+                state.trust.clone(),
+            )
         };
         let data = stored
             .as_ref()
             .and_then(|it| serde_json::from_value(it["data"].clone()).ok())
             .unwrap_or_default();
         let merge = authentication::merge(&data, &trust, jiff::Timestamp::now());
-        merge.warnings.iter().for_each(|warning| warn!("ConfigMap {}: {warning}", *AUTHENTICATION));
+        merge
+            .warnings
+            .iter()
+            .for_each(|warning| warn!("ConfigMap {}: {warning}", *AUTHENTICATION));
         if merge.changes.is_empty() {
             return Ok(());
         }
         let write = if let Some(stored) = stored {
-            let (mut object, keys) =
-                (Value::clone(&stored), merge.changes.keys().copied().collect::<Vec<_>>());
-            merge.changes.into_iter().for_each(|(key, value)| object["data"][key] = value.into());
+            let (mut object, keys) = (
+                Value::clone(&stored),
+                merge.changes.keys().copied().collect::<Vec<_>>(),
+            );
+            merge
+                .changes
+                .into_iter()
+                .for_each(|(key, value)| object["data"][key] = value.into());
             Write::update(
                 &CONFIG_MAPS,
                 &AUTHENTICATION,
@@ -142,7 +206,12 @@ impl Keeper {
             )
         } else {
             let object = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": *AUTHENTICATION, "data": merge.changes });
-            Write::create(&CONFIG_MAPS, &AUTHENTICATION, Body::Json(object), "it is missing")
+            Write::create(
+                &CONFIG_MAPS,
+                &AUTHENTICATION,
+                Body::Json(object),
+                "it is missing",
+            )
         };
         Ok(pass.write(write).await?)
     }

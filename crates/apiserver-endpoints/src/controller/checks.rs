@@ -25,7 +25,10 @@ pub struct Check {
 }
 
 /// A function that checks `server` over one connection. Credentials follow only a verified certificate.
-pub fn checker(api: &Api, server: SocketAddr) -> impl Fn() -> BoxFuture<'static, Result<(), String>> + use<> {
+pub fn checker(
+    api: &Api,
+    server: SocketAddr,
+) -> impl Fn() -> BoxFuture<'static, Result<(), String>> + use<> {
     let client = format!("https://{server}")
         .parse()
         .map_err(anyhow::Error::msg)
@@ -37,7 +40,9 @@ pub fn checker(api: &Api, server: SocketAddr) -> impl Fn() -> BoxFuture<'static,
             let (client, started) = (client?, Instant::now());
             match client.probe(DEADLINE).await {
                 // A connection that was merely closed says nothing about the server.
-                Err(ApiError::Interrupted(_)) if started.elapsed() < PERIOD => client.probe(DEADLINE).await,
+                Err(ApiError::Interrupted(_)) if started.elapsed() < PERIOD => {
+                    client.probe(DEADLINE).await
+                }
                 outcome => outcome,
             }
             .map_err(|error| error.to_string())
@@ -53,7 +58,9 @@ impl Keeper {
         for &server in servers {
             let start = || Check {
                 record: Record::default(),
-                _task: self.process.spawn_while_held(self.clone().keep_checking(server)),
+                _task: self
+                    .process
+                    .spawn_while_held(self.clone().keep_checking(server)),
             };
             state.checks.entry(server).or_insert_with(start);
         }
@@ -73,7 +80,9 @@ impl Keeper {
     }
 
     fn record(&self, server: SocketAddr, outcome: Result<(), String>) {
-        metrics::CHECKS.with_label_values(&[if outcome.is_ok() { "passed" } else { "failed" }]).inc();
+        metrics::CHECKS
+            .with_label_values(&[if outcome.is_ok() { "passed" } else { "failed" }])
+            .inc();
         if self
             .state
             .lock()

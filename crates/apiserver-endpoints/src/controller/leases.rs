@@ -21,12 +21,19 @@ use crate::{
 impl Keeper {
     /// One for each process, since servers may share an address.
     pub(super) fn own_lease(&self) -> Key {
-        let suffix = self.process.identity().rsplit('_').next().unwrap_or_default();
+        let suffix = self
+            .process
+            .identity()
+            .rsplit('_')
+            .next()
+            .unwrap_or_default();
         Key::new(self.process.lease_namespace(), &format!("{NAME}-{suffix}"))
     }
 
     pub(super) async fn renew_lease(&self, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        let Mode::Beside { own, .. } = *self.mode else { return Ok(None) };
+        let Mode::Beside { own, .. } = *self.mode else {
+            return Ok(None);
+        };
         if pass.is_dry_run() {
             return Ok(None);
         }
@@ -34,21 +41,31 @@ impl Keeper {
         let leases = member_leases(&key.namespace);
         let (renewal, abandoned) = {
             let state = self.state.lock();
-            let lease =
-                own_word(&state, own).to_lease(&key.name, self.process.identity(), jiff::Timestamp::now());
+            let lease = own_word(&state, own).to_lease(
+                &key.name,
+                self.process.identity(),
+                jiff::Timestamp::now(),
+            );
             let renewal = match state.peers.get(&*key.name) {
                 Some(peer) => {
-                    Write::patch(&leases, &key, &peer.revision.to_string(), lease, "renewing").routine()
+                    Write::patch(&leases, &key, &peer.revision.to_string(), lease, "renewing")
+                        .routine()
                 }
-                None => Write::create(&leases, &key, Body::Json(lease), format!("announcing {own}")),
+                None => Write::create(
+                    &leases,
+                    &key,
+                    Body::Json(lease),
+                    format!("announcing {own}"),
+                ),
             };
             // After an outage every Lease is old, ours included.
-            let is_in_touch =
-                state.peers.get(&*key.name).is_some_and(|own| own.renewed.elapsed() < RENEW_PERIOD * 3);
-            let abandoned = state
+            let is_in_touch = state
                 .peers
-                .iter()
-                .find(|(_, it)| is_in_touch && it.member.is_some() && it.renewed.elapsed() > ABANDONED_AFTER);
+                .get(&*key.name)
+                .is_some_and(|own| own.renewed.elapsed() < RENEW_PERIOD * 3);
+            let abandoned = state.peers.iter().find(|(_, it)| {
+                is_in_touch && it.member.is_some() && it.renewed.elapsed() > ABANDONED_AFTER
+            });
             let delete = |(name, peer): (&String, &super::state::Peer)| {
                 Write::delete(
                     &leases,
@@ -82,7 +99,10 @@ pub(super) fn own_word(state: &State, own: SocketAddr) -> Member {
         .iter()
         .filter(|(_, check)| check.record.health(now).answers())
         .map(|(server, _)| *server);
-    Member { server: own, answering: answering.collect() }
+    Member {
+        server: own,
+        answering: answering.collect(),
+    }
 }
 
 /// Deletes this instance's Lease once it has stopped. Its server stays published while it answers.
@@ -93,13 +113,20 @@ pub struct Farewell {
 
 impl Farewell {
     pub(super) fn new(keeper: &Keeper) -> Self {
-        Self { api: keeper.process.api().clone(), lease: keeper.own_lease() }
+        Self {
+            api: keeper.process.api().clone(),
+            lease: keeper.own_lease(),
+        }
     }
 
     pub async fn give_up_lease(self) {
         let leases = member_leases(&self.lease.namespace);
         let delete = async {
-            for lease in self.api.list::<Lease>(&leases.named(&self.lease.name)).await? {
+            for lease in self
+                .api
+                .list::<Lease>(&leases.named(&self.lease.name))
+                .await?
+            {
                 let write = Write::delete(
                     &leases,
                     &self.lease,

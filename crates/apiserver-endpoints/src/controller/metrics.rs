@@ -13,7 +13,11 @@ pub static SERVERS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     )
 });
 pub static CHECKS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counter("trimtab_apiserver_endpoints_checks_total", "Checks of /readyz, by result.", &["result"])
+    counter(
+        "trimtab_apiserver_endpoints_checks_total",
+        "Checks of /readyz, by result.",
+        &["result"],
+    )
 });
 pub static ALL_FAILING: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
@@ -34,7 +38,10 @@ pub static UPSTREAM: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 pub static UNRESOLVED: LazyLock<IntGauge> = LazyLock::new(|| {
-    plain_gauge("trimtab_apiserver_endpoints_unresolved_names", "Values of --address that do not resolve.")
+    plain_gauge(
+        "trimtab_apiserver_endpoints_unresolved_names",
+        "Values of --address that do not resolve.",
+    )
 });
 
 /// Makes every series present, at zero.

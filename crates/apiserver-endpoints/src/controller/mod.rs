@@ -28,7 +28,10 @@ use crate::{
 
 /// A worker for each duty, so that none waits for another. The resync is when another writer's change to
 /// the ConfigMap is answered.
-const PACE: Pace = Pace { workers: NonZeroUsize::new(8).unwrap(), resync: Duration::from_mins(1) };
+const PACE: Pace = Pace {
+    workers: NonZeroUsize::new(8).unwrap(),
+    resync: Duration::from_mins(1),
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Duty {
@@ -71,7 +74,10 @@ pub async fn set_up(
     };
     let name = &*KUBERNETES.name;
     keeper.watch(Source::objects(SERVICES.named(name)), State::on_service);
-    keeper.watch(Source::json(ENDPOINTS.named(name), |endpoints| endpoints), State::on_endpoints);
+    keeper.watch(
+        Source::json(ENDPOINTS.named(name), |endpoints| endpoints),
+        State::on_endpoints,
+    );
     keeper.watch(Source::objects(SLICES.named(name)), State::on_slice);
     for kind in [&*SERVICES, &ENDPOINTS, &SLICES] {
         process.require(permissions::on(kind, &["create"]));
@@ -85,7 +91,10 @@ pub async fn set_up(
             State::on_config_map,
         );
         process.require(permissions::on(&CONFIG_MAPS, &["create"]));
-        process.require(permissions::on(&CONFIG_MAPS.named(&AUTHENTICATION.name), &["update"]));
+        process.require(permissions::on(
+            &CONFIG_MAPS.named(&AUTHENTICATION.name),
+            &["update"],
+        ));
         keeper.state.lock().trust = trust.current();
         process.spawn(keeper.clone().follow_files(trust));
     }
@@ -98,7 +107,9 @@ pub async fn set_up(
             farewell = (!dry_run).then(|| Farewell::new(&keeper));
         }
         Mode::Static { hosts, .. } => {
-            hosts.iter().for_each(|host| process.spawn(keeper.clone().follow_name(host.clone())));
+            hosts
+                .iter()
+                .for_each(|host| process.spawn(keeper.clone().follow_name(host.clone())));
         }
     }
     process.reconcile(&keeper.queue.clone(), keeper, PACE);
@@ -108,17 +119,32 @@ pub async fn set_up(
 /// Refuses an address that the Service could not lead to. If the cluster cannot say, the watches will
 /// name the reason.
 async fn check_family(process: &Process, mode: &Mode) -> anyhow::Result<()> {
-    let service = process.api().get::<Service>(&SERVICES, &KUBERNETES.name).await.ok().flatten();
+    let service = process
+        .api()
+        .get::<Service>(&SERVICES, &KUBERNETES.name)
+        .await
+        .ok()
+        .flatten();
     let cluster_ip = match service.as_ref().and_then(sources::cluster_ip) {
         Some(ip) => Some(ip),
-        None => sources::first_service_address(process.api()).await.ok().flatten(),
+        None => sources::first_service_address(process.api())
+            .await
+            .ok()
+            .flatten(),
     };
     let (flag, addresses) = mode.literal_addresses();
-    match cluster_ip
-        .and_then(|own| Some((own, addresses.into_iter().find(|it| it.is_ipv4() != own.is_ipv4())?)))
-    {
+    match cluster_ip.and_then(|own| {
+        Some((
+            own,
+            addresses
+                .into_iter()
+                .find(|it| it.is_ipv4() != own.is_ipv4())?,
+        ))
+    }) {
         Some((own, wrong)) => {
-            bail!("{flag} {wrong} is not of the IP family of default/kubernetes, whose address is {own}")
+            bail!(
+                "{flag} {wrong} is not of the IP family of default/kubernetes, whose address is {own}"
+            )
         }
         None => Ok(()),
     }
@@ -132,9 +158,12 @@ impl Keeper {
         handle: fn(&mut State, Event<T>) -> &'static [Duty],
     ) {
         let queue = self.queue.clone();
-        self.process.watch(source, &self.state, move |state, event| {
-            handle(state, event).iter().for_each(|&duty| queue.add(duty));
-        });
+        self.process
+            .watch(source, &self.state, move |state, event| {
+                handle(state, event)
+                    .iter()
+                    .for_each(|&duty| queue.add(duty));
+            });
     }
 }
 
@@ -142,7 +171,12 @@ impl Reconciler for Keeper {
     type Key = Duty;
 
     fn keys(&self) -> Vec<Duty> {
-        vec![Duty::Publish, Duty::Service, Duty::Lease, Duty::Authentication]
+        vec![
+            Duty::Publish,
+            Duty::Service,
+            Duty::Lease,
+            Duty::Authentication,
+        ]
     }
 
     async fn reconcile(&self, duty: &Duty, pass: &Pass) -> anyhow::Result<Option<Duration>> {

@@ -22,9 +22,14 @@ pub async fn resolve(host: &Host) -> anyhow::Result<Addresses> {
     let found = tokio::net::lookup_host((&**name, 0))
         .await
         .map_err(|error| anyhow::anyhow!("cannot resolve {name}: {error}"))?;
-    let addresses: Addresses =
-        found.map(|socket| socket.ip().to_canonical()).filter(|ip| publishable(*ip)).collect();
-    ensure!(!addresses.is_empty(), "{name} has only loopback or link-local addresses");
+    let addresses: Addresses = found
+        .map(|socket| socket.ip().to_canonical())
+        .filter(|ip| publishable(*ip))
+        .collect();
+    ensure!(
+        !addresses.is_empty(),
+        "{name} has only loopback or link-local addresses"
+    );
     Ok(addresses)
 }
 
@@ -43,7 +48,12 @@ impl Keeper {
             let was_failing = std::mem::replace(&mut failing, outcome.is_err());
             match outcome {
                 Ok(addresses) => {
-                    if self.state.lock().resolved.insert(name.clone(), addresses.clone()).as_ref()
+                    if self
+                        .state
+                        .lock()
+                        .resolved
+                        .insert(name.clone(), addresses.clone())
+                        .as_ref()
                         != Some(&addresses)
                     {
                         info!("--address {name} is {addresses:?}");

@@ -81,8 +81,11 @@ pub struct Peer {
 impl State {
     pub fn on_service(&mut self, event: Event<Service>) -> &'static [Duty] {
         self.service.apply(event);
-        self.cluster_ip =
-            self.service.get(&KUBERNETES).and_then(|it| sources::cluster_ip(it)).or(self.cluster_ip);
+        self.cluster_ip = self
+            .service
+            .get(&KUBERNETES)
+            .and_then(|it| sources::cluster_ip(it))
+            .or(self.cluster_ip);
         &[Duty::Service, Duty::Publish]
     }
 
@@ -92,13 +95,15 @@ impl State {
     }
 
     pub fn on_endpoints(&mut self, event: Event<Endpoints>) -> &'static [Duty] {
-        let is_first = !matches!(event, Event::Apply(_)) && self.endpoints.get(&KUBERNETES).is_none();
+        let is_first =
+            !matches!(event, Event::Apply(_)) && self.endpoints.get(&KUBERNETES).is_none();
         for delta in self.endpoints.apply(event) {
-            let Some(new) = delta
-                .new
-                .as_deref()
-                .filter(|new| delta.old.as_ref().is_none_or(|old| old.subsets != new.subsets))
-            else {
+            let Some(new) = delta.new.as_deref().filter(|new| {
+                delta
+                    .old
+                    .as_ref()
+                    .is_none_or(|old| old.subsets != new.subsets)
+            }) else {
                 continue;
             };
             match objects::author(new) {
@@ -108,8 +113,10 @@ impl State {
                     );
                 }
                 Some(API_SERVER) => {
-                    self.upstream =
-                        Some(UpstreamList { servers: objects::in_endpoints(new), seen: Instant::now() });
+                    self.upstream = Some(UpstreamList {
+                        servers: objects::in_endpoints(new),
+                        seen: Instant::now(),
+                    });
                 }
                 Some(NAME) => self.note_retorts(delta.old.as_deref(), new),
                 // Upstream's last server empties the list as it stops, and owns no field by that.
@@ -121,8 +128,13 @@ impl State {
     }
 
     fn note_retorts(&mut self, old: Option<&Endpoints>, new: &Endpoints) {
-        let (old, new, now) = (old.map(items).unwrap_or_default(), items(new), Instant::now());
-        old.difference(&new).for_each(|&item| self.disputes.they_remove(item));
+        let (old, new, now) = (
+            old.map(items).unwrap_or_default(),
+            items(new),
+            Instant::now(),
+        );
+        old.difference(&new)
+            .for_each(|&item| self.disputes.they_remove(item));
         for &item in new.difference(&old) {
             // A server that has come back is no dispute.
             let has_recovered = |(server, check): (&SocketAddr, &Check)| {
@@ -141,7 +153,10 @@ impl State {
     /// Only a creation or a deletion is answered at once. Answering updates would let two versions duel.
     pub fn on_config_map(&mut self, event: Event<Value>) -> &'static [Duty] {
         let deltas = self.config_map.0.apply(event);
-        if deltas.iter().any(|delta| delta.old.is_none() || delta.new.is_none()) {
+        if deltas
+            .iter()
+            .any(|delta| delta.old.is_none() || delta.new.is_none())
+        {
             &[Duty::Authentication]
         } else {
             &[]
@@ -162,7 +177,10 @@ impl State {
 
     /// Takes in a Lease from the watch or from a read that has overtaken it, and says whether it is news.
     pub fn observe_lease(&mut self, lease: &Lease) -> bool {
-        let revision = lease.resource_version().and_then(|text| text.parse().ok()).unwrap_or_default();
+        let revision = lease
+            .resource_version()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or_default();
         let old = self.peers.get(&lease.name_any());
         if old.is_some_and(|old| old.revision >= revision) {
             return false;
@@ -171,7 +189,10 @@ impl State {
         if let Err(error) = &member
             && old.is_none_or(|old| old.member.is_some())
         {
-            warn!("{}", one_line(&format!("skipping Lease {}: {error}", Key::of(lease))));
+            warn!(
+                "{}",
+                one_line(&format!("skipping Lease {}: {error}", Key::of(lease)))
+            );
         }
         let peer = Peer {
             member: member.ok(),

@@ -36,22 +36,38 @@ pub fn blocks(text: &str) -> Vec<Option<Certificate>> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     text.split(BEGIN)
         .skip(1)
-        .map(|rest| pem::parse([BEGIN, rest].concat()).ok().map(pem::Pem::into_contents))
+        .map(|rest| {
+            pem::parse([BEGIN, rest].concat())
+                .ok()
+                .map(pem::Pem::into_contents)
+        })
         .collect()
 }
 
 /// When a certificate expires, in Unix seconds; none if it is not one.
 pub fn expiry(certificate: &[u8]) -> Option<i64> {
     let parsed = CertificateInner::<Raw>::from_der(certificate).ok()?;
-    parsed.tbs_certificate.validity.not_after.to_unix_duration().as_secs().try_into().ok()
+    parsed
+        .tbs_certificate
+        .validity
+        .not_after
+        .to_unix_duration()
+        .as_secs()
+        .try_into()
+        .ok()
 }
 
 pub fn merge(stored: &BTreeMap<String, String>, own: &Trust, now: jiff::Timestamp) -> Merge {
     let mut merge = Merge::default();
     for (&key, own) in &own.bundles {
         let found = blocks(stored.get(key).map_or("", String::as_str));
-        if found.iter().any(|block| block.as_deref().and_then(expiry).is_none()) {
-            merge.warnings.push(format!("skipping a malformed certificate in {key}"));
+        if found
+            .iter()
+            .any(|block| block.as_deref().and_then(expiry).is_none())
+        {
+            merge
+                .warnings
+                .push(format!("skipping a malformed certificate in {key}"));
         }
         // One that our parser refuses and Go's accepts may be what a whole cluster depends on, so it stays.
         let found = union(found.iter().flatten());
@@ -72,14 +88,20 @@ pub fn merge(stored: &BTreeMap<String, String>, own: &Trust, now: jiff::Timestam
     }
     for (&key, own) in &own.lists {
         let text = stored.get(key).filter(|text| !text.is_empty());
-        let Ok(found) = text.map_or(Ok(None), |text| serde_json::from_str::<Option<Vec<String>>>(text))
-        else {
-            merge.warnings.push(format!("leaving {key} alone: it is not a JSON list of strings"));
+        let Ok(found) = text.map_or(Ok(None), |text| {
+            serde_json::from_str::<Option<Vec<String>>>(text)
+        }) else {
+            merge.warnings.push(format!(
+                "leaving {key} alone: it is not a JSON list of strings"
+            ));
             continue;
         };
         let found = found.unwrap_or_default();
         if !stored.contains_key(key) || own.iter().any(|entry| !found.contains(entry)) {
-            merge.changes.insert(key, serde_json::json!(union(found.iter().chain(own))).to_string());
+            merge.changes.insert(
+                key,
+                serde_json::json!(union(found.iter().chain(own))).to_string(),
+            );
         }
     }
     merge
@@ -99,7 +121,10 @@ mod tests {
 
     fn merged(stored: &[(&str, &str)], own: &Trust, now: &str) -> Merge {
         merge(
-            &stored.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect(),
+            &stored
+                .iter()
+                .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+                .collect(),
             own,
             now.parse().unwrap(),
         )
@@ -107,40 +132,71 @@ mod tests {
 
     #[test]
     fn bundles_are_compared_by_meaning_and_lose_only_what_has_expired() {
-        let [old, ours, theirs] =
-            [Authority::expiring("old", 2030), Authority::new("ours"), Authority::new("theirs")]
-                .map(|it| it.pem());
+        let [old, ours, theirs] = [
+            Authority::expiring("old", 2030),
+            Authority::new("ours"),
+            Authority::new("theirs"),
+        ]
+        .map(|it| it.pem());
         let own = Trust {
             bundles: [("ca", blocks(&ours).into_iter().flatten().collect())].into(),
             ..Trust::default()
         };
-        let (early, in_grace, late) =
-            ("2029-01-01T00:00:00Z", "2030-01-01T00:05:00Z", "2030-01-01T00:05:01Z");
+        let (early, in_grace, late) = (
+            "2029-01-01T00:00:00Z",
+            "2030-01-01T00:05:00Z",
+            "2030-01-01T00:05:01Z",
+        );
         for (stored, now, expected) in [
             (String::new(), early, Some(ours.clone())),
             (theirs.clone(), early, Some([&*theirs, &ours].concat())),
-            (format!("# a comment\n{}{theirs}{ours}", ours.replace('\n', "\r\n")), early, None),
+            (
+                format!("# a comment\n{}{theirs}{ours}", ours.replace('\n', "\r\n")),
+                early,
+                None,
+            ),
             ([&*old, &ours].concat(), in_grace, None),
             ([&*old, &ours].concat(), late, Some(ours.clone())),
         ] {
-            assert_eq!(merged(&[("ca", &stored)], &own, now).changes.remove("ca"), expected, "{stored}");
+            assert_eq!(
+                merged(&[("ca", &stored)], &own, now).changes.remove("ca"),
+                expected,
+                "{stored}"
+            );
         }
-        let broken = merged(&[("ca", &format!("-----BEGIN CERTIFICATE-----\n!\n{theirs}"))], &own, early);
-        assert_eq!((&broken.changes["ca"], broken.warnings.len()), (&[&*theirs, &ours].concat(), 1));
+        let broken = merged(
+            &[("ca", &format!("-----BEGIN CERTIFICATE-----\n!\n{theirs}"))],
+            &own,
+            early,
+        );
+        assert_eq!(
+            (&broken.changes["ca"], broken.warnings.len()),
+            (&[&*theirs, &ours].concat(), 1)
+        );
     }
 
     #[test]
     fn lists_only_grow() {
-        let own = Trust { lists: [("names", vec!["b".to_owned()])].into(), ..Trust::default() };
+        let own = Trust {
+            lists: [("names", vec!["b".to_owned()])].into(),
+            ..Trust::default()
+        };
         for (stored, expected, warnings) in [
             ("", Some(r#"["b"]"#), 0),
             (r#"["c", "B"]"#, Some(r#"["c","B","b"]"#), 0),
             (r#"[ "c", "b" ]"#, None, 0),
             ("b", None, 1),
         ] {
-            let merge = merged(&[("names", stored), ("unknown", "x")], &own, "2029-01-01T00:00:00Z");
+            let merge = merged(
+                &[("names", stored), ("unknown", "x")],
+                &own,
+                "2029-01-01T00:00:00Z",
+            );
             assert_eq!(
-                (merge.changes.get("names").map(String::as_str), merge.warnings.len()),
+                (
+                    merge.changes.get("names").map(String::as_str),
+                    merge.warnings.len()
+                ),
                 (expected, warnings),
                 "{stored}"
             );

@@ -58,12 +58,16 @@ impl Record {
     }
 
     pub fn health(&self, now: Instant) -> Health {
-        let hold = self
-            .falls
-            .checked_sub(1)
-            .map_or(Duration::ZERO, |more| (FIRST_HOLD * (1 << more.min(8))).min(LONGEST_HOLD));
+        let hold = self.falls.checked_sub(1).map_or(Duration::ZERO, |more| {
+            (FIRST_HOLD * (1 << more.min(8))).min(LONGEST_HOLD)
+        });
         match self.passing_since {
-            _ if self.checked.is_none_or(|checked| now - checked > TRUSTED_FOR) => Health::Unknown,
+            _ if self
+                .checked
+                .is_none_or(|checked| now - checked > TRUSTED_FOR) =>
+            {
+                Health::Unknown
+            }
             None => Health::Down,
             Some(since) if now - since < hold => Health::Recovering,
             Some(_) => Health::Up,
@@ -92,14 +96,22 @@ mod tests {
             record.observe(true, *now);
             record.health(*now)
         });
-        recovering.take_while(|health| *health == Health::Recovering).count()
+        recovering
+            .take_while(|health| *health == Health::Recovering)
+            .count()
     }
 
     #[test]
     fn a_flapping_server_waits_ever_longer_and_a_quiet_spell_forgives_it() {
         let (mut record, mut now) = (Record::default(), Instant::now());
-        let holds: Vec<_> = (0..8).map(|_| hold_after_a_fall(&mut record, &mut now)).collect();
-        assert_eq!(holds, [0, 1, 2, 4, 8, 16, 32, 32], "the first is a server that had yet to start");
+        let holds: Vec<_> = (0..8)
+            .map(|_| hold_after_a_fall(&mut record, &mut now))
+            .collect();
+        assert_eq!(
+            holds,
+            [0, 1, 2, 4, 8, 16, 32, 32],
+            "the first is a server that had yet to start"
+        );
         now += MEMORY;
         assert_eq!(hold_after_a_fall(&mut record, &mut now), 1);
     }

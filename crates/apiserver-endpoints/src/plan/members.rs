@@ -74,12 +74,28 @@ pub fn decide(view: &View) -> Decision {
         Health::Up => false,
     });
     if !members.iter().any(works) {
-        let all_failing = view.candidates.iter().chain(&members).all(|ip| health(ip) == Health::Down);
-        return Decision { members: view.last_good.clone(), all_failing, over_count: false, provisional };
+        let all_failing = view
+            .candidates
+            .iter()
+            .chain(&members)
+            .all(|ip| health(ip) == Health::Down);
+        return Decision {
+            members: view.last_good.clone(),
+            all_failing,
+            over_count: false,
+            provisional,
+        };
     }
     let over_count = left_out
-        || view.count.is_some_and(|count| members.iter().filter(|ip| works(ip)).count() > count.get());
-    Decision { members, all_failing: false, over_count, provisional }
+        || view
+            .count
+            .is_some_and(|count| members.iter().filter(|ip| works(ip)).count() > count.get());
+    Decision {
+        members,
+        all_failing: false,
+        over_count,
+        provisional,
+    }
 }
 
 /// The port that most instances announce, counting first those whose own server answers there. A tie goes
@@ -92,7 +108,12 @@ pub fn port<'a>(members: impl Iterator<Item = &'a Member>, published: Option<u16
         *all += 1;
     }
     let rank = |(port, (working, all)): &(u16, (usize, usize))| {
-        (*working, Some(*port) == published, *all, std::cmp::Reverse(*port))
+        (
+            *working,
+            Some(*port) == published,
+            *all,
+            std::cmp::Reverse(*port),
+        )
     };
     votes.into_iter().max_by_key(rank).map(|(port, _)| port)
 }
@@ -104,40 +125,125 @@ mod tests {
     use super::{Health::*, *};
 
     fn ips(hosts: impl IntoIterator<Item = u8>) -> Addresses {
-        hosts.into_iter().map(|host| IpAddr::from([10, 0, 0, host])).collect()
+        hosts
+            .into_iter()
+            .map(|host| IpAddr::from([10, 0, 0, host]))
+            .collect()
     }
 
     /// Hosts 1, 2, ... have these healths.
     fn view(published: &[u8], candidates: &[u8], health: &[Health]) -> View {
-        let (published, candidates) = (ips(published.iter().copied()), ips(candidates.iter().copied()));
+        let (published, candidates) = (
+            ips(published.iter().copied()),
+            ips(candidates.iter().copied()),
+        );
         let health = ips(1..10).into_iter().zip(health.iter().copied()).collect();
-        View { last_good: published.clone(), published, candidates, health, ..View::default() }
+        View {
+            last_good: published.clone(),
+            published,
+            candidates,
+            health,
+            ..View::default()
+        }
     }
 
     #[test]
     fn who_is_published() {
         let one = NonZeroUsize::new(1);
         for (case, view, members) in [
-            ("announced and up", view(&[1], &[1, 2], &[Up, Up]), vec![1, 2]),
-            ("announced but down", view(&[1], &[1, 2], &[Up, Down]), vec![1]),
-            ("dead", view(&[1, 2], &[1, 2], &[Up, Down]), vec![1]),
-            ("its instance has stopped", view(&[1, 2], &[1], &[Up, Up]), vec![1, 2]),
-            ("not checked yet", view(&[1, 2], &[1, 3], &[Up, Unknown, Unknown]), vec![1, 2]),
             (
-                "only we cannot reach it",
-                View { vouched: ips([2]), ..view(&[1, 2], &[1, 2], &[Up, Down]) },
+                "announced and up",
+                view(&[1], &[1, 2], &[Up, Up]),
                 vec![1, 2],
             ),
-            ("hearsay adds nothing", View { vouched: ips([2]), ..view(&[1], &[1, 2], &[Up, Down]) }, vec![1]),
+            (
+                "announced but down",
+                view(&[1], &[1, 2], &[Up, Down]),
+                vec![1],
+            ),
+            ("dead", view(&[1, 2], &[1, 2], &[Up, Down]), vec![1]),
+            (
+                "its instance has stopped",
+                view(&[1, 2], &[1], &[Up, Up]),
+                vec![1, 2],
+            ),
+            (
+                "not checked yet",
+                view(&[1, 2], &[1, 3], &[Up, Unknown, Unknown]),
+                vec![1, 2],
+            ),
+            (
+                "only we cannot reach it",
+                View {
+                    vouched: ips([2]),
+                    ..view(&[1, 2], &[1, 2], &[Up, Down])
+                },
+                vec![1, 2],
+            ),
+            (
+                "hearsay adds nothing",
+                View {
+                    vouched: ips([2]),
+                    ..view(&[1], &[1, 2], &[Up, Down])
+                },
+                vec![1],
+            ),
             ("damped", view(&[1], &[1, 2], &[Up, Recovering]), vec![1]),
-            ("damped, but all there is", view(&[1], &[1, 2], &[Down, Recovering]), vec![2]),
-            ("a blip does not drop it later", view(&[1, 2], &[1, 2], &[Up, Recovering]), vec![1, 2]),
-            ("nothing answers", view(&[1, 2], &[1, 2], &[Down, Down]), vec![1, 2]),
-            ("static drops strangers", View { exclusive: true, ..view(&[1, 2], &[1], &[Up, Up]) }, vec![1]),
-            ("static waits for its own", View { exclusive: true, ..view(&[2], &[1], &[Down, Up]) }, vec![2]),
-            ("the count is reached", View { count: one, ..view(&[2], &[1], &[Up, Up]) }, vec![2]),
-            ("the dead make room", View { count: one, ..view(&[2], &[1], &[Up, Down]) }, vec![1]),
-            ("over the count holds still", View { count: one, ..view(&[1, 2], &[1], &[Up, Up]) }, vec![1, 2]),
+            (
+                "damped, but all there is",
+                view(&[1], &[1, 2], &[Down, Recovering]),
+                vec![2],
+            ),
+            (
+                "a blip does not drop it later",
+                view(&[1, 2], &[1, 2], &[Up, Recovering]),
+                vec![1, 2],
+            ),
+            (
+                "nothing answers",
+                view(&[1, 2], &[1, 2], &[Down, Down]),
+                vec![1, 2],
+            ),
+            (
+                "static drops strangers",
+                View {
+                    exclusive: true,
+                    ..view(&[1, 2], &[1], &[Up, Up])
+                },
+                vec![1],
+            ),
+            (
+                "static waits for its own",
+                View {
+                    exclusive: true,
+                    ..view(&[2], &[1], &[Down, Up])
+                },
+                vec![2],
+            ),
+            (
+                "the count is reached",
+                View {
+                    count: one,
+                    ..view(&[2], &[1], &[Up, Up])
+                },
+                vec![2],
+            ),
+            (
+                "the dead make room",
+                View {
+                    count: one,
+                    ..view(&[2], &[1], &[Up, Down])
+                },
+                vec![1],
+            ),
+            (
+                "over the count holds still",
+                View {
+                    count: one,
+                    ..view(&[1, 2], &[1], &[Up, Up])
+                },
+                vec![1, 2],
+            ),
         ] {
             assert_eq!(decide(&view).members, ips(members), "{case}");
         }
@@ -149,14 +255,29 @@ mod tests {
     fn instances_with_different_ports_settle_on_one() {
         let member = |port, works: bool| {
             let server = ([10, 0, 0, 1], port).into();
-            Member { server, answering: works.then_some(server).into_iter().collect() }
+            Member {
+                server,
+                answering: works.then_some(server).into_iter().collect(),
+            }
         };
         for (members, published, expected) in [
             (vec![member(6443, true)], Some(443), 6443),
-            (vec![member(6443, true), member(7443, true)], Some(7443), 7443),
+            (
+                vec![member(6443, true), member(7443, true)],
+                Some(7443),
+                7443,
+            ),
             (vec![member(6443, true), member(7443, true)], None, 6443),
-            (vec![member(7443, true), member(7443, true), member(6443, true)], Some(6443), 7443),
-            (vec![member(1, false), member(1, false), member(6443, true)], Some(1), 6443),
+            (
+                vec![member(7443, true), member(7443, true), member(6443, true)],
+                Some(6443),
+                7443,
+            ),
+            (
+                vec![member(1, false), member(1, false), member(6443, true)],
+                Some(1),
+                6443,
+            ),
         ] {
             assert_eq!(port(members.iter(), published), Some(expected));
         }

@@ -20,8 +20,14 @@ pub fn publishable(ip: IpAddr) -> bool {
 }
 
 pub fn in_endpoints(endpoints: &Endpoints) -> Addresses {
-    let addresses = endpoints.subsets.iter().flatten().flat_map(|subset| subset.addresses.iter().flatten());
-    addresses.filter_map(|address| address.ip.parse().ok()).collect()
+    let addresses = endpoints
+        .subsets
+        .iter()
+        .flatten()
+        .flat_map(|subset| subset.addresses.iter().flatten());
+    addresses
+        .filter_map(|address| address.ip.parse().ok())
+        .collect()
 }
 
 pub fn in_slice(slice: &EndpointSlice) -> Addresses {
@@ -35,7 +41,16 @@ pub fn in_slice(slice: &EndpointSlice) -> Addresses {
 }
 
 pub fn port(endpoints: &Endpoints) -> Option<u16> {
-    endpoints.subsets.as_ref()?.first()?.ports.as_ref()?.first()?.port.try_into().ok()
+    endpoints
+        .subsets
+        .as_ref()?
+        .first()?
+        .ports
+        .as_ref()?
+        .first()?
+        .port
+        .try_into()
+        .ok()
 }
 
 /// The field manager that last set the addresses. They are one atomic field, so there is one.
@@ -44,7 +59,12 @@ pub fn author(endpoints: &Endpoints) -> Option<&str> {
     endpoints
         .managed_fields()
         .iter()
-        .find(|entry| entry.fields_v1.as_ref().is_some_and(|it| owns_subsets(&it.0)))?
+        .find(|entry| {
+            entry
+                .fields_v1
+                .as_ref()
+                .is_some_and(|it| owns_subsets(&it.0))
+        })?
         .manager
         .as_deref()
 }
@@ -74,17 +94,33 @@ pub struct Listing<'a> {
 
 impl Listing<'_> {
     pub fn endpoints(&self, current: Option<&Endpoints>) -> Option<Write> {
-        let addresses: Vec<_> = self.ordered().iter().map(|ip| json!({ "ip": ip })).collect();
+        let addresses: Vec<_> = self
+            .ordered()
+            .iter()
+            .map(|ip| json!({ "ip": ip }))
+            .collect();
         let content = json!({ "subsets": [{ "addresses": addresses, "ports": self.ports() }] });
         let reason = self.reason(current.map(in_endpoints));
-        converge(&ENDPOINTS, current, ("endpointslice.kubernetes.io/skip-mirror", "true"), content, reason)
+        converge(
+            &ENDPOINTS,
+            current,
+            ("endpointslice.kubernetes.io/skip-mirror", "true"),
+            content,
+            reason,
+        )
     }
 
     pub fn slice(&self, current: Option<&EndpointSlice>) -> Option<Write> {
-        let family = if self.members.iter().all(IpAddr::is_ipv4) { "IPv4" } else { "IPv6" };
+        let family = if self.members.iter().all(IpAddr::is_ipv4) {
+            "IPv4"
+        } else {
+            "IPv6"
+        };
         if let Some(slice) = current.filter(|slice| slice.address_type != family) {
             let reason = format!("it should be {family}, and a slice's address type cannot change");
-            let doomed = slice.uid().filter(|_| slice.metadata.deletion_timestamp.is_none());
+            let doomed = slice
+                .uid()
+                .filter(|_| slice.metadata.deletion_timestamp.is_none());
             return doomed.map(|uid| Write::delete(&SLICES, &KUBERNETES, &uid, None, reason));
         }
         let endpoints: Vec<_> = self
@@ -92,7 +128,8 @@ impl Listing<'_> {
             .iter()
             .map(|ip| json!({ "addresses": [ip], "conditions": { "ready": true } }))
             .collect();
-        let content = json!({ "addressType": family, "endpoints": endpoints, "ports": self.ports() });
+        let content =
+            json!({ "addressType": family, "endpoints": endpoints, "ports": self.ports() });
         converge(
             &SLICES,
             current,
@@ -117,10 +154,22 @@ impl Listing<'_> {
         let Some(listed) = listed else {
             return format!("it is missing; listing {}", self.ordered().join(", "));
         };
-        let added = self.members.difference(&listed).map(|ip| format!("adding {ip}"));
-        let steps: Vec<_> =
-            added.chain(listed.difference(self.members).map(|ip| format!("removing {ip}"))).collect();
-        if steps.is_empty() { "its port, labels or shape are wrong".into() } else { steps.join(", ") }
+        let added = self
+            .members
+            .difference(&listed)
+            .map(|ip| format!("adding {ip}"));
+        let steps: Vec<_> = added
+            .chain(
+                listed
+                    .difference(self.members)
+                    .map(|ip| format!("removing {ip}")),
+            )
+            .collect();
+        if steps.is_empty() {
+            "its port, labels or shape are wrong".into()
+        } else {
+            steps.join(", ")
+        }
     }
 }
 
@@ -136,17 +185,39 @@ where
     K: Resource<DynamicType = ()> + k8s_openapi::serde::Serialize,
 {
     let Some(current) = current else {
-        (content["apiVersion"], content["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
+        (content["apiVersion"], content["kind"]) =
+            (K::api_version(&()).into(), K::kind(&()).into());
         content["metadata"] = json!({ "name": KUBERNETES.name, "labels": { label.0: label.1 } });
-        return Some(Write::create(kind, &KUBERNETES, Body::Json(content), reason));
+        return Some(Write::create(
+            kind,
+            &KUBERNETES,
+            Body::Json(content),
+            reason,
+        ));
     };
-    let (stored, labels) = (json!(current), BTreeMap::from([(label.0.to_owned(), label.1.to_owned())]));
+    let (stored, labels) = (
+        json!(current),
+        BTreeMap::from([(label.0.to_owned(), label.1.to_owned())]),
+    );
     if *current.labels() == labels
-        && content.as_object()?.iter().all(|(field, value)| stored[field] == *value)
+        && content
+            .as_object()?
+            .iter()
+            .all(|(field, value)| stored[field] == *value)
     {
         return None;
     }
-    content["metadata"]["labels"] = current.labels().keys().map(|key| (key.clone(), Value::Null)).collect();
+    content["metadata"]["labels"] = current
+        .labels()
+        .keys()
+        .map(|key| (key.clone(), Value::Null))
+        .collect();
     content["metadata"]["labels"][label.0] = label.1.into();
-    Some(Write::patch(kind, &KUBERNETES, &current.resource_version()?, content, reason))
+    Some(Write::patch(
+        kind,
+        &KUBERNETES,
+        &current.resource_version()?,
+        content,
+        reason,
+    ))
 }

@@ -24,13 +24,19 @@ pub struct UpstreamList {
 
 impl UpstreamList {
     /// Whether any of those servers may have run without a break since.
-    pub fn may_still_run<'a>(&self, record: impl Fn(&IpAddr) -> Option<&'a Record>, now: Instant) -> bool {
-        self.servers.iter().any(|ip| match record(ip).filter(|record| record.last_passed().is_some()) {
-            Some(record) => {
-                record.last_fall().is_none_or(|fall| fall < self.seen)
-                    && record.health(now) != super::health::Health::Down
+    pub fn may_still_run<'a>(
+        &self,
+        record: impl Fn(&IpAddr) -> Option<&'a Record>,
+        now: Instant,
+    ) -> bool {
+        self.servers.iter().any(|ip| {
+            match record(ip).filter(|record| record.last_passed().is_some()) {
+                Some(record) => {
+                    record.last_fall().is_none_or(|fall| fall < self.seen)
+                        && record.health(now) != super::health::Health::Down
+                }
+                None => now - self.seen < BENEFIT_OF_THE_DOUBT,
             }
-            None => now - self.seen < BENEFIT_OF_THE_DOUBT,
         })
     }
 }
@@ -54,22 +60,40 @@ struct Dispute {
 
 impl Disputes {
     pub fn we_remove(&mut self, item: Item, now: Instant) {
-        self.0.retain(|_, dispute| now - dispute.removed < BENEFIT_OF_THE_DOUBT);
-        let retorts = self.0.get(&item).filter(|it| now - it.removed < RETORT).map_or(0, |it| it.retorts);
-        self.0.insert(item, Dispute { removed: now, retorts });
+        self.0
+            .retain(|_, dispute| now - dispute.removed < BENEFIT_OF_THE_DOUBT);
+        let retorts = self
+            .0
+            .get(&item)
+            .filter(|it| now - it.removed < RETORT)
+            .map_or(0, |it| it.retorts);
+        self.0.insert(
+            item,
+            Dispute {
+                removed: now,
+                retorts,
+            },
+        );
     }
 
     /// Says whether we now give in.
     pub fn they_add(&mut self, item: Item, now: Instant) -> bool {
-        self.0.get_mut(&item).filter(|it| now - it.removed < RETORT).is_some_and(|dispute| {
-            dispute.retorts += 1;
-            dispute.retorts == 2
-        })
+        self.0
+            .get_mut(&item)
+            .filter(|it| now - it.removed < RETORT)
+            .is_some_and(|dispute| {
+                dispute.retorts += 1;
+                dispute.retorts == 2
+            })
     }
 
     /// The item has gone without our doing, so nobody insists on it any more.
     pub fn they_remove(&mut self, item: Item) {
-        if self.0.get(&item).is_some_and(|dispute| dispute.retorts >= 2) {
+        if self
+            .0
+            .get(&item)
+            .is_some_and(|dispute| dispute.retorts >= 2)
+        {
             self.0.remove(&item);
         }
     }

@@ -11,7 +11,10 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
     in_private_network(|| {
         let [proxy_ca, added, expired] = [("proxy", 2100), ("added", 2100), ("expired", 2001)]
             .map(|(name, year)| pki::Authority::expiring(name, year).pem());
-        let (proxy_file, client_file) = (scratch_dir().join("proxy.crt"), scratch_dir().join("client.crt"));
+        let (proxy_file, client_file) = (
+            scratch_dir().join("proxy.crt"),
+            scratch_dir().join("client.crt"),
+        );
         fs::write(&proxy_file, &proxy_ca).unwrap();
         let proxy_flag = format!("--requestheader-client-ca-file={}", proxy_file.display());
         let flags = [
@@ -23,23 +26,45 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
         fs::write(&client_file, site.cluster.authority.pem()).unwrap();
         let system = site.cluster.within("kube-system");
         let data = || system.get(CONFIG_MAP, MAP)["data"].take();
-        let upstreams = wait_for("the server's own", || Some(data()).filter(|data| !data.is_null()));
-        let written =
-            || site.cluster.writes("trimtab").iter().filter(|write| write.resource == "configmaps").count();
+        let upstreams = wait_for("the server's own", || {
+            Some(data()).filter(|data| !data.is_null())
+        });
+        let written = || {
+            site.cluster
+                .writes("trimtab")
+                .iter()
+                .filter(|write| write.resource == "configmaps")
+                .count()
+        };
 
         let without_flags = site.beside(1, &[]);
         await_hosts(&site.via(1), &[1]);
-        assert!(site.cluster.requests("trimtab").iter().all(|request| request.resource != "configmaps"));
+        assert!(
+            site.cluster
+                .requests("trimtab")
+                .iter()
+                .all(|request| request.resource != "configmaps")
+        );
         drop(without_flags);
 
-        let trimtab =
-            site.beside(1, &[&flags[..], &["--client-ca-file", client_file.to_str().unwrap()]].concat());
+        let trimtab = site.beside(
+            1,
+            &[
+                &flags[..],
+                &["--client-ca-file", client_file.to_str().unwrap()],
+            ]
+            .concat(),
+        );
         await_checks(&trimtab, 3);
         assert_eq!(written(), 0, "the same flags give the same content");
 
         // A CA is added to the file, beside an expired one and a broken one.
         let broken = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
-        fs::write(&client_file, [&*expired, broken, &added.replace('\n', "\r\n")].concat()).unwrap();
+        fs::write(
+            &client_file,
+            [&*expired, broken, &added.replace('\n', "\r\n")].concat(),
+        )
+        .unwrap();
         let both = merged(
             upstreams.clone(),
             json!({ "client-ca-file": format!("{}{added}", text(&upstreams["client-ca-file"])) }),
@@ -71,7 +96,9 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
         await_checks(&trimtab, 5);
         assert_eq!(written(), before);
         // The API server drops the key at its own resync, so compare with the state just before our write.
-        let mut previous = watch.until(|seen| seen.object["data"]["from-the-future"] == "x").object;
+        let mut previous = watch
+            .until(|seen| seen.object["data"]["from-the-future"] == "x")
+            .object;
         let ours = watch.until(|seen| {
             let is_ours = seen.object["data"]["client-ca-file"] == both["client-ca-file"];
             if !is_ours {
@@ -79,6 +106,9 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
             }
             is_ours
         });
-        assert_eq!(ours.object["data"]["from-the-future"], previous["data"]["from-the-future"]);
+        assert_eq!(
+            ours.object["data"]["from-the-future"],
+            previous["data"]["from-the-future"]
+        );
     });
 }

@@ -8,21 +8,51 @@ use super::*;
 fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
     in_private_network(|| {
         let site = Site::start(3, &[]);
-        let args = ["--reconciler=static", "--health-checks=false", "--address=198.18.0.40"];
+        let args = [
+            "--reconciler=static",
+            "--health-checks=false",
+            "--address=198.18.0.40",
+        ];
         let leader = site.spawn(&args);
         let client = site.via(3);
         await_hosts(&client, &[40]);
         let _standby = site.spawn(&args);
-        let lists =
-            || site.cluster.requests("trimtab").iter().filter(|request| request.verb == "list").count();
+        let lists = || {
+            site.cluster
+                .requests("trimtab")
+                .iter()
+                .filter(|request| request.verb == "list")
+                .count()
+        };
         let lists_before = lists();
-        let in_use =
-            || leader.log().rsplit(" to=").next().and_then(|rest| rest.lines().next()).map(String::from);
+        let in_use = || {
+            leader
+                .log()
+                .rsplit(" to=")
+                .next()
+                .and_then(|rest| rest.lines().next())
+                .map(String::from)
+        };
         let (first, second) = (site.cluster.servers[0].url(), site.cluster.servers[1].url());
         let faults: [(&dyn Fn(bool), &str); 3] = [
-            (&|on| site.balancer.set(if on { Link::Cut } else { Link::Open }), &first),
-            (&|on| site.balancer.set(if on { Link::Silent } else { Link::Open }), &first),
-            (&|on| site.server(1).signal(if on { Signal::STOP } else { Signal::CONT }), &second),
+            (
+                &|on| site.balancer.set(if on { Link::Cut } else { Link::Open }),
+                &first,
+            ),
+            (
+                &|on| {
+                    site.balancer
+                        .set(if on { Link::Silent } else { Link::Open })
+                },
+                &first,
+            ),
+            (
+                &|on| {
+                    site.server(1)
+                        .signal(if on { Signal::STOP } else { Signal::CONT })
+                },
+                &second,
+            ),
         ];
         for (fault, refuge) in faults {
             fault(true);
@@ -36,7 +66,10 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
         site.server(1).kill();
         client.delete(ENDPOINTS, "kubernetes");
         await_hosts(&client, &[40]);
-        assert_eq!(client.get(LEASE, "trimtab-apiserver-endpoints")["spec"]["leaseTransitions"], 0);
+        assert_eq!(
+            client.get(LEASE, "trimtab-apiserver-endpoints")["spec"]["leaseTransitions"],
+            0
+        );
         assert!(!leader.log().contains("no longer leading"));
         assert_eq!(lists(), lists_before);
     });
@@ -46,7 +79,10 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
 fn at_start_it_waits_for_any_server_and_says_why() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
-        let stranger = Cluster::start_with(Options { addresses: vec![host(20)], ..Options::default() });
+        let stranger = Cluster::start_with(Options {
+            addresses: vec![host(20)],
+            ..Options::default()
+        });
         let servers = format!("{},198.18.0.30:6443", stranger.servers[0].url());
         // A kubeconfig that names no server name: the certificate is accepted as the Service's.
         let kubeconfig = site.cluster.write_kubeconfig(
@@ -61,7 +97,8 @@ fn at_start_it_waits_for_any_server_and_says_why() {
         trimtab.wait_for_log("https://198.18.0.20:6443: cannot connect: invalid peer certificate");
         let (code, body) = trimtab.get("/readyz");
         assert!(
-            code == 503 && body.contains("https://198.18.0.30:6443: cannot connect: Connection refused"),
+            code == 503
+                && body.contains("https://198.18.0.30:6443: cannot connect: Connection refused"),
             "{body}"
         );
         let _late = alias(&site, host(30), 1);
@@ -75,15 +112,28 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
         let site = Site::start(1, &[]);
         let (client, dir) = (site.via(1), scratch_dir());
         let issue = |user: &str| {
-            let identity = site.cluster.authority.issue(user, Some("system:masters"), &[]);
+            let identity = site
+                .cluster
+                .authority
+                .issue(user, Some("system:masters"), &[]);
             fs::write(dir.join("pem"), identity.certificate + &identity.key).unwrap();
         };
         issue("old");
-        let by_file = json!({ "client-certificate": dir.join("pem"), "client-key": dir.join("pem") });
-        let args =
-            ["--reconciler=static", "--health-checks=false", "--address=198.18.0.40", "--leader-elect=false"];
-        let trimtab =
-            Controller::start(BINARY, &site.cluster.write_kubeconfig(&site.balancer.url(), &by_file), &args);
+        let by_file =
+            json!({ "client-certificate": dir.join("pem"), "client-key": dir.join("pem") });
+        let args = [
+            "--reconciler=static",
+            "--health-checks=false",
+            "--address=198.18.0.40",
+            "--leader-elect=false",
+        ];
+        let trimtab = Controller::start(
+            BINARY,
+            &site
+                .cluster
+                .write_kubeconfig(&site.balancer.url(), &by_file),
+            &args,
+        );
         await_hosts(&client, &[40]);
         issue("new");
         site.balancer.set(Link::Cut);
@@ -92,7 +142,9 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
         });
         site.balancer.set(Link::Open);
         client.delete(SLICE, "kubernetes");
-        wait_until("a write with the new certificate", || !site.cluster.writes("new").is_empty());
+        wait_until("a write with the new certificate", || {
+            !site.cluster.writes("new").is_empty()
+        });
         drop(trimtab);
 
         let subjects = json!([{ "kind": "Group", "name": "system:serviceaccounts" }]);
@@ -104,7 +156,10 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
         issue("old");
         let _trimtab = Controller::start(
             BINARY,
-            &site.cluster.write_kubeconfig(&site.balancer.url(), &json!({ "tokenFile": dir.join("token") })),
+            &site.cluster.write_kubeconfig(
+                &site.balancer.url(),
+                &json!({ "tokenFile": dir.join("token") }),
+            ),
             &args,
         );
         issue("new");
@@ -112,7 +167,10 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
         wait_until("a write with the new token", || {
             client.delete(SLICE, "kubernetes");
             await_hosts(&client, &[40]);
-            !site.cluster.writes("system:serviceaccount:default:new").is_empty()
+            !site
+                .cluster
+                .writes("system:serviceaccount:default:new")
+                .is_empty()
         });
     });
 }

@@ -41,15 +41,25 @@ fn a_dead_server_leaves_and_a_recovered_one_returns() {
             .arg(site.cluster.kubeconfig("person")))
         .succeeded();
         let columns = |line: &str| {
-            line.split("   ").map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect::<Vec<_>>()
+            line.split("   ")
+                .map(str::trim)
+                .filter(|it| !it.is_empty())
+                .map(String::from)
+                .collect::<Vec<_>>()
         };
         let rows: Vec<_> = status.lines().skip(1).map(columns).collect();
         assert!(
             rows.len() == 3
-                && rows.iter().all(|row| row[1] == "yes" && row[2].ends_with('s') && row[4] == "ready"),
+                && rows
+                    .iter()
+                    .all(|row| row[1] == "yes" && row[2].ends_with('s') && row[4] == "ready"),
             "{status}"
         );
-        assert!(watch.drain().all(|seen| addresses(&seen.object).contains(&host(2).to_string())));
+        assert!(
+            watch
+                .drain()
+                .all(|seen| addresses(&seen.object).contains(&host(2).to_string()))
+        );
         // The dead instance's Lease is cleared away.
         eventually(|| site.via(2).list(LEASE).len(), 2);
     });
@@ -75,17 +85,25 @@ fn a_server_that_answers_is_never_dropped() {
 
         // Instances with a wrong port, and with a CA that makes every server look dead to them alone.
         let _wrong_port = site.beside(3, &["--secure-port=7443"]);
-        let front = proxy::Meddler::start(&Client::new(&site.cluster.kubeconfig("trimtab")), |_, _| {
-            proxy::Fault::None
-        });
+        let front =
+            proxy::Meddler::start(&Client::new(&site.cluster.kubeconfig("trimtab")), |_, _| {
+                proxy::Fault::None
+            });
         let mut config: Value =
-            serde_json::from_slice(&std::fs::read(site.cluster.kubeconfig("trimtab")).unwrap()).unwrap();
+            serde_json::from_slice(&std::fs::read(site.cluster.kubeconfig("trimtab")).unwrap())
+                .unwrap();
         config["clusters"][0]["cluster"]["tls-server-name"] = "elsewhere".into();
         let path = scratch_dir().join("kubeconfig");
         std::fs::write(&path, config.to_string()).unwrap();
-        let blind =
-            Controller::start(BINARY, &path, &["--advertise-address=198.18.0.2", "--api-server", &front.url]);
-        eventually(|| blind.count("trimtab_apiserver_endpoints_servers", &[r#"state="down""#]), 3);
+        let blind = Controller::start(
+            BINARY,
+            &path,
+            &["--advertise-address=198.18.0.2", "--api-server", &front.url],
+        );
+        eventually(
+            || blind.count("trimtab_apiserver_endpoints_servers", &[r#"state="down""#]),
+            3,
+        );
         await_checks(&blind, 40);
         assert_eq!(site.writes(), before);
     });
@@ -136,13 +154,19 @@ fn r118777_servers_behind_one_address_restart_in_turn_with_no_write() {
         let mut site = Site::start(3, &[]);
         let _shared = Balancer::start_at(
             (host(50), 6443).into(),
-            &site.cluster.servers.iter().map(|it| it.address).collect::<Vec<_>>(),
+            &site
+                .cluster
+                .servers
+                .iter()
+                .map(|it| it.address)
+                .collect::<Vec<_>>(),
         );
         let mut instances: Vec<_> = (0..3).map(|_| site.beside(50, &[])).collect();
         await_hosts(&site.via(1), &[50]);
         let revisions = |site: &Site| {
-            [ENDPOINTS, SLICE]
-                .map(|kind| site.via(1).get(kind, "kubernetes")["metadata"]["resourceVersion"].clone())
+            [ENDPOINTS, SLICE].map(|kind| {
+                site.via(1).get(kind, "kubernetes")["metadata"]["resourceVersion"].clone()
+            })
         };
         let before = revisions(&site);
         for position in 0..3 {
@@ -160,10 +184,28 @@ fn with_etcd_stalled_the_last_good_list_stays() {
         let (site, instances) = three(&[]);
         let watch = site.via(1).watch(ENDPOINTS);
         site.cluster.etcd.signal(Signal::STOP);
-        eventually(|| instances.each_ref().map(|instance| gauge(instance, "all_checks_failing")), [1; 3]);
+        eventually(
+            || {
+                instances
+                    .each_ref()
+                    .map(|instance| gauge(instance, "all_checks_failing"))
+            },
+            [1; 3],
+        );
         site.cluster.etcd.signal(Signal::CONT);
-        eventually(|| instances.each_ref().map(|instance| gauge(instance, "all_checks_failing")), [0; 3]);
+        eventually(
+            || {
+                instances
+                    .each_ref()
+                    .map(|instance| gauge(instance, "all_checks_failing"))
+            },
+            [0; 3],
+        );
         await_hosts(&site.via(1), &[1, 2, 3]);
-        assert!(watch.drain().all(|seen| !addresses(&seen.object).is_empty()));
+        assert!(
+            watch
+                .drain()
+                .all(|seen| !addresses(&seen.object).is_empty())
+        );
     });
 }

@@ -29,12 +29,22 @@ struct Site {
 
 impl Site {
     fn start(servers: u8, flags: &[&str]) -> Self {
-        let (addresses, flags) =
-            ((1..=servers).map(host).collect(), flags.iter().map(ToString::to_string).collect());
-        let cluster = Cluster::start_with(Options { addresses, flags, ..Options::default() });
+        let (addresses, flags) = (
+            (1..=servers).map(host).collect(),
+            flags.iter().map(ToString::to_string).collect(),
+        );
+        let cluster = Cluster::start_with(Options {
+            addresses,
+            flags,
+            ..Options::default()
+        });
         let balancer = Balancer::start(
             host(100),
-            &cluster.servers.iter().map(|server| server.address).collect::<Vec<_>>(),
+            &cluster
+                .servers
+                .iter()
+                .map(|server| server.address)
+                .collect::<Vec<_>>(),
         );
         Self { cluster, balancer }
     }
@@ -70,7 +80,11 @@ impl Site {
 
     /// Writes to the three objects that have taken effect.
     fn writes(&self) -> usize {
-        self.cluster.writes("trimtab").iter().filter(|write| write.code < 300).count()
+        self.cluster
+            .writes("trimtab")
+            .iter()
+            .filter(|write| write.code < 300)
+            .count()
     }
 
     /// Checks that while `instance` makes `checks` more checks, 2.5 a second for each server, nothing is written.
@@ -78,7 +92,12 @@ impl Site {
     fn assert_still(&self, instance: &Controller, checks: u64) {
         let before = self.writes();
         await_checks(instance, checks);
-        assert_eq!(self.writes(), before, "{:?}", self.cluster.writes("trimtab"));
+        assert_eq!(
+            self.writes(),
+            before,
+            "{:?}",
+            self.cluster.writes("trimtab")
+        );
     }
 }
 
@@ -95,7 +114,10 @@ fn gauge(instance: &Controller, name: &str) -> u64 {
 /// Waits until both objects list exactly these hosts.
 #[track_caller]
 fn await_hosts(client: &Client, hosts: &[u8]) {
-    let expected: Vec<_> = hosts.iter().map(|&number| host(number).to_string()).collect();
+    let expected: Vec<_> = hosts
+        .iter()
+        .map(|&number| host(number).to_string())
+        .collect();
     eventually(
         || [client.listed("kubernetes"), client.published("kubernetes")],
         [expected.clone(), expected],
@@ -103,11 +125,17 @@ fn await_hosts(client: &Client, hosts: &[u8]) {
 }
 
 fn subsets(hosts: &[u8], port: u16) -> Value {
-    let addresses: Vec<_> = hosts.iter().map(|&number| json!({ "ip": host(number) })).collect();
+    let addresses: Vec<_> = hosts
+        .iter()
+        .map(|&number| json!({ "ip": host(number) }))
+        .collect();
     json!({ "subsets": [{ "addresses": addresses, "ports": [{ "name": "https", "port": port }] }] })
 }
 
 /// Makes `ip` a further address of the API server at host `number`, as a load balancer would.
 fn alias(site: &Site, ip: IpAddr, number: usize) -> Balancer {
-    Balancer::start_at((ip, 6443).into(), &[site.cluster.servers[number - 1].address])
+    Balancer::start_at(
+        (ip, 6443).into(),
+        &[site.cluster.servers[number - 1].address],
+    )
 }

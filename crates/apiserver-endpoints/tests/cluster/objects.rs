@@ -5,8 +5,12 @@ use super::*;
 /// The three objects, less what the server sets anew each time.
 fn shapes(client: &Client) -> [Value; 3] {
     let volatile = json!({ "uid": null, "resourceVersion": null, "generation": null, "creationTimestamp": null, "managedFields": null });
-    [SERVICE, ENDPOINTS, SLICE]
-        .map(|kind| merged(client.get(kind, "kubernetes"), json!({ "metadata": volatile })))
+    [SERVICE, ENDPOINTS, SLICE].map(|kind| {
+        merged(
+            client.get(kind, "kubernetes"),
+            json!({ "metadata": volatile }),
+        )
+    })
 }
 
 /// Lets the API server write the objects, deletes them, and has Trimtab write them.
@@ -18,16 +22,25 @@ fn matches_upstream(address: IpAddr, service_range: &str, other_family: &str) {
         flags,
         ..Options::default()
     });
-    eventually(|| cluster.within("default").published("kubernetes"), [address.to_string()]);
+    eventually(
+        || cluster.within("default").published("kubernetes"),
+        [address.to_string()],
+    );
     let upstreams = shapes(&cluster.within("default"));
     cluster.restart_server(0, &["--endpoint-reconciler-type=none"]);
     let (client, kubeconfig) = (cluster.within("default"), cluster.kubeconfig("trimtab"));
 
     let refused = Controller::spawn(BINARY, &kubeconfig, &["--advertise-address", other_family]);
     assert_eq!(refused.wait().code(), Some(1));
-    assert!(refused.log().contains(&format!("--advertise-address {other_family} is not of the IP family")));
+    assert!(refused.log().contains(&format!(
+        "--advertise-address {other_family} is not of the IP family"
+    )));
 
-    let _trimtab = Controller::start(BINARY, &kubeconfig, &["--advertise-address", &address.to_string()]);
+    let _trimtab = Controller::start(
+        BINARY,
+        &kubeconfig,
+        &["--advertise-address", &address.to_string()],
+    );
     // The API server also recreates the Service, every 10 s, and may be first.
     wait_until("Trimtab to create the Service", || {
         client.delete(SLICE, "kubernetes");
@@ -47,7 +60,11 @@ fn ipv4_objects_are_exactly_upstreams() {
 fn ipv6_objects_are_exactly_upstreams() {
     in_private_network(|| {
         network::configure("ip address add fd00:18::1/128 dev lo nodad");
-        matches_upstream("fd00:18::1".parse().unwrap(), "fd00:96::/108,10.96.0.0/16", "198.18.0.1");
+        matches_upstream(
+            "fd00:18::1".parse().unwrap(),
+            "fd00:96::/108,10.96.0.0/16",
+            "198.18.0.1",
+        );
     });
 }
 
@@ -61,7 +78,10 @@ fn edits_are_undone_and_a_steady_cluster_sees_no_write() {
         await_hosts(&client, &[1, 10, 2]);
         let right = shapes(&client);
         let port = |change: Value| {
-            json!([merged(json!({ "name": "https", "port": 6443, "protocol": "TCP" }), change)])
+            json!([merged(
+                json!({ "name": "https", "port": 6443, "protocol": "TCP" }),
+                change
+            )])
         };
         let addresses = &right[1]["subsets"][0]["addresses"];
         for (kind, edit) in [
@@ -74,7 +94,10 @@ fn edits_are_undone_and_a_steady_cluster_sees_no_write() {
                 ENDPOINTS,
                 json!({ "subsets": [{ "addresses": addresses, "ports": port(json!({ "name": "http" })) }] }),
             ),
-            (SLICE, json!({ "ports": port(json!({ "protocol": "UDP" })) })),
+            (
+                SLICE,
+                json!({ "ports": port(json!({ "protocol": "UDP" })) }),
+            ),
             (ENDPOINTS, subsets(&[2, 10, 1], 6443)),
             (ENDPOINTS, subsets(&[1, 77], 6443)),
             (ENDPOINTS, json!({ "subsets": null })),
@@ -113,7 +136,11 @@ fn edits_are_undone_and_a_steady_cluster_sees_no_write() {
         }
         eventually(|| shapes(&client), right.clone());
 
-        let edited = client.patch(SERVICE, "kubernetes", json!({ "spec": { "type": "NodePort" } }));
+        let edited = client.patch(
+            SERVICE,
+            "kubernetes",
+            json!({ "spec": { "type": "NodePort" } }),
+        );
         await_checks(&instances[0], 5);
         site.assert_still(&instances[0], 25);
         assert_eq!(client.get(SERVICE, "kubernetes"), edited);

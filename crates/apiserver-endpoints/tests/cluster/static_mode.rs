@@ -11,7 +11,11 @@ fn kubermatic_9047_a_name_is_followed_and_keeps_its_last_addresses() {
         let name = |numbers: &[u8]| {
             fs::write(
                 &hosts,
-                numbers.iter().map(|&it| format!("{} lb.test\n", host(it))).collect::<Vec<_>>().concat(),
+                numbers
+                    .iter()
+                    .map(|&it| format!("{} lb.test\n", host(it)))
+                    .collect::<Vec<_>>()
+                    .concat(),
             )
             .unwrap();
         };
@@ -20,7 +24,10 @@ fn kubermatic_9047_a_name_is_followed_and_keeps_its_last_addresses() {
         fs::write(&settings, "multi on\n").unwrap();
         network::configure(&format!("mount --bind {} /etc/hosts", hosts.display()));
         let site = Site::start(1, &[]);
-        let (client, fronts) = (site.via(1), [11, 12, 13].map(|number| alias(&site, host(number), 1)));
+        let (client, fronts) = (
+            site.via(1),
+            [11, 12, 13].map(|number| alias(&site, host(number), 1)),
+        );
         let start = || {
             let mut command = Command::new(BINARY);
             command.env("RESOLV_HOST_CONF", &settings).args([
@@ -65,14 +72,20 @@ fn a_flapping_address_is_damped() {
         await_hosts(&client, &[1, 11]);
         let watch = client.watch(ENDPOINTS);
         for flap in 1..=8 {
-            for (link, line) in [(Link::Cut, "11:6443 is down"), (Link::Open, "11:6443 is ready")] {
+            for (link, line) in [
+                (Link::Cut, "11:6443 is down"),
+                (Link::Open, "11:6443 is ready"),
+            ] {
                 flapping.set(link);
                 wait_until(line, || {
                     trimtab.log().matches(line).count() >= flap + usize::from(link == Link::Open)
                 });
             }
         }
-        assert!(watch.drain().count() <= 6, "16 changes of health should make far fewer writes");
+        assert!(
+            watch.drain().count() <= 6,
+            "16 changes of health should make far fewer writes"
+        );
     });
 }
 
@@ -80,7 +93,10 @@ fn a_flapping_address_is_damped() {
 fn a_server_that_the_ca_does_not_vouch_for_gets_no_credentials_and_is_published_only_unchecked() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
-        let stranger = Cluster::start_with(Options { addresses: vec![host(20)], ..Options::default() });
+        let stranger = Cluster::start_with(Options {
+            addresses: vec![host(20)],
+            ..Options::default()
+        });
         let args = ["--reconciler=static", "--address=198.18.0.1,198.18.0.20"];
         let checked = site.spawn(&args);
         checked.wait_for_log("198.18.0.20:6443 is down: cannot connect: invalid peer certificate");
@@ -88,7 +104,10 @@ fn a_server_that_the_ca_does_not_vouch_for_gets_no_credentials_and_is_published_
         assert!(checked.terminate().success());
         let unchecked = site.spawn(&[&args[..], &["--health-checks=false"]].concat());
         await_hosts(&site.via(1), &[1, 20]);
-        assert_eq!(unchecked.count("trimtab_apiserver_endpoints_checks_total", &[]), 0);
+        assert_eq!(
+            unchecked.count("trimtab_apiserver_endpoints_checks_total", &[]),
+            0
+        );
         let metrics = String::from_utf8(stranger.read("/metrics", "text/plain").unwrap()).unwrap();
         assert!(
             !metrics.contains(r#"authentication_attempts{result="error"}"#),
@@ -102,11 +121,19 @@ fn instances_with_different_flags_settle() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
         let _second = alias(&site, host(11), 1);
-        let start =
-            |address| site.spawn(&["--reconciler=static", "--leader-elect=false", "--address", address]);
+        let start = |address| {
+            site.spawn(&[
+                "--reconciler=static",
+                "--leader-elect=false",
+                "--address",
+                address,
+            ])
+        };
         let instances = [start("198.18.0.1"), start("198.18.0.11")];
         wait_until("both to give in", || {
-            instances.iter().all(|instance| instance.log().contains("keeps putting back"))
+            instances
+                .iter()
+                .all(|instance| instance.log().contains("keeps putting back"))
         });
         await_hosts(&site.via(1), &[1, 11]);
         await_checks(&instances[0], 3);

@@ -30,27 +30,45 @@ impl Collection {
 
     /// All objects of a kind that is known only at run time.
     pub fn dynamic(resource: ApiResource) -> Self {
-        Self { resource: Arc::new(resource), namespace: None, labels: None, name: None, field: None }
+        Self {
+            resource: Arc::new(resource),
+            namespace: None,
+            labels: None,
+            name: None,
+            field: None,
+        }
     }
 
     /// Only those in `namespace`; all of them if it is empty.
     pub fn within(&self, namespace: &str) -> Self {
-        Self { namespace: (!namespace.is_empty()).then(|| namespace.to_owned()), ..self.clone() }
+        Self {
+            namespace: (!namespace.is_empty()).then(|| namespace.to_owned()),
+            ..self.clone()
+        }
     }
 
     /// Only those that match a label selector.
     pub fn labelled(&self, selector: &str) -> Self {
-        Self { labels: Some(selector.to_owned()), ..self.clone() }
+        Self {
+            labels: Some(selector.to_owned()),
+            ..self.clone()
+        }
     }
 
     /// Only the one called `name`, which lets RBAC grant a watch by name.
     pub fn named(&self, name: &str) -> Self {
-        Self { name: Some(name.to_owned()), ..self.clone() }
+        Self {
+            name: Some(name.to_owned()),
+            ..self.clone()
+        }
     }
 
     /// Only those whose `field`, one that the server can select by, has `value`.
     pub fn with_field(&self, field: &'static str, value: &str) -> Self {
-        Self { field: Some((field, value.to_owned())), ..self.clone() }
+        Self {
+            field: Some((field, value.to_owned())),
+            ..self.clone()
+        }
     }
 
     /// The kind's names.
@@ -68,13 +86,18 @@ impl Collection {
 
     /// Whether a watch on this collection reports the object `name` of `other`.
     pub(crate) fn covers(&self, other: &Self, name: &str) -> bool {
-        (&self.resource.group, &self.resource.plural) == (&other.resource.group, &other.resource.plural)
+        (&self.resource.group, &self.resource.plural)
+            == (&other.resource.group, &other.resource.plural)
             && (self.namespace.is_none() || self.namespace == other.namespace)
             && self.name().is_none_or(|only| only == name)
     }
 
     /// The URL of the collection itself, or of what `segments` name below it.
-    pub(crate) fn url(&self, segments: &[&str], query: &[(&str, &str)]) -> Result<String, ApiError> {
+    pub(crate) fn url(
+        &self,
+        segments: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<String, ApiError> {
         let namespace = self.namespace().map(segment).transpose()?;
         let mut url = DynamicObject::url_path(&self.resource, namespace.as_deref());
         for name in segments {
@@ -89,7 +112,11 @@ impl Collection {
 
     /// The URL of a list or a watch.
     pub(crate) fn selection_url(&self, query: &[(&str, &str)]) -> Result<String, ApiError> {
-        let escape = |name: &str| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let escape = |name: &str| {
+            name.replace('\\', r"\\")
+                .replace(',', r"\,")
+                .replace('=', r"\=")
+        };
         let tests = self
             .name()
             .map(|name| ("metadata.name", name))
@@ -99,7 +126,11 @@ impl Collection {
             .map(|(field, value)| format!("{field}={}", escape(value)))
             .reduce(|all, next| format!("{all},{next}"));
         let mut query = query.to_vec();
-        query.extend(self.labels.as_deref().map(|labels| ("labelSelector", labels)));
+        query.extend(
+            self.labels
+                .as_deref()
+                .map(|labels| ("labelSelector", labels)),
+        );
         query.extend(fields.as_deref().map(|fields| ("fieldSelector", fields)));
         self.url(&[], &query)
     }
@@ -108,7 +139,9 @@ impl Collection {
 /// The server decodes a path before it routes it, so escaping alone would not keep a name a name.
 fn segment(name: &str) -> Result<String, ApiError> {
     if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
-        return Err(ApiError::Invalid(format!("{name:?} cannot be the name of an object")));
+        return Err(ApiError::Invalid(format!(
+            "{name:?} cannot be the name of an object"
+        )));
     }
     Ok(utf8_percent_encode(name, ESCAPED).to_string())
 }
@@ -131,9 +164,15 @@ mod tests {
     #[test]
     fn text_stays_text_in_a_url() {
         let pods = Collection::of::<Pod>().within("shop");
-        assert_eq!(pods.url(&["a?b c"], &[]).unwrap(), "/api/v1/namespaces/shop/pods/a%3Fb%20c");
         assert_eq!(
-            pods.labelled("a=b&c").named("x,y").selection_url(&[]).unwrap(),
+            pods.url(&["a?b c"], &[]).unwrap(),
+            "/api/v1/namespaces/shop/pods/a%3Fb%20c"
+        );
+        assert_eq!(
+            pods.labelled("a=b&c")
+                .named("x,y")
+                .selection_url(&[])
+                .unwrap(),
             "/api/v1/namespaces/shop/pods?labelSelector=a%3Db%26c&fieldSelector=metadata.name%3Dx%5C%2Cy"
         );
         for name in ["", ".", "..", "a/status", "a%2Fb"] {

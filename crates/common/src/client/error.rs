@@ -68,8 +68,12 @@ impl ApiError {
 
     /// Whether a create was refused because its namespace is being deleted.
     pub fn is_namespace_terminating(&self) -> bool {
-        self.refusal()
-            .is_some_and(|refusal| refusal.causes.iter().any(|cause| cause == "NamespaceTerminating"))
+        self.refusal().is_some_and(|refusal| {
+            refusal
+                .causes
+                .iter()
+                .any(|cause| cause == "NamespaceTerminating")
+        })
     }
 
     /// How long the server wants to be left alone.
@@ -78,7 +82,11 @@ impl ApiError {
     }
 
     fn refusal(&self) -> Option<&Refusal> {
-        if let Self::Refused(refusal) = self { Some(refusal) } else { None }
+        if let Self::Refused(refusal) = self {
+            Some(refusal)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn interrupted(error: &(dyn Error + 'static)) -> Self {
@@ -86,7 +94,10 @@ impl ApiError {
     }
 
     pub(crate) fn timed_out(deadline: Duration) -> Self {
-        Self::Interrupted(format!("timed out after {}", humantime::format_duration(deadline)))
+        Self::Interrupted(format!(
+            "timed out after {}",
+            humantime::format_duration(deadline)
+        ))
     }
 }
 
@@ -104,33 +115,54 @@ impl From<serde_json::Error> for ApiError {
 
 /// The innermost error, which says "connection refused" where the outer ones say "client error".
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 impl Refusal {
     /// Reads an error response, whose body is a Status in either encoding, or a proxy's own text.
     pub(crate) fn from_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let parsed = proto::unwrap_envelope(body).and_then(Self::from_protobuf).ok();
-        let mut refusal = parsed.or_else(|| Self::from_json(body).ok()).unwrap_or_default();
+        let parsed = proto::unwrap_envelope(body)
+            .and_then(Self::from_protobuf)
+            .ok();
+        let mut refusal = parsed
+            .or_else(|| Self::from_json(body).ok())
+            .unwrap_or_default();
         refusal.code = status.as_u16();
         if refusal.message.is_empty() {
             // `/readyz` lists every check, and only those that failed are of interest.
             let text = String::from_utf8_lossy(body);
-            let lines: Vec<_> = text.lines().filter(|line| !line.starts_with("[+]")).collect();
-            refusal.message = one_line(&lines.join(" ").trim().chars().take(300).collect::<String>());
+            let lines: Vec<_> = text
+                .lines()
+                .filter(|line| !line.starts_with("[+]"))
+                .collect();
+            refusal.message =
+                one_line(&lines.join(" ").trim().chars().take(300).collect::<String>());
         }
         if refusal.message.is_empty() {
-            status.canonical_reason().unwrap_or("refused").clone_into(&mut refusal.message);
+            status
+                .canonical_reason()
+                .unwrap_or("refused")
+                .clone_into(&mut refusal.message);
         }
-        let named = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        let named = headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.trim().parse().ok());
         let seconds = named.or((status == StatusCode::TOO_MANY_REQUESTS).then_some(1));
-        refusal.retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_PAUSE));
+        refusal.retry_after =
+            seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_PAUSE));
         refusal
     }
 
     pub(crate) fn from_json(status: &[u8]) -> Result<Self, serde_json::Error> {
         let status: Status = serde_json::from_slice(status)?;
-        let causes = status.details.into_iter().flat_map(|details| details.causes).map(|cause| cause.reason);
+        let causes = status
+            .details
+            .into_iter()
+            .flat_map(|details| details.causes)
+            .map(|cause| cause.reason);
         Ok(Self {
             code: status.code,
             message: one_line(&status.message),
@@ -149,7 +181,12 @@ impl Refusal {
         }
         let code = proto::find(status, 6)?.map_or(Ok(0), |code| code.int())?;
         let message = one_line(proto::string_at(status, 3)?);
-        Ok(Self { code: code.try_into().unwrap_or(0), message, causes, retry_after: None })
+        Ok(Self {
+            code: code.try_into().unwrap_or(0),
+            message,
+            causes,
+            retry_after: None,
+        })
     }
 }
 
@@ -166,9 +203,17 @@ mod tests {
             (503, Some("999999999999"), Some(300)),
             (500, None, None),
         ] {
-            let headers = header.map(|value| (RETRY_AFTER, value.parse().unwrap())).into_iter().collect();
-            let refusal = Refusal::from_response(StatusCode::from_u16(code).unwrap(), &headers, b"");
-            assert_eq!(refusal.retry_after, seconds.map(Duration::from_secs), "{code} {header:?}");
+            let headers = header
+                .map(|value| (RETRY_AFTER, value.parse().unwrap()))
+                .into_iter()
+                .collect();
+            let refusal =
+                Refusal::from_response(StatusCode::from_u16(code).unwrap(), &headers, b"");
+            assert_eq!(
+                refusal.retry_after,
+                seconds.map(Duration::from_secs),
+                "{code} {header:?}"
+            );
         }
     }
 }

@@ -33,7 +33,10 @@ const PASSES_TO_RETURN: u32 = 6;
 const HEAD_START: Duration = Duration::from_millis(100);
 
 static FAILOVERS: LazyLock<IntCounter> = LazyLock::new(|| {
-    metrics::plain_counter("trimtab_api_failovers_total", "Changes of API server, returns included.")
+    metrics::plain_counter(
+        "trimtab_api_failovers_total",
+        "Changes of API server, returns included.",
+    )
 });
 
 pub(super) struct Failover {
@@ -54,13 +57,24 @@ impl Failover {
         LazyLock::force(&FAILOVERS);
         let server = |url: &ServerUrl| {
             let transport = Mutex::new((transport::build(&config, url, patience)?, Instant::now()));
-            Ok(Server { url: url.clone(), transport })
+            Ok(Server {
+                url: url.clone(),
+                transport,
+            })
         };
-        let servers = urls.iter().map(server).collect::<Result<Vec<_>, BoxError>>()?;
+        let servers = urls
+            .iter()
+            .map(server)
+            .collect::<Result<Vec<_>, BoxError>>()?;
         if servers.is_empty() {
             return Err("no API server is named".into());
         }
-        Ok(Self { config, patience, servers, active: watch::Sender::new(0) })
+        Ok(Self {
+            config,
+            patience,
+            servers,
+            active: watch::Sender::new(0),
+        })
     }
 
     /// Sends `request` to the server in use, and on to the next one only where that cannot repeat a write.
@@ -68,7 +82,10 @@ impl Failover {
         let mut untried = self.servers.len();
         loop {
             let mut changes = self.active.subscribe();
-            let (position, is_read) = (*changes.borrow_and_update(), request.method() == Method::GET);
+            let (position, is_read) = (
+                *changes.borrow_and_update(),
+                request.method() == Method::GET,
+            );
             let outcome = tokio::select! {
                 outcome = self.send_to(position, request) => outcome,
                 _ = changes.changed(), if is_read && untried > 1 => {
@@ -83,7 +100,11 @@ impl Failover {
             if self.servers.len() > 1 && *self.active.borrow() == position {
                 self.leave(position, &error).await;
                 // An unready server may still do better than one that does not answer.
-                self.switch(position, (position + 1) % self.servers.len(), &error.to_string());
+                self.switch(
+                    position,
+                    (position + 1) % self.servers.len(),
+                    &error.to_string(),
+                );
             }
             untried -= 1;
             let may_resend = matches!(error, ApiError::Unreachable(_)) || is_read;
@@ -101,8 +122,9 @@ impl Failover {
         let mut failures: Vec<(ServerUrl, ApiError)> = Vec::new();
         while let Some((position, outcome)) = probes.next().await {
             let Err(error) = outcome else {
-                let why =
-                    failures.get(from).map_or("a preferred server is ready".into(), |(_, e)| e.to_string());
+                let why = failures
+                    .get(from)
+                    .map_or("a preferred server is ready".into(), |(_, e)| e.to_string());
                 self.switch(from, position, &why);
                 return Ok(());
             };
@@ -114,8 +136,10 @@ impl Failover {
     /// Leaves a server that turns unready, and returns to a preferred one that has recovered. For ever.
     pub async fn supervise(&self) {
         if self.servers.len() > 1 {
-            futures::future::join_all((0..self.servers.len()).map(|position| self.watch_over(position)))
-                .await;
+            futures::future::join_all(
+                (0..self.servers.len()).map(|position| self.watch_over(position)),
+            )
+            .await;
         }
     }
 
@@ -130,7 +154,11 @@ impl Failover {
             }
             let outcome = self.probe(position, PROBE_DEADLINE).await;
             let active = *self.active.borrow();
-            passes = if outcome.is_ok() && position < active { passes + 1 } else { 0 };
+            passes = if outcome.is_ok() && position < active {
+                passes + 1
+            } else {
+                0
+            };
             match outcome {
                 Ok(()) if passes >= PASSES_TO_RETURN => {
                     self.switch(active, position, "a preferred server is ready");
@@ -147,7 +175,9 @@ impl Failover {
         let probe = |(rank, position)| {
             Box::pin(async move {
                 tokio::time::sleep(HEAD_START * rank).await;
-                self.probe(position, PROBE_DEADLINE).await.map(|()| position)
+                self.probe(position, PROBE_DEADLINE)
+                    .await
+                    .map(|()| position)
             })
         };
         if let Ok((position, _)) = futures::future::select_ok((0..).zip(others).map(probe)).await {
@@ -160,18 +190,27 @@ impl Failover {
             let mut request = Request::new(Bytes::new());
             *request.uri_mut() = http::Uri::from_static("/readyz");
             let (head, body) = self.send_to(position, &request).await?.into_parts();
-            let body = Limited::new(body, 1 << 16).collect().await.map_err(|e| ApiError::interrupted(&*e))?;
+            let body = Limited::new(body, 1 << 16)
+                .collect()
+                .await
+                .map_err(|e| ApiError::interrupted(&*e))?;
             // A cluster that hides `/readyz` from us has at least answered.
             if head.status.is_success() || head.status == StatusCode::FORBIDDEN {
                 return Ok(());
             }
-            Err(ApiError::Refused(Refusal::from_response(head.status, &head.headers, &body.to_bytes())))
+            Err(ApiError::Refused(Refusal::from_response(
+                head.status,
+                &head.headers,
+                &body.to_bytes(),
+            )))
         };
-        tokio::time::timeout(deadline, ask).await.unwrap_or_else(|_| {
-            // Behind a load balancer, a new connection may reach a better server.
-            self.renew_transport(position);
-            Err(ApiError::timed_out(deadline))
-        })
+        tokio::time::timeout(deadline, ask)
+            .await
+            .unwrap_or_else(|_| {
+                // Behind a load balancer, a new connection may reach a better server.
+                self.renew_transport(position);
+                Err(ApiError::timed_out(deadline))
+            })
     }
 
     fn switch(&self, from: usize, to: usize, why: &str) {
@@ -196,11 +235,23 @@ impl Failover {
     ) -> Result<Response<Incoming>, ApiError> {
         let server = &self.servers[position];
         let mut request = request.clone().map(Full::new);
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-        *request.uri_mut() = server.url.join(path).map_err(|error| ApiError::Invalid(error.to_string()))?;
+        let path = request
+            .uri()
+            .path_and_query()
+            .map_or("/", |path| path.as_str());
+        *request.uri_mut() = server
+            .url
+            .join(path)
+            .map_err(|error| ApiError::Invalid(error.to_string()))?;
         let transport = server.transport.lock().0.clone();
-        let outcome = transport.oneshot(request).boxed().await.map_err(|error| transport::classify(&error));
-        if outcome.as_ref().map_or(true, |response| response.status() == StatusCode::UNAUTHORIZED) {
+        let outcome = transport
+            .oneshot(request)
+            .boxed()
+            .await
+            .map_err(|error| transport::classify(&error));
+        if outcome.as_ref().map_or(true, |response| {
+            response.status() == StatusCode::UNAUTHORIZED
+        }) {
             self.renew_transport(position);
         }
         outcome

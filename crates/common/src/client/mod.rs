@@ -52,7 +52,12 @@ static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 });
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     let help = "Time until an API server began to answer.";
-    metrics::histogram("trimtab_api_request_duration_seconds", help, &["verb"], metrics::SECONDS)
+    metrics::histogram(
+        "trimtab_api_request_duration_seconds",
+        help,
+        &["verb"],
+        metrics::SECONDS,
+    )
 });
 
 /// A client of one cluster. Clones share its connections.
@@ -69,9 +74,20 @@ struct Shared {
 
 impl Api {
     /// A client of `servers` with the credentials of `config`. `agent` is also its field manager.
-    pub fn new(mut config: kube::Config, servers: &[ServerUrl], agent: &str) -> anyhow::Result<Self> {
-        config.headers.push((USER_AGENT, format!("{agent}/{}", env!("CARGO_PKG_VERSION")).try_into()?));
-        let patience = if servers.len() > 1 { Patience::SHORT } else { Patience::LONG };
+    pub fn new(
+        mut config: kube::Config,
+        servers: &[ServerUrl],
+        agent: &str,
+    ) -> anyhow::Result<Self> {
+        config.headers.push((
+            USER_AGENT,
+            format!("{agent}/{}", env!("CARGO_PKG_VERSION")).try_into()?,
+        ));
+        let patience = if servers.len() > 1 {
+            Patience::SHORT
+        } else {
+            Patience::LONG
+        };
         REQUESTS.with_label_values(&["GET", "200"]);
         DURATION.with_label_values(&["GET"]);
         Self::assemble(config, servers, patience, agent)
@@ -94,7 +110,13 @@ impl Api {
         let failover =
             Failover::new(config, servers, patience).map_err(|error| anyhow::anyhow!("{error}"))?;
         let (warnings_logged, forbidden, watches) = Default::default();
-        Ok(Self(Arc::new(Shared { failover, agent: agent.to_owned(), warnings_logged, forbidden, watches })))
+        Ok(Self(Arc::new(Shared {
+            failover,
+            agent: agent.to_owned(),
+            warnings_logged,
+            forbidden,
+            watches,
+        })))
     }
 
     /// The namespace of the kubeconfig's context, or of the Pod.
@@ -125,7 +147,9 @@ impl Api {
         decode: fn(&[u8]) -> Result<T, proto::Malformed>,
     ) -> Result<Option<T>, ApiError> {
         let body = self.read(from, name, proto::MEDIA_TYPE).await?;
-        Ok(body.map(|body| decode(proto::unwrap_envelope(&body)?)).transpose()?)
+        Ok(body
+            .map(|body| decode(proto::unwrap_envelope(&body)?))
+            .transpose()?)
     }
 
     /// Reads a whole collection, consistently. For small ones: a large one goes through a `Source`.
@@ -135,14 +159,19 @@ impl Api {
             items: Option<Vec<T>>,
         }
         let body = self.call(get(&from.selection_url(&[])?, JSON)?).await?;
-        Ok(serde_json::from_slice::<List<T>>(&body)?.items.unwrap_or_default())
+        Ok(serde_json::from_slice::<List<T>>(&body)?
+            .items
+            .unwrap_or_default())
     }
 
     /// The revision that a kind has now. `sample` is any small selection of it.
     pub async fn revision_now(&self, sample: &Collection) -> Result<Revision, ApiError> {
         let list: serde_json::Value =
             serde_json::from_slice(&self.call(get(&sample.selection_url(&[])?, JSON)?).await?)?;
-        Ok(list["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).unwrap_or(0))
+        Ok(list["metadata"]["resourceVersion"]
+            .as_str()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0))
     }
 
     /// The revision up to which this client's watch of `kind` has reported; 0 if there is none.
@@ -170,18 +199,34 @@ impl Api {
         segments: &[&str],
         body: &serde_json::Value,
     ) -> Result<serde_json::Value, ApiError> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let content_type = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            JSON
+        };
         let url = to.url(segments, &[("fieldManager", self.agent())])?;
-        let answer =
-            self.call(request(method, &url, JSON, Some((content_type, body.to_string().into())))?).await?;
+        let answer = self
+            .call(request(
+                method,
+                &url,
+                JSON,
+                Some((content_type, body.to_string().into())),
+            )?)
+            .await?;
         Ok(serde_json::from_slice(&answer)?)
     }
 
     /// Sends a request and reads all of its answer, within one deadline.
     pub(crate) async fn call(&self, request: Request<Bytes>) -> Result<Bytes, ApiError> {
-        let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
+        let deadline = if request.method() == Method::GET {
+            READ_DEADLINE
+        } else {
+            WRITE_DEADLINE
+        };
         let exchange = async { collect(self.exchange(&request).await?).await };
-        timeout(deadline, exchange).await.map_err(|_| ApiError::timed_out(deadline))?
+        timeout(deadline, exchange)
+            .await
+            .map_err(|_| ApiError::timed_out(deadline))?
     }
 
     /// Starts a list or a watch. The caller puts deadlines on the body.
@@ -196,8 +241,15 @@ impl Api {
         let (verb, started) = (request.method().as_str(), Instant::now());
         let outcome = self.0.failover.send(request).await;
         let status = outcome.as_ref().map(http::Response::status).ok();
-        REQUESTS.with_label_values(&[verb, status.as_ref().map_or("none", http::StatusCode::as_str)]).inc();
-        DURATION.with_label_values(&[verb]).observe(started.elapsed().as_secs_f64());
+        REQUESTS
+            .with_label_values(&[
+                verb,
+                status.as_ref().map_or("none", http::StatusCode::as_str),
+            ])
+            .inc();
+        DURATION
+            .with_label_values(&[verb])
+            .observe(started.elapsed().as_secs_f64());
         let (head, body) = outcome?.into_parts();
         self.log_warnings(&head.headers);
         if head.status.is_success() {
@@ -206,7 +258,11 @@ impl Api {
         if head.status == http::StatusCode::FORBIDDEN {
             self.0.forbidden.notify_one();
         }
-        Err(ApiError::Refused(Refusal::from_response(head.status, &head.headers, &collect(body).await?)))
+        Err(ApiError::Refused(Refusal::from_response(
+            head.status,
+            &head.headers,
+            &collect(body).await?,
+        )))
     }
 
     fn log_warnings(&self, headers: &HeaderMap) {
@@ -214,7 +270,9 @@ impl Api {
         for warning in headers.get_all(WARNING) {
             let mut logged = self.0.warnings_logged.lock();
             // A header's value shares its buffer with the whole response, so keep a copy.
-            let Ok(copy) = HeaderValue::from_bytes(warning.as_bytes()) else { continue };
+            let Ok(copy) = HeaderValue::from_bytes(warning.as_bytes()) else {
+                continue;
+            };
             if logged.len() < MOST_DISTINCT && logged.insert(copy) {
                 let text = String::from_utf8_lossy(warning.as_bytes());
                 let text = text.trim_start_matches("299 - ");
@@ -265,7 +323,10 @@ pub(crate) fn request(
     accept: &'static str,
     content: Option<(&'static str, Bytes)>,
 ) -> Result<Request<Bytes>, ApiError> {
-    let builder = Request::builder().method(method).uri(url).header(ACCEPT, accept);
+    let builder = Request::builder()
+        .method(method)
+        .uri(url)
+        .header(ACCEPT, accept);
     let request = match content {
         Some((content_type, body)) => builder.header(CONTENT_TYPE, content_type).body(body),
         None => builder.body(Bytes::new()),
@@ -275,5 +336,7 @@ pub(crate) fn request(
 
 async fn collect(body: Incoming) -> Result<Bytes, ApiError> {
     let body = Limited::new(body, LARGEST_ANSWER).collect().await;
-    Ok(body.map_err(|error| ApiError::interrupted(&*error))?.to_bytes())
+    Ok(body
+        .map_err(|error| ApiError::interrupted(&*error))?
+        .to_bytes())
 }

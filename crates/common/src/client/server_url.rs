@@ -29,18 +29,33 @@ impl FromStr for ServerUrl {
         const FORM: &str = "expected https://HOST[:PORT][/PREFIX]";
         let text = text.trim();
         // As kubectl, take a bare HOST:PORT to mean HTTPS.
-        let text = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+        let text = if text.contains("://") {
+            text.to_owned()
+        } else {
+            format!("https://{text}")
+        };
         // A chart writes `[$(HOST_IP)]` without knowing the Node's family.
-        let is_ipv4 = text.split(['[', ']']).nth(1).is_some_and(|host| host.parse::<Ipv4Addr>().is_ok());
-        let text = if is_ipv4 { text.replacen(['[', ']'], "", 2) } else { text };
+        let is_ipv4 = text
+            .split(['[', ']'])
+            .nth(1)
+            .is_some_and(|host| host.parse::<Ipv4Addr>().is_ok());
+        let text = if is_ipv4 {
+            text.replacen(['[', ']'], "", 2)
+        } else {
+            text
+        };
         let uri: Uri = text.parse().map_err(|_| FORM)?;
-        let authority = uri.authority().filter(|authority| !authority.host().is_empty()).ok_or(FORM)?;
+        let authority = uri
+            .authority()
+            .filter(|authority| !authority.host().is_empty())
+            .ok_or(FORM)?;
         if authority.as_str().contains('@') {
             return Err("credentials belong in the kubeconfig, not in the URL");
         }
-        let bad_port =
-            authority.as_str() != authority.host() && authority.port_u16().is_none_or(|port| port == 0);
-        if bad_port || uri.query().is_some() || !matches!(uri.scheme_str(), Some("https" | "http")) {
+        let bad_port = authority.as_str() != authority.host()
+            && authority.port_u16().is_none_or(|port| port == 0);
+        if bad_port || uri.query().is_some() || !matches!(uri.scheme_str(), Some("https" | "http"))
+        {
             return Err(FORM);
         }
         Ok(Self(uri))
@@ -49,7 +64,10 @@ impl FromStr for ServerUrl {
 
 impl fmt::Display for ServerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let authority = self.0.authority().map_or("", |authority| authority.as_str());
+        let authority = self
+            .0
+            .authority()
+            .map_or("", |authority| authority.as_str());
         write!(
             f,
             "{}://{authority}{}",
@@ -70,13 +88,25 @@ mod tests {
             ("https://[10.0.0.1]:6443", "https://10.0.0.1:6443/api"),
             ("lb:6443", "https://lb:6443/api"),
             ("https://[fd00::1]:6443", "https://[fd00::1]:6443/api"),
-            ("https://rancher/k8s/clusters/c1/", "https://rancher/k8s/clusters/c1/api"),
+            (
+                "https://rancher/k8s/clusters/c1/",
+                "https://rancher/k8s/clusters/c1/api",
+            ),
         ] {
-            assert_eq!(typed.parse::<ServerUrl>().unwrap().join("/api").unwrap(), meant);
+            assert_eq!(
+                typed.parse::<ServerUrl>().unwrap().join("/api").unwrap(),
+                meant
+            );
         }
-        for bad in
-            ["", "ftp://lb", "https://lb:99999", "https://lb:0", "https://u:p@lb", "https://lb?x", "a b"]
-        {
+        for bad in [
+            "",
+            "ftp://lb",
+            "https://lb:99999",
+            "https://lb:0",
+            "https://u:p@lb",
+            "https://lb?x",
+            "a b",
+        ] {
             assert!(bad.parse::<ServerUrl>().is_err(), "{bad:?}");
         }
     }

@@ -21,7 +21,9 @@ use hyper_util::{
 use kube::{Config, client::ConfigExt};
 use rustls::{CertificateError, pki_types::ServerName};
 use tokio::net::TcpStream;
-use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::Timeout, util::BoxCloneSyncService};
+use tower::{
+    BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::Timeout, util::BoxCloneSyncService,
+};
 
 use super::{ApiError, ServerUrl, error::root_cause};
 
@@ -56,15 +58,23 @@ impl Patience {
 }
 
 /// Builds a transport with no connection yet. Certificate files are read now.
-pub(super) fn build(config: &Config, server: &ServerUrl, patience: Patience) -> Result<Transport, BoxError> {
+pub(super) fn build(
+    config: &Config,
+    server: &ServerUrl,
+    patience: Patience,
+) -> Result<Transport, BoxError> {
     let tcp = tcp(config, server);
     let by_address = tls(config, config.tls_server_name.as_deref(), tcp.clone())?;
     // The kubeconfig's own address is checked exactly as kubectl checks it.
     let replaced = config.tls_server_name.is_none() && server.uri() != &config.cluster_url;
-    let by_service_name = replaced.then(|| tls(config, Some(SERVICE_NAME), tcp)).transpose()?;
+    let by_service_name = replaced
+        .then(|| tls(config, Some(SERVICE_NAME), tcp))
+        .transpose()?;
     let connect = service_fn(move |uri: Uri| {
         let first = by_address.clone().oneshot(uri.clone()).boxed();
-        let second = by_service_name.clone().map(|connector| connector.oneshot(uri).boxed());
+        let second = by_service_name
+            .clone()
+            .map(|connector| connector.oneshot(uri).boxed());
         async move {
             match (first.await, second) {
                 (Err(error), Some(second)) if is_name_mismatch(&*error) => second.await,
@@ -79,11 +89,22 @@ pub(super) fn build(config: &Config, server: &ServerUrl, patience: Patience) -> 
         .http2_keep_alive_timeout(patience.ping_timeout)
         .http2_keep_alive_while_idle(true)
         .http2_max_frame_size(1 << 18)
-        .build(BoxCloneSyncService::new(Timeout::new(connect, patience.connect)));
+        .build(BoxCloneSyncService::new(Timeout::new(
+            connect,
+            patience.connect,
+        )));
     // As kubectl, send no credentials in clear.
-    let credentials = if server.is_tls() { config.auth_layer()? } else { None };
-    let stack = ServiceBuilder::new().layer(config.extra_headers_layer()?).option_layer(credentials);
-    Ok(BoxCloneSyncService::new(stack.map_err(BoxError::from).service(client)))
+    let credentials = if server.is_tls() {
+        config.auth_layer()?
+    } else {
+        None
+    };
+    let stack = ServiceBuilder::new()
+        .layer(config.extra_headers_layer()?)
+        .option_layer(credentials);
+    Ok(BoxCloneSyncService::new(
+        stack.map_err(BoxError::from).service(client),
+    ))
 }
 
 /// Tells a request that never left from one whose fate is unknown.
@@ -105,7 +126,10 @@ fn tcp(config: &Config, server: &ServerUrl) -> Tcp {
         }
         Some(proxy) => {
             let exceptions = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
-            Matcher::builder().all(proxy.to_string()).no(exceptions.unwrap_or_default()).build()
+            Matcher::builder()
+                .all(proxy.to_string())
+                .no(exceptions.unwrap_or_default())
+                .build()
         }
         None => Matcher::builder().build(),
     };
@@ -120,8 +144,9 @@ fn tcp(config: &Config, server: &ServerUrl) -> Tcp {
 }
 
 fn tls(config: &Config, name: Option<&str>, tcp: Tcp) -> Result<HttpsConnector<Tcp>, BoxError> {
-    let mut builder =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut builder = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http();
     if let Some(name) = name {
         let name = ServerName::try_from(name.to_owned())?;
         builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
@@ -131,7 +156,10 @@ fn tls(config: &Config, name: Option<&str>, tcp: Tcp) -> Result<HttpsConnector<T
 
 fn is_name_mismatch(error: &(dyn Error + 'static)) -> bool {
     // `io::Error::source` steps over the error that it wraps.
-    if let Some(inner) = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+    if let Some(inner) = error
+        .downcast_ref::<io::Error>()
+        .and_then(io::Error::get_ref)
+    {
         return is_name_mismatch(inner);
     }
     matches!(

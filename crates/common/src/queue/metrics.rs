@@ -11,19 +11,35 @@ use crate::metrics::{SECONDS, counter, float_gauge, gauge, histogram};
 
 const NAME: &[&str] = &["name"];
 
-static DEPTH: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("workqueue_depth", "Keys that wait.", NAME));
+static DEPTH: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| gauge("workqueue_depth", "Keys that wait.", NAME));
 static ADDS: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("workqueue_adds_total", "Keys that joined the queue.", NAME));
-static RETRIES: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("workqueue_retries_total", "Keys put back after a failure.", NAME));
-static WAIT: LazyLock<HistogramVec> =
-    LazyLock::new(|| histogram("workqueue_queue_duration_seconds", "How long keys waited.", NAME, SECONDS));
+static RETRIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "workqueue_retries_total",
+        "Keys put back after a failure.",
+        NAME,
+    )
+});
+static WAIT: LazyLock<HistogramVec> = LazyLock::new(|| {
+    histogram(
+        "workqueue_queue_duration_seconds",
+        "How long keys waited.",
+        NAME,
+        SECONDS,
+    )
+});
 static WORK: LazyLock<HistogramVec> = LazyLock::new(|| {
     let help = "From taking a key until its writes were seen on the watch.";
     histogram("workqueue_work_duration_seconds", help, NAME, SECONDS)
 });
 static UNFINISHED: LazyLock<GaugeVec> = LazyLock::new(|| {
-    float_gauge("workqueue_unfinished_work_seconds", "The ages of all reconciles in progress, summed.", NAME)
+    float_gauge(
+        "workqueue_unfinished_work_seconds",
+        "The ages of all reconciles in progress, summed.",
+        NAME,
+    )
 });
 static LONGEST: LazyLock<GaugeVec> = LazyLock::new(|| {
     float_gauge(
@@ -58,7 +74,9 @@ impl Metrics {
 
     pub fn observe_running(&self, starts: impl Iterator<Item = Instant>) {
         let ages = starts.map(|start| start.elapsed().as_secs_f64());
-        let (sum, longest) = ages.fold((0.0, 0.0), |(sum, longest), age| (sum + age, age.max(longest)));
+        let (sum, longest) = ages.fold((0.0, 0.0), |(sum, longest), age| {
+            (sum + age, age.max(longest))
+        });
         self.unfinished.set(sum);
         self.longest.set(longest);
     }

@@ -115,7 +115,10 @@ impl<K: QueueKey> Queue<K> {
 
     /// Asks for a reconcile of each key, behind all fresh work.
     pub fn sweep(&self, keys: impl IntoIterator<Item = K>) {
-        self.with_state(|state| keys.into_iter().for_each(|key| self.enqueue(state, key, Priority::Sweep)));
+        self.with_state(|state| {
+            keys.into_iter()
+                .for_each(|key| self.enqueue(state, key, Priority::Sweep))
+        });
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -124,7 +127,12 @@ impl<K: QueueKey> Queue<K> {
 
     pub(crate) fn open(&self) {
         let (entries, lines, timers) = Default::default();
-        *self.0.state.lock() = Some(State { entries, lines, timers, timers_made: 0 });
+        *self.0.state.lock() = Some(State {
+            entries,
+            lines,
+            timers,
+            timers_made: 0,
+        });
     }
 
     pub(crate) fn close(&self) {
@@ -137,7 +145,8 @@ impl<K: QueueKey> Queue<K> {
     pub(crate) async fn take(&self, order: &[Priority]) -> K {
         loop {
             let woken = self.0.work.notified();
-            let taken = self.with_state(|state| order.iter().find_map(|&priority| self.pop(state, priority)));
+            let taken = self
+                .with_state(|state| order.iter().find_map(|&priority| self.pop(state, priority)));
             match taken.flatten() {
                 Some(key) => return key,
                 None => woken.await,
@@ -148,7 +157,9 @@ impl<K: QueueKey> Queue<K> {
     /// Gives a taken key back. If it was asked for meanwhile, it joins the end of its line.
     pub(crate) fn finish(&self, key: K, outcome: Outcome) {
         self.with_state(|state| {
-            let Some(entry) = state.entries.get_mut(&key) else { return };
+            let Some(entry) = state.entries.get_mut(&key) else {
+                return;
+            };
             let now = Instant::now();
             if let Some(since) = entry.running_since.take() {
                 self.0.metrics.work.observe((now - since).as_secs_f64());
@@ -160,13 +171,19 @@ impl<K: QueueKey> Queue<K> {
                 }
                 Outcome::Failed { retry_after } => {
                     self.0.metrics.retries.inc();
-                    let backoff = FIRST_RETRY.saturating_mul(1 << entry.failures.min(20)).min(LONGEST_RETRY);
+                    let backoff = FIRST_RETRY
+                        .saturating_mul(1 << entry.failures.min(20))
+                        .min(LONGEST_RETRY);
                     entry.failures = entry.failures.saturating_add(1);
                     entry.held_until = retry_after.map(|pause| now + pause);
                     if retry_after.is_some() && entry.waiting.take().is_some() {
                         self.0.metrics.depth.dec();
                     }
-                    Some(backoff.mul_f64(1.0 + fastrand::f64() / 10.0).max(retry_after.unwrap_or_default()))
+                    Some(
+                        backoff
+                            .mul_f64(1.0 + fastrand::f64() / 10.0)
+                            .max(retry_after.unwrap_or_default()),
+                    )
                 }
             };
             if let Some((priority, _)) = entry.waiting {
@@ -188,16 +205,25 @@ impl<K: QueueKey> Queue<K> {
             let moved = self.0.timer_moved.notified();
             let now = Instant::now();
             let next = self.with_state(|state| {
-                while let Some(due) = state.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+                while let Some(due) = state
+                    .timers
+                    .first_entry()
+                    .filter(|timer| timer.key().0 <= now)
+                {
                     let key = due.remove();
                     state.entries.entry(key.clone()).or_default().timer = None;
                     self.enqueue(state, key, Priority::Fresh);
                 }
                 if metrics_due <= now {
-                    self.0.metrics.observe_running(state.entries.values().filter_map(|e| e.running_since));
+                    self.0
+                        .metrics
+                        .observe_running(state.entries.values().filter_map(|e| e.running_since));
                     metrics_due = now + METRICS_PERIOD;
                 }
-                state.timers.first_key_value().map_or(metrics_due, |(timer, _)| timer.0.min(metrics_due))
+                state
+                    .timers
+                    .first_key_value()
+                    .map_or(metrics_due, |(timer, _)| timer.0.min(metrics_due))
             });
             let _ = tokio::time::timeout_at(next.unwrap_or(now + METRICS_PERIOD), moved).await;
         }
@@ -243,10 +269,15 @@ impl<K: QueueKey> Queue<K> {
 
     fn pop(&self, state: &mut State<K>, priority: Priority) -> Option<K> {
         while let Some(key) = state.lines[priority as usize].pop_front() {
-            let Some(entry) = state.entries.get_mut(&key).filter(|e| e.running_since.is_none()) else {
+            let Some(entry) = state
+                .entries
+                .get_mut(&key)
+                .filter(|e| e.running_since.is_none())
+            else {
                 continue;
             };
-            let Some((_, since)) = entry.waiting.take_if(|(waiting, _)| *waiting == priority) else {
+            let Some((_, since)) = entry.waiting.take_if(|(waiting, _)| *waiting == priority)
+            else {
                 continue;
             };
             // This reconcile sees everything that the timer was for, and asks again if it needs to.

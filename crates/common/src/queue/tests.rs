@@ -54,7 +54,10 @@ async fn backoff_doubles_to_its_cap_and_a_success_resets_it() {
         queue.finish(1, Outcome::Failed { retry_after: None });
         let least = (FIRST_RETRY * (1 << failures)).min(LONGEST_RETRY);
         let waited = time_to_next(&queue).await;
-        assert!(least <= waited && waited <= least.mul_f64(1.1) + Duration::from_millis(2), "{waited:?}");
+        assert!(
+            least <= waited && waited <= least.mul_f64(1.1) + Duration::from_millis(2),
+            "{waited:?}"
+        );
     }
     queue.finish(1, Outcome::Done(Some(Duration::from_secs(1))));
     assert_eq!(time_to_next(&queue).await, Duration::from_secs(1));
@@ -68,7 +71,12 @@ async fn retry_after_holds_even_against_new_events() {
     queue.add(1);
     drain(&queue);
     queue.add(1);
-    queue.finish(1, Outcome::Failed { retry_after: Some(Duration::from_secs(7)) });
+    queue.finish(
+        1,
+        Outcome::Failed {
+            retry_after: Some(Duration::from_secs(7)),
+        },
+    );
     queue.add(1);
     queue.add_after(1, Duration::from_secs(1));
     assert_eq!(time_to_next(&queue).await, Duration::from_secs(7));
@@ -90,7 +98,10 @@ async fn nothing_is_kept_of_a_finished_key_or_while_closed() {
     queue.add(1);
     drain(&queue);
     queue.finish(1, DONE);
-    assert_eq!(queue.with_state(|state| state.entries.len() + state.timers.len()), Some(0));
+    assert_eq!(
+        queue.with_state(|state| state.entries.len() + state.timers.len()),
+        Some(0)
+    );
     queue.close();
     queue.add(2);
     queue.open();

@@ -37,8 +37,7 @@ const LIST_DEADLINE: Duration = Duration::from_mins(10);
 const STALE_AFTER: Duration = Duration::from_secs(15);
 
 static RESTARTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help =
-        "Watches that were cut short: by an error, by a change of server, or because history had expired.";
+    let help = "Watches that were cut short: by an error, by a change of server, or because history had expired.";
     metrics::counter("trimtab_watch_restarts_total", help, &["resource", "cause"])
 });
 
@@ -75,7 +74,13 @@ impl<T: 'static> Source<T> {
         decode: impl Fn(&[u8]) -> Result<T, Malformed> + Send + Sync + 'static,
     ) -> Self {
         let decode: Decoder<T> = Box::new(move |object| Ok(decode(object)?));
-        Self { collection, encoding: Encoding::Protobuf, decode, from_server_cache: false, optional: false }
+        Self {
+            collection,
+            encoding: Encoding::Protobuf,
+            decode,
+            from_server_cache: false,
+            optional: false,
+        }
     }
 
     /// Objects read as JSON into `J`, of which `keep` keeps what is needed.
@@ -92,7 +97,13 @@ impl<T: 'static> Source<T> {
         keep: impl Fn(J) -> serde_json::Result<T> + Send + Sync + 'static,
     ) -> Self {
         let decode: Decoder<T> = Box::new(move |object| Ok(keep(serde_json::from_slice(object)?)?));
-        Self { collection, encoding: Encoding::Json, decode, from_server_cache: false, optional: false }
+        Self {
+            collection,
+            encoding: Encoding::Json,
+            decode,
+            from_server_cache: false,
+            optional: false,
+        }
     }
 
     /// Whole objects, less their managedFields.
@@ -108,12 +119,18 @@ impl<T: 'static> Source<T> {
 
     /// Lists from the API server's memory, which spares etcd but may start a little in the past.
     pub fn allow_stale_start(self) -> Self {
-        Self { from_server_cache: true, ..self }
+        Self {
+            from_server_cache: true,
+            ..self
+        }
     }
 
     /// Takes a kind whose CRD is not installed to have no objects, until it is.
     pub fn optional(self) -> Self {
-        Self { optional: true, ..self }
+        Self {
+            optional: true,
+            ..self
+        }
     }
 
     /// What is watched.
@@ -164,9 +181,14 @@ impl<T: 'static> Source<T> {
                     backoff.next(None)
                 }
                 (Err(error), _) if self.optional && error.is_not_found() => {
-                    [Event::Init, Event::InitDone].into_iter().for_each(&mut handle);
+                    [Event::Init, Event::InitDone]
+                        .into_iter()
+                        .for_each(&mut handle);
                     position = Position::Unlisted(None);
-                    status.send_replace(WatchStatus { synced: true, problem: None });
+                    status.send_replace(WatchStatus {
+                        synced: true,
+                        problem: None,
+                    });
                     backoff.next(Some(&error))
                 }
                 (Err(error), _) => {
@@ -191,7 +213,10 @@ impl<T: 'static> Source<T> {
             Position::Unlisted(since) => {
                 let outcome = self.list_since(api, since.as_deref(), handle).await;
                 // 504: this server's memory has not got as far as we had. etcd has.
-                if outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(410 | 504))) {
+                if outcome
+                    .as_ref()
+                    .is_err_and(|error| matches!(error.code(), Some(410 | 504)))
+                {
                     *since = None;
                 }
                 let revision = outcome?;
@@ -210,12 +235,18 @@ impl<T: 'static> Source<T> {
                     ("resourceVersion", revision),
                     ("timeoutSeconds", &lifetime),
                 ];
-                let body =
-                    api.open(&self.collection.selection_url(&query)?, self.encoding.media_type()).await?;
+                let body = api
+                    .open(
+                        &self.collection.selection_url(&query)?,
+                        self.encoding.media_type(),
+                    )
+                    .await?;
                 status.send_if_modified(|status| status.problem.take().is_some());
                 let deadline = Duration::from_secs(seconds + 10);
                 let following = self.follow(body, revision, progress, handle);
-                timeout(deadline, following).await.map_err(|_| ApiError::timed_out(deadline))?
+                timeout(deadline, following)
+                    .await
+                    .map_err(|_| ApiError::timed_out(deadline))?
             }
         }
     }
@@ -230,16 +261,27 @@ impl<T: 'static> Source<T> {
         let mut next_page = String::new();
         loop {
             let query = match since {
-                Some(revision) => [("resourceVersion", revision), ("resourceVersionMatch", "NotOlderThan")],
+                Some(revision) => [
+                    ("resourceVersion", revision),
+                    ("resourceVersionMatch", "NotOlderThan"),
+                ],
                 None => [("limit", PAGE_SIZE), ("continue", &next_page)],
             };
-            let body = api.open(&self.collection.selection_url(&query)?, self.encoding.media_type()).await?;
+            let body = api
+                .open(
+                    &self.collection.selection_url(&query)?,
+                    self.encoding.media_type(),
+                )
+                .await?;
             let mut body = reader(body);
             let page = self.encoding.read_page(&mut body, |item| {
-                self.decode_or_warn(item).into_iter().for_each(|object| handle(Event::InitApply(object)));
+                self.decode_or_warn(item)
+                    .into_iter()
+                    .for_each(|object| handle(Event::InitApply(object)));
             });
-            let end =
-                timeout(LIST_DEADLINE, page).await.map_err(|_| ApiError::timed_out(LIST_DEADLINE))??;
+            let end = timeout(LIST_DEADLINE, page)
+                .await
+                .map_err(|_| ApiError::timed_out(LIST_DEADLINE))??;
             if end.r#continue.is_empty() {
                 handle(Event::InitDone);
                 return Ok(end.resource_version);
@@ -260,16 +302,22 @@ impl<T: 'static> Source<T> {
             let (Frame::Changed(object) | Frame::Deleted(object) | Frame::Bookmark(object)) = frame;
             let identity = self.encoding.identity(object)?;
             if identity.resource_version.is_empty() {
-                return Err(ApiError::Unreadable("a watch event has no resourceVersion".into()));
+                return Err(ApiError::Unreadable(
+                    "a watch event has no resourceVersion".into(),
+                ));
             }
             let mut deleted_uid = None;
             match frame {
                 Frame::Changed(_) => {
-                    self.decode_or_warn(object).into_iter().for_each(|it| handle(Event::Apply(it)));
+                    self.decode_or_warn(object)
+                        .into_iter()
+                        .for_each(|it| handle(Event::Apply(it)));
                 }
                 Frame::Deleted(_) => {
                     // An earlier, readable state of it may be cached, which only a list can now remove.
-                    handle(Event::Delete(self.decode_or_warn(object).ok_or_else(list_again)?));
+                    handle(Event::Delete(
+                        self.decode_or_warn(object).ok_or_else(list_again)?,
+                    ));
                     deleted_uid = Some(&*identity.uid);
                 }
                 Frame::Bookmark(_) => {}
@@ -284,7 +332,13 @@ impl<T: 'static> Source<T> {
         let complain = |error: &ApiError| {
             let identity = self.encoding.identity(object).unwrap_or_default();
             let key = crate::Key::new(&identity.namespace, &identity.name);
-            warn!("{}", one_line(&format!("skipping {} {key}: {error}", self.collection.resource().kind)));
+            warn!(
+                "{}",
+                one_line(&format!(
+                    "skipping {} {key}: {error}",
+                    self.collection.resource().kind
+                ))
+            );
         };
         (self.decode)(object).inspect_err(complain).ok()
     }
@@ -296,8 +350,11 @@ impl<T: 'static> Source<T> {
         listing: bool,
         failing_for: Duration,
     ) {
-        let problem =
-            format!("cannot {} {}: {error}", if listing { "list" } else { "watch" }, self.collection);
+        let problem = format!(
+            "cannot {} {}: {error}",
+            if listing { "list" } else { "watch" },
+            self.collection
+        );
         let is_serious = matches!(error.code(), Some(401 | 403 | 404)) || failing_for > STALE_AFTER;
         if !is_serious && status.borrow().synced {
             debug!("{problem}");

@@ -37,7 +37,10 @@ pub(crate) struct Echo {
 
 impl Watches {
     pub fn register(&self, collection: Collection) -> Arc<Progress> {
-        let progress = Arc::new(Progress { collection, seen: watch::Sender::default() });
+        let progress = Arc::new(Progress {
+            collection,
+            seen: watch::Sender::default(),
+        });
         let mut watches = self.0.lock();
         watches.retain(|watch| watch.strong_count() > 0);
         watches.push(Arc::downgrade(&progress));
@@ -46,21 +49,38 @@ impl Watches {
 
     /// How far the watch that covers `collection` has got.
     pub fn reached(&self, collection: &Collection) -> Option<Revision> {
-        let progress =
-            self.0.lock().iter().filter_map(Weak::upgrade).find(|it| it.collection.covers(collection, ""))?;
+        let progress = self
+            .0
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|it| it.collection.covers(collection, ""))?;
         Some(progress.seen.borrow().revision)
     }
 
     /// Prepares for the echo of a write, if a watch will bring one. Call it before sending: the echo
     /// may come before the answer.
-    pub fn expect(&self, collection: &Collection, name: &str, deleted_uid: Option<&str>) -> Option<Echo> {
+    pub fn expect(
+        &self,
+        collection: &Collection,
+        name: &str,
+        deleted_uid: Option<&str>,
+    ) -> Option<Echo> {
         let watches = self.0.lock();
-        let progress =
-            watches.iter().filter_map(Weak::upgrade).find(|it| it.collection.covers(collection, name))?;
+        let progress = watches
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|it| it.collection.covers(collection, name))?;
         if let Some(uid) = deleted_uid {
-            progress.seen.send_modify(|seen| _ = seen.deletions_awaited.insert(uid.to_owned()));
+            progress
+                .seen
+                .send_modify(|seen| _ = seen.deletions_awaited.insert(uid.to_owned()));
         }
-        Some(Echo { progress, revision: 0, deletion: deleted_uid.map(str::to_owned) })
+        Some(Echo {
+            progress,
+            revision: 0,
+            deletion: deleted_uid.map(str::to_owned),
+        })
     }
 }
 
@@ -92,14 +112,19 @@ impl Echo {
     pub async fn heard(&self) {
         let arrived = |seen: &Seen| {
             seen.revision >= self.revision
-                && self.deletion.as_ref().is_none_or(|uid| !seen.deletions_awaited.contains(uid))
+                && self
+                    .deletion
+                    .as_ref()
+                    .is_none_or(|uid| !seen.deletions_awaited.contains(uid))
         };
         let _ = self.progress.seen.subscribe().wait_for(arrived).await;
     }
 
     fn forget_deletion(&mut self) {
         if let Some(uid) = self.deletion.take() {
-            self.progress.seen.send_modify(|seen| _ = seen.deletions_awaited.remove(&uid));
+            self.progress
+                .seen
+                .send_modify(|seen| _ = seen.deletions_awaited.remove(&uid));
         }
     }
 }
@@ -122,14 +147,24 @@ mod tests {
         let (watches, pods) = (Watches::default(), Collection::of::<Pod>());
         let progress = watches.register(pods.clone());
         let heard = |echo: &Echo| echo.heard().now_or_never().is_some();
-        let update = watches.expect(&pods.within("a"), "p", None).unwrap().answered(Some(10));
-        let delete = watches.expect(&pods.within("a"), "q", Some("uid")).unwrap().answered(None);
+        let update = watches
+            .expect(&pods.within("a"), "p", None)
+            .unwrap()
+            .answered(Some(10));
+        let delete = watches
+            .expect(&pods.within("a"), "q", Some("uid"))
+            .unwrap()
+            .answered(None);
         progress.advance("9", None);
         assert_eq!((heard(&update), heard(&delete)), (false, false));
         progress.advance("10", None);
         assert_eq!((heard(&update), heard(&delete)), (true, false));
         progress.advance("11", Some("uid"));
         assert!(heard(&delete));
-        assert!(watches.expect(&Collection::of::<Node>(), "n", None).is_none());
+        assert!(
+            watches
+                .expect(&Collection::of::<Node>(), "n", None)
+                .is_none()
+        );
     }
 }

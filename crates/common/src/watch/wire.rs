@@ -70,7 +70,12 @@ impl Encoding {
         }
         let meta = proto::message_at(object, 1)?;
         let text = |number| proto::string_at(meta, number).map(Cow::Borrowed);
-        Ok(Identity { name: text(1)?, namespace: text(3)?, uid: text(5)?, resource_version: text(6)? })
+        Ok(Identity {
+            name: text(1)?,
+            namespace: text(3)?,
+            uid: text(5)?,
+            resource_version: text(6)?,
+        })
     }
 
     /// Reads the next watch event into `buffer`; none when the server ends the watch.
@@ -92,7 +97,10 @@ impl Encoding {
             let length = body.read_u32().await?;
             read_exactly(body, length.into(), buffer).await?;
             let envelope = proto::message_at(proto::message_at(buffer, 2)?, 1)?;
-            (proto::string_at(buffer, 1)?, proto::unwrap_envelope(envelope)?)
+            (
+                proto::string_at(buffer, 1)?,
+                proto::unwrap_envelope(envelope)?,
+            )
         } else {
             buffer.clear();
             body.take(LARGEST_FRAME).read_until(b'\n', buffer).await?;
@@ -125,7 +133,10 @@ impl Encoding {
         if self == Self::Json {
             body.take(LARGEST_PAGE).read_to_end(&mut buffer).await?;
             let page: Page = serde_json::from_slice(&buffer)?;
-            page.items.iter().flatten().for_each(|item| each(item.get().as_bytes()));
+            page.items
+                .iter()
+                .flatten()
+                .for_each(|item| each(item.get().as_bytes()));
             return Ok(page.metadata);
         }
         let length = enter_envelope(body, &mut buffer).await?;
@@ -190,8 +201,13 @@ async fn read_exactly(
     length: u64,
     buffer: &mut Vec<u8>,
 ) -> Result<(), ApiError> {
-    let Some(length) = usize::try_from(length).ok().filter(|_| length <= LARGEST_FRAME) else {
-        return Err(ApiError::Unreadable(format!("a frame of {length} bytes is over the limit of 16 MiB")));
+    let Some(length) = usize::try_from(length)
+        .ok()
+        .filter(|_| length <= LARGEST_FRAME)
+    else {
+        return Err(ApiError::Unreadable(format!(
+            "a frame of {length} bytes is over the limit of 16 MiB"
+        )));
     };
     buffer.resize(length, 0);
     body.read_exact(buffer).await?;
@@ -217,17 +233,28 @@ mod tests {
             out.str(2, &"x".repeat(200));
         });
         let mut lengths = Vec::new();
-        let end =
-            Encoding::Protobuf.read_page(&mut &list[..], |item| lengths.push(item.len())).await.unwrap();
+        let end = Encoding::Protobuf
+            .read_page(&mut &list[..], |item| lengths.push(item.len()))
+            .await
+            .unwrap();
         assert_eq!((&*end.resource_version, lengths), ("42", vec![5, 200]));
         for cut in 0..list.len() {
-            assert!(Encoding::Protobuf.read_page(&mut &list[..cut], |_| {}).await.is_err(), "cut at {cut}");
+            assert!(
+                Encoding::Protobuf
+                    .read_page(&mut &list[..cut], |_| {})
+                    .await
+                    .is_err(),
+                "cut at {cut}"
+            );
         }
     }
 
     #[tokio::test]
     async fn an_oversized_frame_is_refused_before_it_is_read() {
-        let error = Encoding::Protobuf.next_frame(&mut &[0xff_u8; 4][..], &mut Vec::new()).await.unwrap_err();
+        let error = Encoding::Protobuf
+            .next_frame(&mut &[0xff_u8; 4][..], &mut Vec::new())
+            .await
+            .unwrap_err();
         assert!(error.to_string().contains("over the limit"), "{error}");
     }
 
@@ -235,10 +262,19 @@ mod tests {
     async fn a_json_event_cut_anywhere_is_an_error() {
         let line = br#"{"type":"DELETED","object":{"a":1}}"#;
         let mut buffer = Vec::new();
-        let whole = Encoding::Json.next_frame(&mut &line[..], &mut buffer).await.unwrap();
+        let whole = Encoding::Json
+            .next_frame(&mut &line[..], &mut buffer)
+            .await
+            .unwrap();
         assert_eq!(whole, Some(Frame::Deleted(br#"{"a":1}"#)));
         for cut in 1..line.len() {
-            assert!(Encoding::Json.next_frame(&mut &line[..cut], &mut buffer).await.is_err(), "cut at {cut}");
+            assert!(
+                Encoding::Json
+                    .next_frame(&mut &line[..cut], &mut buffer)
+                    .await
+                    .is_err(),
+                "cut at {cut}"
+            );
         }
     }
 }

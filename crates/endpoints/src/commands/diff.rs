@@ -42,8 +42,9 @@ pub async fn run(api: &Api, namespace: Option<&str>, options: &Options) -> anyho
         super::check_namespace(api, namespace).await?;
     }
     let parts = options.parts();
-    let progress = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{spinner} {prefix}: {human_pos} objects, now {msg}")?);
+    let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(
+        "{spinner} {prefix}: {human_pos} objects, now {msg}",
+    )?);
     let read = async |prefix: &'static str, namespaces: &[&str]| {
         progress.set_prefix(prefix);
         progress.set_position(0);
@@ -69,15 +70,27 @@ pub async fn run(api: &Api, namespace: Option<&str>, options: &Options) -> anyho
     let everything = [namespace.unwrap_or_default()];
     let cluster = read("reading", &everything).await?;
     let keys = cluster.keys();
-    let mut found: BTreeMap<_, _> = keys.iter().map(|key| (key.clone(), compare(&cluster, key))).collect();
+    let mut found: BTreeMap<_, _> = keys
+        .iter()
+        .map(|key| (key.clone(), compare(&cluster, key)))
+        .collect();
     found.retain(|_, differences| !differences.is_empty());
     drop(cluster);
     if !found.is_empty() {
         tokio::time::sleep(SECOND_LOOK_AFTER).await;
-        let namespaces = Vec::from_iter(found.keys().map(|key| &*key.namespace).collect::<BTreeSet<_>>());
+        let namespaces = Vec::from_iter(
+            found
+                .keys()
+                .map(|key| &*key.namespace)
+                .collect::<BTreeSet<_>>(),
+        );
         let cluster = read(
             "looking again",
-            if namespaces.len() > NAMESPACES_READ_SINGLY { &everything } else { &namespaces },
+            if namespaces.len() > NAMESPACES_READ_SINGLY {
+                &everything
+            } else {
+                &namespaces
+            },
         )
         .await?;
         found.retain(|key, differences| {
@@ -87,20 +100,37 @@ pub async fn run(api: &Api, namespace: Option<&str>, options: &Options) -> anyho
     }
     progress.finish_and_clear();
     eprintln!("{} of {} Services differ", found.len(), keys.len());
-    let services =
-        found.into_iter().map(|(service, differences)| Differing { service, differences }).collect();
-    Ok(Report { checked: keys.len(), services })
+    let services = found
+        .into_iter()
+        .map(|(service, differences)| Differing {
+            service,
+            differences,
+        })
+        .collect();
+    Ok(Report {
+        checked: keys.len(),
+        services,
+    })
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Differing { service, differences } in &self.services {
+        for Differing {
+            service,
+            differences,
+        } in &self.services
+        {
             writeln!(f, "{service}")?;
             // The cluster's line for an address or a name, then Trimtab's.
             let mut lines: Vec<_> = differences.iter().collect();
             lines.sort_by_key(|it| (it.kind, it.fact.split(' ').next(), it.change));
             for Difference { kind, fact, change } in lines {
-                writeln!(f, "{} {kind:13} {}", if *change == Side::Add { '+' } else { '-' }, one_line(fact))?;
+                writeln!(
+                    f,
+                    "{} {kind:13} {}",
+                    if *change == Side::Add { '+' } else { '-' },
+                    one_line(fact)
+                )?;
             }
         }
         Ok(())

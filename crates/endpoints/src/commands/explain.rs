@@ -8,7 +8,9 @@ use trimtab_common::{Api, Key, Text, table::table, text::one_line};
 use crate::{
     cli::Options,
     cluster::Cluster,
-    model::{Distribution, Manager, Pod, PodSource, Requirement, Selector, Service, TargetPort, names},
+    model::{
+        Distribution, Manager, Pod, PodSource, Requirement, Selector, Service, TargetPort, names,
+    },
     plan::{self, Part, Scope, Settings, hints, membership},
     sources::{self, Needs},
 };
@@ -37,8 +39,17 @@ struct Verdict {
 
 pub async fn run(api: &Api, key: &Key, options: &Options) -> anyhow::Result<Report> {
     let cluster = sources::read(api, &[&key.namespace], &Needs(&Part::ALL), |_| {}).await?;
-    let Some(service) = cluster.service(key) else { return Err(super::unknown_service(api, key).await) };
-    Ok(explain(&cluster, service, Settings { scope: Scope::All, ..options.settings() }))
+    let Some(service) = cluster.service(key) else {
+        return Err(super::unknown_service(api, key).await);
+    };
+    Ok(explain(
+        &cluster,
+        service,
+        Settings {
+            scope: Scope::All,
+            ..options.settings()
+        },
+    ))
 }
 
 fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
@@ -46,7 +57,10 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
     let notices = plans.iter().flat_map(|plan| &plan.notices);
     let (about_hints, others): (Vec<_>, Vec<_>) =
         notices.partition(|it| [hints::ENABLED, hints::DISABLED].contains(&it.reason));
-    let mut hints: Vec<_> = about_hints.into_iter().map(|notice| notice.message.clone()).collect();
+    let mut hints: Vec<_> = about_hints
+        .into_iter()
+        .map(|notice| notice.message.clone())
+        .collect();
     match service.distribution {
         Distribution::Auto => {}
         Distribution::Anywhere => hints.push(format!(
@@ -54,7 +68,10 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
             names::TOPOLOGY_MODE
         )),
         other => {
-            hints.push(format!("on, for ready endpoints, by trafficDistribution: {}", other.field_value()));
+            hints.push(format!(
+                "on, for ready endpoints, by trafficDistribution: {}",
+                other.field_value()
+            ));
         }
     }
 
@@ -70,7 +87,9 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
     let mut notes = Vec::from_iter(overview(cluster, service, &pods));
     notes.extend(others.into_iter().map(|notice| notice.message.clone()));
     if plans.iter().any(|plan| !plan.changes.is_empty()) {
-        notes.push("the cluster's objects differ from this: `trimtab-endpoints diff` shows how".into());
+        notes.push(
+            "the cluster's objects differ from this: `trimtab-endpoints diff` shows how".into(),
+        );
     }
     notes.dedup();
     Report {
@@ -88,25 +107,40 @@ fn overview(cluster: &Cluster, service: &Service, pods: &[Verdict]) -> Option<St
             Some("the Service is an ExternalName: a DNS alias, with no Pods behind it".into())
         }
         PodSource::None => {
-            let mirrored: usize =
-                cluster.slices(&service.key, Manager::Mirror).iter().map(|slice| slice.endpoints.len()).sum();
-            Some(format!("the Service has no selector; {mirrored} addresses are mirrored from its Endpoints"))
+            let mirrored: usize = cluster
+                .slices(&service.key, Manager::Mirror)
+                .iter()
+                .map(|slice| slice.endpoints.len())
+                .sum();
+            Some(format!(
+                "the Service has no selector; {mirrored} addresses are mirrored from its Endpoints"
+            ))
         }
         PodSource::Broken(_) => None,
-        _ if !pods.iter().any(|pod| pod.selected) => {
-            Some(format!("no Pod in namespace {} matches the selector", service.key.namespace))
-        }
-        PodSource::Annotation(_) => {
-            Some(format!("the selector is the annotation {}, which only Trimtab reads", names::SELECTOR))
-        }
+        _ if !pods.iter().any(|pod| pod.selected) => Some(format!(
+            "no Pod in namespace {} matches the selector",
+            service.key.namespace
+        )),
+        PodSource::Annotation(_) => Some(format!(
+            "the selector is the annotation {}, which only Trimtab reads",
+            names::SELECTOR
+        )),
         PodSource::Spec(_) => None,
     }
 }
 
 /// The verdict on a Pod that is selected, or nearly.
-fn verdict(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod) -> Option<Verdict> {
-    let missed: Vec<_> =
-        selector.requirements().iter().filter(|requirement| !requirement.matches(&pod.labels)).collect();
+fn verdict(
+    cluster: &Cluster,
+    service: &Service,
+    selector: &Selector,
+    pod: &Pod,
+) -> Option<Verdict> {
+    let missed: Vec<_> = selector
+        .requirements()
+        .iter()
+        .filter(|requirement| !requirement.matches(&pod.labels))
+        .collect();
     let (name, selected) = (pod.key.name.clone(), missed.is_empty());
     let mut verdict = Verdict {
         name,
@@ -117,16 +151,26 @@ fn verdict(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod)
         reasons: Vec::new(),
     };
     if !selected {
-        verdict.reasons.extend(missed.iter().map(
-            |requirement| match pod.labels.value_of(&requirement.key) {
-                Some(value) => format!("its label {}={value} misses {requirement}", requirement.key),
-                None => format!("it has no label {}, and so misses {requirement}", requirement.key),
-            },
-        ));
+        verdict.reasons.extend(missed.iter().map(|requirement| {
+            match pod.labels.value_of(&requirement.key) {
+                Some(value) => {
+                    format!("its label {}={value} misses {requirement}", requirement.key)
+                }
+                None => format!(
+                    "it has no label {}, and so misses {requirement}",
+                    requirement.key
+                ),
+            }
+        }));
         return is_near(selector, &missed, pod).then_some(verdict);
     }
     for &family in &service.families {
-        match membership::endpoint(service, pod, pod.node.as_ref().and_then(cluster.nodes()), family) {
+        match membership::endpoint(
+            service,
+            pod,
+            pod.node.as_ref().and_then(cluster.nodes()),
+            family,
+        ) {
             Ok(endpoint) => {
                 (verdict.published, verdict.ready) = (true, endpoint.is_ready());
                 verdict.addresses.extend(endpoint.addresses);
@@ -136,17 +180,30 @@ fn verdict(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod)
     }
     verdict.reasons.dedup();
     if verdict.published && (pod.terminating || !pod.ready) {
-        let anyway =
-            if service.publish_not_ready { ", but the Service sets publishNotReadyAddresses" } else { "" };
-        verdict
-            .reasons
-            .push(format!("it is {}{anyway}", if pod.terminating { "terminating" } else { "not ready" }));
+        let anyway = if service.publish_not_ready {
+            ", but the Service sets publishNotReadyAddresses"
+        } else {
+            ""
+        };
+        verdict.reasons.push(format!(
+            "it is {}{anyway}",
+            if pod.terminating {
+                "terminating"
+            } else {
+                "not ready"
+            }
+        ));
     }
-    let unresolved: Vec<_> =
-        service.ports.iter().filter(|port| membership::resolve(port, pod).is_none()).collect();
+    let unresolved: Vec<_> = service
+        .ports
+        .iter()
+        .filter(|port| membership::resolve(port, pod).is_none())
+        .collect();
     for port in &unresolved {
         if let TargetPort::Name(name) = &port.target {
-            verdict.reasons.push(format!("it has no {} port named {name}", port.protocol));
+            verdict
+                .reasons
+                .push(format!("it has no {} port named {name}", port.protocol));
         }
     }
     verdict.ready &= unresolved.is_empty() || unresolved.len() < service.ports.len();
@@ -170,9 +227,18 @@ fn is_near(selector: &Selector, missed: &[&Requirement], pod: &Pod) -> bool {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const NEAR_MISSES_SHOWN: usize = 20;
-        writeln!(f, "Service:  {}\nSelector: {}", self.service, self.selector.as_deref().unwrap_or("none"))?;
-        self.hints.iter().try_for_each(|line| writeln!(f, "Hints:    {line}"))?;
-        self.notes.iter().try_for_each(|line| writeln!(f, "Note:     {}", one_line(line)))?;
+        writeln!(
+            f,
+            "Service:  {}\nSelector: {}",
+            self.service,
+            self.selector.as_deref().unwrap_or("none")
+        )?;
+        self.hints
+            .iter()
+            .try_for_each(|line| writeln!(f, "Hints:    {line}"))?;
+        self.notes
+            .iter()
+            .try_for_each(|line| writeln!(f, "Note:     {}", one_line(line)))?;
         if self.pods.is_empty() {
             return Ok(());
         }
@@ -184,13 +250,29 @@ impl fmt::Display for Report {
                 (false, _) => "no",
             };
             let addresses: Vec<_> = pod.addresses.iter().map(|address| &**address).collect();
-            let why = if pod.reasons.is_empty() { "it is ready".into() } else { pod.reasons.join("; ") };
-            [pod.name.to_string(), published.into(), addresses.join(","), why]
+            let why = if pod.reasons.is_empty() {
+                "it is ready".into()
+            } else {
+                pod.reasons.join("; ")
+            };
+            [
+                pod.name.to_string(),
+                published.into(),
+                addresses.join(","),
+                why,
+            ]
         });
-        writeln!(f, "\n{}", table(["POD", "PUBLISHED", "ADDRESSES", "WHY"], rows))?;
+        writeln!(
+            f,
+            "\n{}",
+            table(["POD", "PUBLISHED", "ADDRESSES", "WHY"], rows)
+        )?;
         match self.pods.len().saturating_sub(shown) {
             0 => Ok(()),
-            more => writeln!(f, "and {more} more that miss by one label; -o json lists them"),
+            more => writeln!(
+                f,
+                "and {more} more that miss by one label; -o json lists them"
+            ),
         }
     }
 }

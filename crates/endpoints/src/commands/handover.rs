@@ -53,29 +53,39 @@ pub async fn adopt(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<
             ));
             return Ok(());
         }
-        handover.ask_trimtab(target.timeout.min(ANSWER_DEADLINE)).await?;
+        handover
+            .ask_trimtab(target.timeout.min(ANSWER_DEADLINE))
+            .await?;
         let move_selector = |service: &core::Service| {
-            let annotations =
-                json!({ names::SELECTOR: spec_selector(service)?.to_string(), names::ADOPTING: null });
-            Some(json!({ "metadata": { "annotations": annotations }, "spec": { "selector": null } }))
+            let annotations = json!({ names::SELECTOR: spec_selector(service)?.to_string(), names::ADOPTING: null });
+            Some(
+                json!({ "metadata": { "annotations": annotations }, "spec": { "selector": null } }),
+            )
         };
-        handover.edit("moving its selector to the annotation", move_selector).await?;
+        handover
+            .edit("moving its selector to the annotation", move_selector)
+            .await?;
     } else {
-        annotated_selector(&service).with_context(|| format!("{key} has no spec.selector to move"))?;
+        annotated_selector(&service)
+            .with_context(|| format!("{key} has no spec.selector to move"))?;
         if dry_run {
             cli::print(format_args!("{key} is adopted already"));
             return Ok(());
         }
     }
     let taken = handover
-        .wait(target.timeout, |slices| has(slices, Manager::Trimtab) && !has(slices, Manager::Pods))
+        .wait(target.timeout, |slices| {
+            has(slices, Manager::Trimtab) && !has(slices, Manager::Pods)
+        })
         .await?;
     ensure!(
         taken,
         "the selector of {key} has moved, but no Trimtab has finished taking it: start one and run adopt again, or run release"
     );
     handover.stop_mirroring().await?;
-    let settled = handover.wait(target.timeout, |slices| !has(slices, Manager::Mirror)).await?;
+    let settled = handover
+        .wait(target.timeout, |slices| !has(slices, Manager::Mirror))
+        .await?;
     ensure!(
         settled,
         "Trimtab keeps {key}, but kube-controller-manager has yet to delete its mirrored slice: run adopt again"
@@ -93,8 +103,7 @@ pub async fn release(api: &Api, target: &Target, dry_run: bool) -> anyhow::Resul
         as_spec_selector(&service).with_context(|| format!("cannot release {key}"))?;
     }
     let move_back = |service: &core::Service| {
-        let mut patch =
-            json!({ "metadata": { "annotations": { names::SELECTOR: null, names::ADOPTING: null } } });
+        let mut patch = json!({ "metadata": { "annotations": { names::SELECTOR: null, names::ADOPTING: null } } });
         if spec_selector(service).is_none() {
             patch["spec"] = json!({ "selector": as_spec_selector(service).ok()?.to_map() });
         }
@@ -113,13 +122,20 @@ pub async fn release(api: &Api, target: &Target, dry_run: bool) -> anyhow::Resul
     );
     // A running Trimtab withdraws its slices by itself. This is for one that has been removed.
     let covered = handover
-        .wait(target.timeout, |slices| has(slices, Manager::Pods) && !has(slices, Manager::Mirror))
+        .wait(target.timeout, |slices| {
+            has(slices, Manager::Pods) && !has(slices, Manager::Mirror)
+        })
         .await?;
     ensure!(
         covered,
         "{key} has its selector back, but kube-controller-manager has written no slice yet, so Trimtab's stay: run release again"
     );
-    if !handover.wait(target.timeout.min(ANSWER_DEADLINE), |slices| !has(slices, Manager::Trimtab)).await? {
+    if !handover
+        .wait(target.timeout.min(ANSWER_DEADLINE), |slices| {
+            !has(slices, Manager::Trimtab)
+        })
+        .await?
+    {
         handover.delete_trimtabs_slices().await?;
     }
     cli::print(format_args!(
@@ -130,7 +146,12 @@ pub async fn release(api: &Api, target: &Target, dry_run: bool) -> anyhow::Resul
 
 fn spec_selector(service: &core::Service) -> Option<Selector> {
     let selector = service.spec.as_ref()?.selector.as_ref()?;
-    Selector::equal_to(&selector.iter().map(|(key, value)| (&**key, &**value)).collect())
+    Selector::equal_to(
+        &selector
+            .iter()
+            .map(|(key, value)| (&**key, &**value))
+            .collect(),
+    )
 }
 
 fn annotated_selector(service: &core::Service) -> anyhow::Result<Selector> {
@@ -150,7 +171,10 @@ fn as_spec_selector(service: &core::Service) -> anyhow::Result<Labels> {
 
 fn is_kept_by(slice: &EndpointSlice, manager: Manager) -> bool {
     slice.metadata.deletion_timestamp.is_none()
-        && slice.labels().get(names::SLICE_MANAGED_BY).is_some_and(|label| label == manager.label())
+        && slice
+            .labels()
+            .get(names::SLICE_MANAGED_BY)
+            .is_some_and(|label| label == manager.label())
 }
 
 fn has(slices: &[EndpointSlice], manager: Manager) -> bool {
@@ -159,11 +183,20 @@ fn has(slices: &[EndpointSlice], manager: Manager) -> bool {
 
 impl<'a> Handover<'a> {
     fn new(api: &Api, target: &'a Target, dry_run: bool) -> Self {
-        Self { pass: Pass::for_command(api, dry_run), key: &target.service, timeout: target.timeout }
+        Self {
+            pass: Pass::for_command(api, dry_run),
+            key: &target.service,
+            timeout: target.timeout,
+        }
     }
 
     async fn service(&self) -> anyhow::Result<core::Service> {
-        match self.pass.api().get(&SERVICES.within(&self.key.namespace), &self.key.name).await? {
+        match self
+            .pass
+            .api()
+            .get(&SERVICES.within(&self.key.namespace), &self.key.name)
+            .await?
+        {
             Some(service) => Ok(service),
             None => Err(super::unknown_service(self.pass.api(), self.key).await),
         }
@@ -187,9 +220,14 @@ impl<'a> Handover<'a> {
     ) -> anyhow::Result<()> {
         for _ in 0..10 {
             let service = self.service().await?;
-            let Some(patch) = patch_for(&service) else { return Ok(()) };
+            let Some(patch) = patch_for(&service) else {
+                return Ok(());
+            };
             let revision = service.resource_version().unwrap_or_default();
-            match self.pass.write(Write::patch(&SERVICES, self.key, &revision, patch, reason).routine()).await
+            match self
+                .pass
+                .write(Write::patch(&SERVICES, self.key, &revision, patch, reason).routine())
+                .await
             {
                 Err(error) if error.is_conflict() => {}
                 outcome => return Ok(outcome.map(drop)?),
@@ -207,12 +245,20 @@ impl<'a> Handover<'a> {
             }
         };
         // Slices left by an earlier attempt would pass for an answer.
-        self.edit("withdrawing an earlier request", mark(None)).await?;
-        if !self.wait(patience, |slices| !has(slices, Manager::Trimtab)).await? {
+        self.edit("withdrawing an earlier request", mark(None))
+            .await?;
+        if !self
+            .wait(patience, |slices| !has(slices, Manager::Trimtab))
+            .await?
+        {
             self.delete_trimtabs_slices().await?;
         }
-        self.edit("asking Trimtab to take it", mark(Some("true"))).await?;
-        if !self.wait(patience, |slices| has(slices, Manager::Trimtab)).await? {
+        self.edit("asking Trimtab to take it", mark(Some("true")))
+            .await?;
+        if !self
+            .wait(patience, |slices| has(slices, Manager::Trimtab))
+            .await?
+        {
             self.edit("nobody answered", mark(None)).await?;
             bail!(
                 "no Trimtab is running to take {}, so it is left as it was. Run trimtab-endpoints --services annotated, without --dry-run",
@@ -229,9 +275,11 @@ impl<'a> Handover<'a> {
             .api()
             .get::<core::Endpoints>(&ENDPOINTS.within(&self.key.namespace), &self.key.name)
             .await?;
-        let Some(endpoints) =
-            endpoints.filter(|it| it.labels().get(names::SKIP_MIRROR).is_none_or(|skip| skip != "true"))
-        else {
+        let Some(endpoints) = endpoints.filter(|it| {
+            it.labels()
+                .get(names::SKIP_MIRROR)
+                .is_none_or(|skip| skip != "true")
+        }) else {
             return Ok(());
         };
         let patch = json!({ "metadata": { "labels": { names::SKIP_MIRROR: "true" } } });
@@ -249,28 +297,48 @@ impl<'a> Handover<'a> {
     }
 
     /// A Pod that is ready, and that Trimtab's slices list but upstream's do not.
-    async fn pod_that_upstream_lacks(&self, slices: &[EndpointSlice]) -> anyhow::Result<Option<String>> {
+    async fn pod_that_upstream_lacks(
+        &self,
+        slices: &[EndpointSlice],
+    ) -> anyhow::Result<Option<String>> {
         let endpoints = |manager| {
             slices
                 .iter()
                 .filter(move |it| is_kept_by(it, manager))
                 .flat_map(|it| it.endpoints.iter().flatten())
         };
-        let covered: foldhash::HashSet<_> =
-            endpoints(Manager::Pods).map(|endpoint| &endpoint.addresses).collect();
-        let selector = spec_selector(&self.service().await?).context("the Service has lost its selector")?;
-        for endpoint in endpoints(Manager::Trimtab).filter(|endpoint| !covered.contains(&endpoint.addresses))
+        let covered: foldhash::HashSet<_> = endpoints(Manager::Pods)
+            .map(|endpoint| &endpoint.addresses)
+            .collect();
+        let selector =
+            spec_selector(&self.service().await?).context("the Service has lost its selector")?;
+        for endpoint in
+            endpoints(Manager::Trimtab).filter(|endpoint| !covered.contains(&endpoint.addresses))
         {
-            let Some(name) = endpoint.target_ref.as_ref().and_then(|pod| pod.name.as_deref()) else {
+            let Some(name) = endpoint
+                .target_ref
+                .as_ref()
+                .and_then(|pod| pod.name.as_deref())
+            else {
                 continue;
             };
-            let pod =
-                self.pass.api().get_protobuf(&PODS.within(&self.key.namespace), name, Pod::decode).await?;
+            let pod = self
+                .pass
+                .api()
+                .get_protobuf(&PODS.within(&self.key.namespace), name, Pod::decode)
+                .await?;
             let is_due = pod.is_some_and(|pod| {
                 // A successor of the same name has another address, which these slices do not serve.
-                let is_listed =
-                    pod.ips.iter().flatten().any(|ip| endpoint.addresses.iter().any(|it| **it == **ip));
-                is_listed && pod.ready && !pod.terminating && !pod.finished && selector.matches(&pod.labels)
+                let is_listed = pod
+                    .ips
+                    .iter()
+                    .flatten()
+                    .any(|ip| endpoint.addresses.iter().any(|it| **it == **ip));
+                is_listed
+                    && pod.ready
+                    && !pod.terminating
+                    && !pod.finished
+                    && selector.matches(&pod.labels)
             });
             if is_due {
                 return Ok(Some(name.to_owned()));
@@ -284,17 +352,24 @@ impl<'a> Handover<'a> {
         let (deadline, mut announced) = (Instant::now() + self.timeout, false);
         let slices = loop {
             let slices = self.slices().await?;
-            let Some(pod) = self.pod_that_upstream_lacks(&slices).await? else { break slices };
+            let Some(pod) = self.pod_that_upstream_lacks(&slices).await? else {
+                break slices;
+            };
             ensure!(
                 Instant::now() < deadline,
                 "kube-controller-manager has yet to list the ready Pod {pod}, so Trimtab's slices stay: run this again"
             );
             if !std::mem::replace(&mut announced, true) {
-                cli::print(format_args!("waiting for kube-controller-manager to list the ready Pod {pod}"));
+                cli::print(format_args!(
+                    "waiting for kube-controller-manager to list the ready Pod {pod}"
+                ));
             }
             sleep(POLL_INTERVAL).await;
         };
-        for slice in slices.iter().filter(|slice| is_kept_by(slice, Manager::Trimtab)) {
+        for slice in slices
+            .iter()
+            .filter(|slice| is_kept_by(slice, Manager::Trimtab))
+        {
             let write = Write::delete(
                 &SLICES,
                 &Key::of(slice),

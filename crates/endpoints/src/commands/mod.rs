@@ -45,7 +45,12 @@ pub enum Command {
 #[derive(Args)]
 pub struct Output {
     /// The form of the result
-    #[arg(long = "output", short = 'o', value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long = "output",
+        short = 'o',
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     format: Format,
 }
 
@@ -70,7 +75,11 @@ impl Output {
 }
 
 impl Command {
-    pub(crate) async fn run(self, shared: &SharedArgs, options: &Options) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(
+        self,
+        shared: &SharedArgs,
+        options: &Options,
+    ) -> anyhow::Result<ExitCode> {
         let api = connection::connect(shared, NAME).await?;
         match self {
             Self::Diff { namespace, output } => {
@@ -90,7 +99,10 @@ impl Command {
 
 /// Fails if `namespace` is known not to exist. Whoever may not read namespaces gets the benefit of the doubt.
 async fn check_namespace(api: &Api, namespace: &str) -> anyhow::Result<()> {
-    if let Ok(None) = api.get::<serde::de::IgnoredAny>(&Collection::of::<Namespace>(), namespace).await {
+    if let Ok(None) = api
+        .get::<serde::de::IgnoredAny>(&Collection::of::<Namespace>(), namespace)
+        .await
+    {
         bail!("there is no namespace {namespace:?}");
     }
     Ok(())
@@ -100,6 +112,10 @@ async fn check_namespace(api: &Api, namespace: &str) -> anyhow::Result<()> {
 async fn unknown_service(api: &Api, key: &Key) -> anyhow::Error {
     let wrong_namespace = check_namespace(api, &key.namespace).await.err();
     wrong_namespace.unwrap_or_else(|| {
-        anyhow::anyhow!("there is no Service {:?} in namespace {:?}", key.name, key.namespace)
+        anyhow::anyhow!(
+            "there is no Service {:?} in namespace {:?}",
+            key.name,
+            key.namespace
+        )
     })
 }

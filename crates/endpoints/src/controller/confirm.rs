@@ -30,13 +30,20 @@ impl Premises {
     /// The Pods and Nodes count only where the caches are `in_doubt`.
     pub fn of(plan: &Plan, part: Part, cluster: &Cluster, key: &Key, in_doubt: bool) -> Self {
         let moved = in_doubt.then(|| plan.moved_pods()).into_iter().flatten();
-        let moved = moved.filter(|pod| pod.namespace == key.namespace).take(MOST_PODS);
-        let pods: Vec<_> = moved.map(|pod| (pod.clone(), cluster.pod(&pod).cloned())).collect();
-        let mut nodes = pods.iter().filter_map(|(_, pod)| pod.as_ref()?.node.clone());
+        let moved = moved
+            .filter(|pod| pod.namespace == key.namespace)
+            .take(MOST_PODS);
+        let pods: Vec<_> = moved
+            .map(|pod| (pod.clone(), cluster.pod(&pod).cloned()))
+            .collect();
+        let mut nodes = pods
+            .iter()
+            .filter_map(|(_, pod)| pod.as_ref()?.node.clone());
         Self {
             service: cluster.service(key).cloned(),
             hinges_on_service: plan.hinges_on_service && !plan.changes.is_empty(),
-            missing_node: nodes.find(|node| part == Part::Slices && cluster.nodes()(node).is_none()),
+            missing_node: nodes
+                .find(|node| part == Part::Slices && cluster.nodes()(node).is_none()),
             pods,
         }
     }
@@ -47,26 +54,41 @@ impl Premises {
             return Ok(());
         }
         let service = async {
-            let live = api.get_protobuf(&SERVICES.within(&key.namespace), &key.name, Service::decode).await?;
-            anyhow::ensure!(live.as_ref() == self.service.as_deref(), Stale(format!("Service {key}")));
+            let live = api
+                .get_protobuf(&SERVICES.within(&key.namespace), &key.name, Service::decode)
+                .await?;
+            anyhow::ensure!(
+                live.as_ref() == self.service.as_deref(),
+                Stale(format!("Service {key}"))
+            );
             Ok(())
         };
         let pods = self.pods.iter().map(|(pod, cached)| async move {
-            let live = match api.get_protobuf(&PODS.within(&pod.namespace), &pod.name, Pod::decode).await {
+            let live = match api
+                .get_protobuf(&PODS.within(&pod.namespace), &pod.name, Pod::decode)
+                .await
+            {
                 // A hand-edited reference may hold anything.
                 Err(ApiError::Invalid(_)) => None,
                 outcome => outcome?,
             };
-            anyhow::ensure!(live.as_ref() == cached.as_deref(), Stale(format!("Pod {pod}")));
+            anyhow::ensure!(
+                live.as_ref() == cached.as_deref(),
+                Stale(format!("Pod {pod}"))
+            );
             Ok(())
         });
         let node = async {
-            let Some(node) = &self.missing_node else { return Ok(()) };
+            let Some(node) = &self.missing_node else {
+                return Ok(());
+            };
             // A list needs no right beyond the watch's.
             let live = api.list::<IgnoredAny>(&NODES.named(node)).await?;
             anyhow::ensure!(live.is_empty(), Stale(format!("Node {node}")));
             Ok(())
         };
-        futures::future::try_join3(service, node, futures::future::try_join_all(pods)).await.map(drop)
+        futures::future::try_join3(service, node, futures::future::try_join_all(pods))
+            .await
+            .map(drop)
     }
 }

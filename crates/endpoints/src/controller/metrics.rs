@@ -15,8 +15,10 @@ use crate::{
 };
 
 /// Upstream's buckets.
-const COUNTS: &[f64] =
-    &[2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0, 8192.0, 16384.0, 32768.0];
+const COUNTS: &[f64] = &[
+    2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0, 8192.0, 16384.0,
+    32768.0,
+];
 
 pub static DIFFERING: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
@@ -29,9 +31,14 @@ static RIVAL: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     gauge("trimtab_endpoints_upstream_running", help, &["controller"])
 });
 
-static FROM_PODS: LazyLock<SliceMetrics> = LazyLock::new(|| SliceMetrics::new("endpoint_slice_controller"));
+static FROM_PODS: LazyLock<SliceMetrics> =
+    LazyLock::new(|| SliceMetrics::new("endpoint_slice_controller"));
 static SYNCS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counter("endpoint_slice_controller_syncs", "Reconciles of slices from Pods, by result.", &["result"])
+    counter(
+        "endpoint_slice_controller_syncs",
+        "Reconciles of slices from Pods, by result.",
+        &["result"],
+    )
 });
 static CHANGED: LazyLock<HistogramVec> = LazyLock::new(|| {
     let name = "endpoint_slice_controller_endpointslices_changed_per_sync";
@@ -44,18 +51,38 @@ static CHANGED: LazyLock<HistogramVec> = LazyLock::new(|| {
 });
 static BY_DISTRIBUTION: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let name = "endpoint_slice_controller_services_count_by_traffic_distribution";
-    gauge(name, "Services with each trafficDistribution in force.", &["traffic_distribution"])
+    gauge(
+        name,
+        "Services with each trafficDistribution in force.",
+        &["traffic_distribution"],
+    )
 });
 
 static MIRRORED: LazyLock<SliceMetrics> = LazyLock::new(|| SliceMetrics::new(MIRRORING));
 static MIRROR_UPDATED: LazyLock<Histogram> = LazyLock::new(|| {
-    plain(MIRRORING, "endpoints_updated_per_sync", "Endpoints altered by a reconcile.", COUNTS)
+    plain(
+        MIRRORING,
+        "endpoints_updated_per_sync",
+        "Endpoints altered by a reconcile.",
+        COUNTS,
+    )
 });
 static MIRROR_SKIPPED: LazyLock<Histogram> = LazyLock::new(|| {
-    plain(MIRRORING, "addresses_skipped_per_sync", "Addresses that a reconcile did not mirror.", COUNTS)
+    plain(
+        MIRRORING,
+        "addresses_skipped_per_sync",
+        "Addresses that a reconcile did not mirror.",
+        COUNTS,
+    )
 });
-pub static MIRROR_DURATION: LazyLock<Histogram> =
-    LazyLock::new(|| plain(MIRRORING, "endpoints_sync_duration", "Seconds that a reconcile took.", SECONDS));
+pub static MIRROR_DURATION: LazyLock<Histogram> = LazyLock::new(|| {
+    plain(
+        MIRRORING,
+        "endpoints_sync_duration",
+        "Seconds that a reconcile took.",
+        SECONDS,
+    )
+});
 const MIRRORING: &str = "endpoint_slice_mirroring_controller";
 
 /// What both kinds of slice controller report.
@@ -70,18 +97,40 @@ struct SliceMetrics {
 
 impl SliceMetrics {
     fn new(prefix: &str) -> Self {
-        let changes = counter(&format!("{prefix}_changes"), "Slices written.", &["operation"]);
-        drop(["create", "update", "delete"].map(|operation| changes.with_label_values(&[operation])));
+        let changes = counter(
+            &format!("{prefix}_changes"),
+            "Slices written.",
+            &["operation"],
+        );
+        drop(
+            ["create", "update", "delete"].map(|operation| changes.with_label_values(&[operation])),
+        );
         Self {
             changes,
-            endpoints: plain_gauge(&format!("{prefix}_endpoints_desired"), "Endpoints that there should be."),
-            slices: plain_gauge(&format!("{prefix}_num_endpoint_slices"), "Slices that there are."),
+            endpoints: plain_gauge(
+                &format!("{prefix}_endpoints_desired"),
+                "Endpoints that there should be.",
+            ),
+            slices: plain_gauge(
+                &format!("{prefix}_num_endpoint_slices"),
+                "Slices that there are.",
+            ),
             fewest_slices: plain_gauge(
                 &format!("{prefix}_desired_endpoint_slices"),
                 "Slices that would do, tightly packed.",
             ),
-            added: plain(prefix, "endpoints_added_per_sync", "Endpoints added by a reconcile.", COUNTS),
-            removed: plain(prefix, "endpoints_removed_per_sync", "Endpoints removed by a reconcile.", COUNTS),
+            added: plain(
+                prefix,
+                "endpoints_added_per_sync",
+                "Endpoints added by a reconcile.",
+                COUNTS,
+            ),
+            removed: plain(
+                prefix,
+                "endpoints_removed_per_sync",
+                "Endpoints removed by a reconcile.",
+                COUNTS,
+            ),
         }
     }
 
@@ -114,16 +163,23 @@ pub fn declare(part: Part) {
     match part {
         Part::Slices => {
             drop(["success", "stale", "error"].map(|result| SYNCS.with_label_values(&[result])));
-            drop(Distribution::FIELD_VALUES.map(|it| BY_DISTRIBUTION.with_label_values(&[it.field_value()])));
+            drop(
+                Distribution::FIELD_VALUES
+                    .map(|it| BY_DISTRIBUTION.with_label_values(&[it.field_value()])),
+            );
             CHANGED.with_label_values(&["Disabled", ""]);
         }
-        Part::Mirror => drop([&MIRROR_UPDATED, &MIRROR_SKIPPED, &MIRROR_DURATION].map(LazyLock::force)),
+        Part::Mirror => {
+            drop([&MIRROR_UPDATED, &MIRROR_SKIPPED, &MIRROR_DURATION].map(LazyLock::force))
+        }
         Part::Endpoints => {}
     }
 }
 
 pub fn set_rival(part: Part, running: bool) {
-    RIVAL.with_label_values(&[upstream_name(part)]).set(running.into());
+    RIVAL
+        .with_label_values(&[upstream_name(part)])
+        .set(running.into());
 }
 
 pub fn count_change(part: Part, verb: &str, dry_run: bool) {
@@ -133,19 +189,34 @@ pub fn count_change(part: Part, verb: &str, dry_run: bool) {
 }
 
 pub fn count_distribution(delta: &Delta<Service>) {
-    for (service, step) in delta.old.iter().map(|old| (old, -1)).chain(delta.new.iter().map(|new| (new, 1))) {
-        if service.selector().is_some() && Distribution::FIELD_VALUES.contains(&service.distribution) {
-            BY_DISTRIBUTION.with_label_values(&[service.distribution.field_value()]).add(step);
+    for (service, step) in delta
+        .old
+        .iter()
+        .map(|old| (old, -1))
+        .chain(delta.new.iter().map(|new| (new, 1)))
+    {
+        if service.selector().is_some()
+            && Distribution::FIELD_VALUES.contains(&service.distribution)
+        {
+            BY_DISTRIBUTION
+                .with_label_values(&[service.distribution.field_value()])
+                .add(step);
         }
     }
 }
 
 /// Replaces one Service's share of the totals.
 pub fn move_gauges(part: Part, old: Tally, new: Tally) {
-    let Some(metrics) = SliceMetrics::of(part) else { return };
-    metrics.endpoints.add(level(new.endpoints) - level(old.endpoints));
+    let Some(metrics) = SliceMetrics::of(part) else {
+        return;
+    };
+    metrics
+        .endpoints
+        .add(level(new.endpoints) - level(old.endpoints));
     metrics.slices.add(level(new.slices) - level(old.slices));
-    metrics.fewest_slices.add(level(new.fewest_slices) - level(old.fewest_slices));
+    metrics
+        .fewest_slices
+        .add(level(new.fewest_slices) - level(old.fewest_slices));
 }
 
 pub fn observe_sync(
@@ -155,7 +226,9 @@ pub fn observe_sync(
     changes: usize,
     outcome: &anyhow::Result<()>,
 ) {
-    let Some(metrics) = SliceMetrics::of(part) else { return };
+    let Some(metrics) = SliceMetrics::of(part) else {
+        return;
+    };
     metrics.added.observe(tally.added as f64);
     metrics.removed.observe(tally.removed as f64);
     if part == Part::Mirror {
@@ -165,12 +238,20 @@ pub fn observe_sync(
     }
     let result = match outcome {
         Ok(()) => "success",
-        Err(error) if error.is::<Stale>() || error.downcast_ref().is_some_and(ApiError::is_conflict) => {
+        Err(error)
+            if error.is::<Stale>() || error.downcast_ref().is_some_and(ApiError::is_conflict) =>
+        {
             "stale"
         }
         Err(_) => "error",
     };
     SYNCS.with_label_values(&[result]).inc();
-    let topology = if distribution == Distribution::Auto { "Auto" } else { "Disabled" };
-    CHANGED.with_label_values(&[topology, distribution.field_value()]).observe(changes as f64);
+    let topology = if distribution == Distribution::Auto {
+        "Auto"
+    } else {
+        "Disabled"
+    };
+    CHANGED
+        .with_label_values(&[topology, distribution.field_value()])
+        .observe(changes as f64);
 }

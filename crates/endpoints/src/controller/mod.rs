@@ -21,27 +21,53 @@ use crate::{
 
 pub fn set_up(process: &Process, options: &Options, dry_run: bool) {
     let parts = options.parts();
-    let state = Arc::new(Mutex::new(State::new(&parts, options.settings(), options.batch_period, dry_run)));
+    let state = Arc::new(Mutex::new(State::new(
+        &parts,
+        options.settings(),
+        options.batch_period,
+        dry_run,
+    )));
     let needs = Needs(&parts);
     if needs.pods() {
-        process.watch(Source::protobuf(PODS.clone(), Pod::decode).allow_stale_start(), &state, State::on_pod);
+        process.watch(
+            Source::protobuf(PODS.clone(), Pod::decode).allow_stale_start(),
+            &state,
+            State::on_pod,
+        );
     }
-    process.watch(Source::protobuf(SERVICES.clone(), Service::decode), &state, State::on_service);
+    process.watch(
+        Source::protobuf(SERVICES.clone(), Service::decode),
+        &state,
+        State::on_service,
+    );
     if needs.nodes() {
-        process.watch(Source::protobuf(NODES.clone(), Node::decode), &state, State::on_node);
+        process.watch(
+            Source::protobuf(NODES.clone(), Node::decode),
+            &state,
+            State::on_node,
+        );
     }
     if needs.endpoints() {
         let known = state.clone();
         let decode = move |object: &[u8]| {
             Endpoints::decode_beside(object, |key| known.lock().cluster.endpoints(key).cloned())
         };
-        process.watch(Source::protobuf(ENDPOINTS.clone(), decode), &state, State::on_endpoints);
+        process.watch(
+            Source::protobuf(ENDPOINTS.clone(), decode),
+            &state,
+            State::on_endpoints,
+        );
     }
     if needs.slices() {
         let known = state.clone();
-        let decode =
-            move |object: &[u8]| Slice::decode_beside(object, |key| known.lock().cluster.slice(key).cloned());
-        process.watch(Source::protobuf(SLICES.clone(), decode), &state, State::on_slice);
+        let decode = move |object: &[u8]| {
+            Slice::decode_beside(object, |key| known.lock().cluster.slice(key).cloned())
+        };
+        process.watch(
+            Source::protobuf(SLICES.clone(), decode),
+            &state,
+            State::on_slice,
+        );
         process.require(permissions::on(&SLICES, &["create", "update", "delete"]));
     }
     if parts.contains(&Part::Endpoints) {
@@ -53,8 +79,16 @@ pub fn set_up(process: &Process, options: &Options, dry_run: bool) {
     }
     process.require(permissions::for_events(""));
 
-    let pace = Pace { workers: options.workers(), resync: options.resync_period };
-    let queues: Vec<_> = state.lock().lanes.iter().map(|lane| (lane.part, lane.queue.clone())).collect();
+    let pace = Pace {
+        workers: options.workers(),
+        resync: options.resync_period,
+    };
+    let queues: Vec<_> = state
+        .lock()
+        .lanes
+        .iter()
+        .map(|lane| (lane.part, lane.queue.clone()))
+        .collect();
     for (part, queue) in queues {
         process.reconcile(&queue, PartReconciler::new(part, state.clone()), pace);
     }

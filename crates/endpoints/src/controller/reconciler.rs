@@ -51,22 +51,47 @@ impl Reconciler for PartReconciler {
 
     fn begin_term(&self) {
         let mut state = self.state.lock();
-        let Some((lane, cluster)) = state.lane(self.part) else { return };
-        lane.memos.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| lane.forget(key));
+        let Some((lane, cluster)) = state.lane(self.part) else {
+            return;
+        };
+        lane.memos
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|key| lane.forget(key));
         lane.differing.clear();
         lane.pods_at_start = None;
-        lane.orphans = cluster.keys().into_iter().filter(|key| cluster.service(key).is_none()).collect();
+        lane.orphans = cluster
+            .keys()
+            .into_iter()
+            .filter(|key| cluster.service(key).is_none())
+            .collect();
     }
 
     async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
         let _timer = (self.part == Part::Mirror).then(|| metrics::MIRROR_DURATION.start_timer());
         self.note_start(key, pass).await?;
-        let Some(work) = self.prepare(key, pass) else { return Ok(None) };
-        let (tally, changes, trigger, again) =
-            (work.plan.tally, work.plan.changes.len(), work.trigger, work.again);
-        let distribution =
-            work.premises.service.as_ref().map(|service| service.distribution).unwrap_or_default();
-        let confirmed = if pass.is_dry_run() { Ok(()) } else { work.premises.confirm(pass.api(), key).await };
+        let Some(work) = self.prepare(key, pass) else {
+            return Ok(None);
+        };
+        let (tally, changes, trigger, again) = (
+            work.plan.tally,
+            work.plan.changes.len(),
+            work.trigger,
+            work.again,
+        );
+        let distribution = work
+            .premises
+            .service
+            .as_ref()
+            .map(|service| service.distribution)
+            .unwrap_or_default();
+        let confirmed = if pass.is_dry_run() {
+            Ok(())
+        } else {
+            work.premises.confirm(pass.api(), key).await
+        };
         let outcome = match confirmed {
             Ok(()) => write::carry_out(self.part, work.plan.changes, trigger, &work.subject, pass)
                 .await
@@ -90,17 +115,30 @@ impl Reconciler for PartReconciler {
 
 impl PartReconciler {
     pub fn new(part: Part, state: Arc<Mutex<State>>) -> Self {
-        Self { part, state, asking: tokio::sync::Mutex::new(()) }
+        Self {
+            part,
+            state,
+            asking: tokio::sync::Mutex::new(()),
+        }
     }
 
     /// Learns, once in a term, how far the Pods had got when it began.
     async fn note_start(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
         let _asking = self.asking.lock().await;
-        let is_unknown =
-            self.state.lock().lane(self.part).is_some_and(|(lane, _)| lane.pods_at_start.is_none());
+        let is_unknown = self
+            .state
+            .lock()
+            .lane(self.part)
+            .is_some_and(|(lane, _)| lane.pods_at_start.is_none());
         if is_unknown && self.part != Part::Mirror {
-            let now = pass.api().revision_now(&PODS.within(&key.namespace).named(&key.name)).await?;
-            self.state.lock().lane(self.part).map(|(lane, _)| lane.pods_at_start.get_or_insert(now));
+            let now = pass
+                .api()
+                .revision_now(&PODS.within(&key.namespace).named(&key.name))
+                .await?;
+            self.state
+                .lock()
+                .lane(self.part)
+                .map(|(lane, _)| lane.pods_at_start.get_or_insert(now));
         }
         Ok(())
     }
@@ -118,25 +156,36 @@ impl PartReconciler {
             lane.differing.remove(key);
             lane.orphans.remove(key);
         } else {
-            lane.differing.entry(key.clone()).or_insert_with(Instant::now);
+            lane.differing
+                .entry(key.clone())
+                .or_insert_with(Instant::now);
         }
         let subject = subject(self.part, cluster, key);
         let again = defer_to_rival(lane, cluster, key, settings, &mut plan);
         if lane.rival == Rival::Seen && service.is_some() {
             lane.rival = Rival::Announced;
-            pass.record(Event::warning(subject.clone(), "UpstreamControllerRunning", lane.advice()));
+            pass.record(Event::warning(
+                subject.clone(),
+                "UpstreamControllerRunning",
+                lane.advice(),
+            ));
         }
 
         let is_first = !lane.memos.contains_key(key);
         let in_doubt = lane.pods_at_start.is_some_and(|start| {
-            pass.api().revision_seen(&PODS) < start || lane.memos.get(key).is_none_or(|memo| !memo.is_proven)
+            pass.api().revision_seen(&PODS) < start
+                || lane.memos.get(key).is_none_or(|memo| !memo.is_proven)
         });
         let premises = Premises::of(&plan, self.part, cluster, key, in_doubt);
         let trigger = service.as_ref().and_then(|service| {
             let memo = lane.memos.entry(key.clone()).or_default();
             memo.is_proven = true;
             self.tell(memo, is_first, &plan, &subject, pass);
-            metrics::move_gauges(self.part, std::mem::replace(&mut memo.tally, plan.tally), plan.tally);
+            metrics::move_gauges(
+                self.part,
+                std::mem::replace(&mut memo.tally, plan.tally),
+                plan.tally,
+            );
             // A hand-over takes its next step when the last one shows.
             let is_one_step = !plan.changes.is_empty()
                 && !pass.is_dry_run()
@@ -148,14 +197,35 @@ impl PartReconciler {
                 .filter_map(|change| change.edit.overwrites())
                 .map(String::from)
                 .collect();
-            if is_first { service.created } else { memo.trigger.take() }
+            if is_first {
+                service.created
+            } else {
+                memo.trigger.take()
+            }
         });
-        Some(Work { plan, premises, trigger, subject, again })
+        Some(Work {
+            plan,
+            premises,
+            trigger,
+            subject,
+            again,
+        })
     }
 
     /// Records each notice when it first applies, and not at every reconcile.
-    fn tell(&self, memo: &mut Memo, is_first: bool, plan: &Plan, subject: &ObjectReference, pass: &Pass) {
-        for notice in plan.notices.iter().filter(|notice| !memo.told.contains(notice)) {
+    fn tell(
+        &self,
+        memo: &mut Memo,
+        is_first: bool,
+        plan: &Plan,
+        subject: &ObjectReference,
+        pass: &Pass,
+    ) {
+        for notice in plan
+            .notices
+            .iter()
+            .filter(|notice| !memo.told.contains(notice))
+        {
             let event = match notice.reason {
                 // Hints that were there when we started are no news.
                 hints::ENABLED if is_first && plan.changes.is_empty() => continue,
@@ -171,9 +241,19 @@ impl PartReconciler {
 /// What a controller's Events are about: the Service for slices, otherwise the Endpoints.
 fn subject(part: Part, cluster: &Cluster, key: &Key) -> ObjectReference {
     if part == Part::Slices {
-        events::reference(&SERVICES, key, cluster.service(key).map_or("", |service| &service.uid))
+        events::reference(
+            &SERVICES,
+            key,
+            cluster.service(key).map_or("", |service| &service.uid),
+        )
     } else {
-        events::reference(&ENDPOINTS, key, cluster.endpoints(key).map_or("", |endpoints| &endpoints.meta.uid))
+        events::reference(
+            &ENDPOINTS,
+            key,
+            cluster
+                .endpoints(key)
+                .map_or("", |endpoints| &endpoints.meta.uid),
+        )
     }
 }
 
@@ -189,13 +269,27 @@ fn defer_to_rival(
     if lane.rival == Rival::Absent {
         return None;
     }
-    let own = plan::plan(lane.part, cluster, key, Settings { scope: Scope::Annotated, ..settings });
-    let stood =
-        lane.differing.get(key).filter(|_| own.changes.len() < plan.changes.len()).map(Instant::elapsed);
+    let own = plan::plan(
+        lane.part,
+        cluster,
+        key,
+        Settings {
+            scope: Scope::Annotated,
+            ..settings
+        },
+    );
+    let stood = lane
+        .differing
+        .get(key)
+        .filter(|_| own.changes.len() < plan.changes.len())
+        .map(Instant::elapsed);
     if stood.is_some_and(|stood| stood >= RIVALS_TURN) {
         lane.resume();
         return None;
     }
-    *plan = Plan { tally: plan.tally, ..own };
+    *plan = Plan {
+        tally: plan.tally,
+        ..own
+    };
     stood.map(|stood| RIVALS_TURN.saturating_sub(stood))
 }

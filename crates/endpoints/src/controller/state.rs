@@ -84,17 +84,28 @@ impl State {
             return;
         }
         for Delta { old, new } in deltas {
-            let before: HashSet<_> =
-                old.iter().flat_map(|old| self.cluster.services_of(old)).map(|it| &it.key).collect();
-            let advanced =
-                new.as_ref().map(|new| new.ready_changed) > old.as_ref().map(|old| old.ready_changed);
+            let before: HashSet<_> = old
+                .iter()
+                .flat_map(|old| self.cluster.services_of(old))
+                .map(|it| &it.key)
+                .collect();
+            let advanced = new.as_ref().map(|new| new.ready_changed)
+                > old.as_ref().map(|old| old.ready_changed);
             let mut concerned: HashMap<_, _> = before.iter().map(|&key| (key, None)).collect();
             if let Some(new) = &new {
                 for Service { key, .. } in self.cluster.services_of(new).map(|service| &**service) {
-                    concerned.insert(key, new.ready_changed.filter(|_| advanced || !before.contains(key)));
+                    concerned.insert(
+                        key,
+                        new.ready_changed
+                            .filter(|_| advanced || !before.contains(key)),
+                    );
                 }
             }
-            for lane in self.lanes.iter_mut().filter(|lane| lane.part != Part::Mirror) {
+            for lane in self
+                .lanes
+                .iter_mut()
+                .filter(|lane| lane.part != Part::Mirror)
+            {
                 for (&key, &trigger) in &concerned {
                     lane.remember_trigger(key, trigger);
                     lane.queue.add_after(key.clone(), self.batch_period);
@@ -106,9 +117,13 @@ impl State {
     pub fn on_service(&mut self, event: Event<Service>) {
         for delta in self.cluster.apply_service(event) {
             metrics::count_distribution(&delta);
-            let Some(key) = delta.both().next().map(|service| &service.key) else { continue };
-            let ended =
-                delta.old.as_ref().is_some_and(|old| delta.new.as_ref().is_none_or(|new| new.uid != old.uid));
+            let Some(key) = delta.both().next().map(|service| &service.key) else {
+                continue;
+            };
+            let ended = delta
+                .old
+                .as_ref()
+                .is_some_and(|old| delta.new.as_ref().is_none_or(|new| new.uid != old.uid));
             for lane in self.lanes.iter_mut().filter(|lane| lane.queue.is_open()) {
                 if ended {
                     lane.forget(key);
@@ -122,31 +137,51 @@ impl State {
     pub fn on_node(&mut self, event: Event<Node>) {
         let capacity = self.is_leading().then(|| self.cluster.capacity().clone());
         let deltas = self.cluster.apply_node(event);
-        let (Some(capacity), Some(lane)) =
-            (capacity, self.lanes.iter().find(|lane| lane.part == Part::Slices))
-        else {
+        let (Some(capacity), Some(lane)) = (
+            capacity,
+            self.lanes.iter().find(|lane| lane.part == Part::Slices),
+        ) else {
             return;
         };
         for delta in deltas {
-            if delta.old.as_ref().map(|node| &node.zone) != delta.new.as_ref().map(|node| &node.zone) {
-                let pods = delta.both().take(1).flat_map(|node| self.cluster.pods_on(&node.name));
+            if delta.old.as_ref().map(|node| &node.zone)
+                != delta.new.as_ref().map(|node| &node.zone)
+            {
+                let pods = delta
+                    .both()
+                    .take(1)
+                    .flat_map(|node| self.cluster.pods_on(&node.name));
                 pods.flat_map(|pod| self.cluster.services_of(pod))
                     .for_each(|service| lane.queue.add(service.key.clone()));
             }
         }
         if capacity != *self.cluster.capacity() {
-            lane.queue.sweep(self.cluster.services_with_auto_hints().map(|service| service.key.clone()));
+            lane.queue.sweep(
+                self.cluster
+                    .services_with_auto_hints()
+                    .map(|service| service.key.clone()),
+            );
         }
     }
 
     pub fn on_endpoints(&mut self, event: Event<Endpoints>) {
         let live = matches!(event, Event::Apply(_));
         for delta in self.cluster.apply_endpoints(event) {
-            let Some(key) = delta.both().next().map(|endpoints| &endpoints.meta.key) else { continue };
-            let (old, new) = (delta.old.as_ref().map(|it| &it.meta), delta.new.as_ref().map(|it| &it.meta));
+            let Some(key) = delta.both().next().map(|endpoints| &endpoints.meta.key) else {
+                continue;
+            };
+            let (old, new) = (
+                delta.old.as_ref().map(|it| &it.meta),
+                delta.new.as_ref().map(|it| &it.meta),
+            );
             let is_upstreams_kind =
                 new.is_some_and(|new| !new.labels.has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB));
-            self.on_output(Part::Endpoints, key, old, new.filter(|_| live && is_upstreams_kind));
+            self.on_output(
+                Part::Endpoints,
+                key,
+                old,
+                new.filter(|_| live && is_upstreams_kind),
+            );
             self.on_output(Part::Mirror, key, None, None);
         }
     }
@@ -155,13 +190,24 @@ impl State {
         let live = matches!(event, Event::Apply(_));
         for delta in self.cluster.apply_slice(event) {
             let old = delta.old.as_ref().map(|slice| &slice.meta);
-            let left = delta
-                .old
-                .iter()
-                .filter(|old| delta.new.as_ref().is_none_or(|new| new.meta.labels != old.meta.labels));
-            for (slice, is_new) in left.map(|it| (it, false)).chain(delta.new.iter().map(|it| (it, true))) {
-                let Some((service, manager)) = slice.kept_for() else { continue };
-                let part = if manager == Manager::Mirror { Part::Mirror } else { Part::Slices };
+            let left = delta.old.iter().filter(|old| {
+                delta
+                    .new
+                    .as_ref()
+                    .is_none_or(|new| new.meta.labels != old.meta.labels)
+            });
+            for (slice, is_new) in left
+                .map(|it| (it, false))
+                .chain(delta.new.iter().map(|it| (it, true)))
+            {
+                let Some((service, manager)) = slice.kept_for() else {
+                    continue;
+                };
+                let part = if manager == Manager::Mirror {
+                    Part::Mirror
+                } else {
+                    Part::Slices
+                };
                 self.on_output(
                     part,
                     &service,
@@ -175,30 +221,47 @@ impl State {
     /// An object of `service` has changed. `written` is its metadata if we watched that happen, and it is
     /// one that upstream's controller would keep too.
     fn on_output(&mut self, part: Part, service: &Key, old: Option<&Meta>, written: Option<&Meta>) {
-        let Some(lane) = self.lanes.iter_mut().find(|lane| lane.part == part) else { return };
+        let Some(lane) = self.lanes.iter_mut().find(|lane| lane.part == part) else {
+            return;
+        };
         lane.differing.remove(service);
-        let is_expected =
-            |old: &Meta| lane.memos.get(service).is_some_and(|memo| memo.overwritten.contains(&old.revision));
-        if !(old.is_some_and(is_expected) && written.is_some_and(|new| new.trimtab_wrote.is_some())) {
-            lane.memos.entry(service.clone()).and_modify(|memo| memo.is_proven = false);
+        let is_expected = |old: &Meta| {
+            lane.memos
+                .get(service)
+                .is_some_and(|memo| memo.overwritten.contains(&old.revision))
+        };
+        if !(old.is_some_and(is_expected) && written.is_some_and(|new| new.trimtab_wrote.is_some()))
+        {
+            lane.memos
+                .entry(service.clone())
+                .and_modify(|memo| memo.is_proven = false);
             lane.queue.add(service.clone());
         }
-        let Some(new) = written.filter(|_| self.may_duel) else { return };
+        let Some(new) = written.filter(|_| self.may_duel) else {
+            return;
+        };
         if new.upstream_wrote > old.and_then(|old| old.upstream_wrote) {
             lane.back_off();
-        } else if new.trimtab_wrote > old.and_then(|old| old.trimtab_wrote) && !lane.queue.is_open() {
+        } else if new.trimtab_wrote > old.and_then(|old| old.trimtab_wrote) && !lane.queue.is_open()
+        {
             // A standby learns from the leader's writes that the rival has gone.
             lane.resume();
         }
     }
 
     pub fn lane(&mut self, part: Part) -> Option<(&mut Lane, &Cluster)> {
-        Some((self.lanes.iter_mut().find(|lane| lane.part == part)?, &self.cluster))
+        Some((
+            self.lanes.iter_mut().find(|lane| lane.part == part)?,
+            &self.cluster,
+        ))
     }
 
     pub fn services_differing(&self) -> usize {
-        let differing =
-            self.lanes.iter().filter(|lane| lane.queue.is_open()).flat_map(|lane| &lane.differing);
+        let differing = self
+            .lanes
+            .iter()
+            .filter(|lane| lane.queue.is_open())
+            .flat_map(|lane| &lane.differing);
         differing
             .filter(|(_, since)| since.elapsed() >= IN_FLIGHT)
             .map(|(key, _)| key)
@@ -220,7 +283,15 @@ impl Lane {
             Part::Mirror => "endpoint_slice_mirroring",
         });
         let (memos, differing, orphans) = Default::default();
-        Self { part, queue, memos, differing, orphans, rival: Rival::Absent, pods_at_start: None }
+        Self {
+            part,
+            queue,
+            memos,
+            differing,
+            orphans,
+            rival: Rival::Absent,
+            pods_at_start: None,
+        }
     }
 
     pub fn remember_trigger(&mut self, service: &Key, time: Option<i64>) {
@@ -260,7 +331,9 @@ impl Lane {
                 "kube-controller-manager's {} has stopped correcting things: resuming",
                 metrics::upstream_name(self.part)
             );
-            self.differing.keys().for_each(|key| self.queue.add(key.clone()));
+            self.differing
+                .keys()
+                .for_each(|key| self.queue.add(key.clone()));
         }
     }
 }

@@ -28,11 +28,14 @@ pub async fn carry_out(
     subject: &ObjectReference,
     pass: &Pass,
 ) -> Result<(), ApiError> {
-    let time =
-        trigger.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()).map(|time| time.to_string());
+    let time = trigger
+        .and_then(|seconds| jiff::Timestamp::from_second(seconds).ok())
+        .map(|time| time.to_string());
     let stamp = |meta: &mut Meta| {
         if part != Part::Mirror {
-            meta.annotations = meta.annotations.with(&[(names::TRIGGER_TIME, time.as_deref())]);
+            meta.annotations = meta
+                .annotations
+                .with(&[(names::TRIGGER_TIME, time.as_deref())]);
         }
     };
     let (mut failure, mut incomplete) = (None, false);
@@ -103,12 +106,25 @@ impl Stored for Slice {
     }
 }
 
-fn to_write<T: Stored>(kind: &Collection, step: Step<T>, reason: String, stamp: impl Fn(&mut Meta)) -> Write {
+fn to_write<T: Stored>(
+    kind: &Collection,
+    step: Step<T>,
+    reason: String,
+    stamp: impl Fn(&mut Meta),
+) -> Write {
     match step {
-        Step::Create(new) => Write::create(kind, &new.meta().key.clone(), new.into_body(stamp), reason),
-        Step::Update(old, new) => Write::update(kind, &old.meta().key, new.into_body(stamp), reason),
-        Step::Delete(old) => {
-            Write::delete(kind, &old.meta().key, &old.meta().uid, Some(&old.meta().revision), reason)
+        Step::Create(new) => {
+            Write::create(kind, &new.meta().key.clone(), new.into_body(stamp), reason)
         }
+        Step::Update(old, new) => {
+            Write::update(kind, &old.meta().key, new.into_body(stamp), reason)
+        }
+        Step::Delete(old) => Write::delete(
+            kind,
+            &old.meta().key,
+            &old.meta().uid,
+            Some(&old.meta().revision),
+            reason,
+        ),
     }
 }

@@ -9,7 +9,10 @@ use trimtab_common::{
 
 use super::{Meta, Port, Ports, Shared, Target, Unknown, intern, non_empty, parts::PortLayout};
 
-const PORT_LAYOUT: PortLayout = PortLayout { number: 2, protocol: 3 };
+const PORT_LAYOUT: PortLayout = PortLayout {
+    number: 2,
+    protocol: 3,
+};
 
 /// An Endpoints object.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,7 +45,8 @@ pub struct Address {
 impl Endpoints {
     /// Whether it has exactly these subsets, in any order.
     pub fn has_subsets(&self, subsets: &[Subset]) -> bool {
-        let within = |some: &[Subset], others: &[Subset]| some.iter().all(|subset| others.contains(subset));
+        let within =
+            |some: &[Subset], others: &[Subset]| some.iter().all(|subset| others.contains(subset));
         self.subsets == subsets
             || (self.subsets.len() == subsets.len()
                 && within(subsets, &self.subsets)
@@ -67,14 +71,20 @@ impl Endpoints {
             match field.number {
                 1 => {}
                 2 => {
-                    let like = earlier.as_ref().and_then(|it| it.subsets.get(subsets.len()));
+                    let like = earlier
+                        .as_ref()
+                        .and_then(|it| it.subsets.get(subsets.len()));
                     subsets.push(Subset::decode(field.bytes()?, like)?);
                 }
                 _ => unknown.extend(field.raw),
             }
         }
         subsets.shrink_to_fit();
-        Ok(Self { meta, subsets, unknown: Unknown::new(unknown) })
+        Ok(Self {
+            meta,
+            subsets,
+            unknown: Unknown::new(unknown),
+        })
     }
 
     /// The object, ready to send, with its ports and subsets in upstream's order.
@@ -103,8 +113,16 @@ impl Subset {
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
-                1 => Address::decode_onto(&mut ready, field.bytes()?, like.map_or(&[], |it| &it.ready))?,
-                2 => Address::decode_onto(&mut unready, field.bytes()?, like.map_or(&[], |it| &it.unready))?,
+                1 => Address::decode_onto(
+                    &mut ready,
+                    field.bytes()?,
+                    like.map_or(&[], |it| &it.ready),
+                )?,
+                2 => Address::decode_onto(
+                    &mut unready,
+                    field.bytes()?,
+                    like.map_or(&[], |it| &it.unready),
+                )?,
                 3 => ports.push(Port::decode(field.bytes()?, PORT_LAYOUT)?),
                 _ => {}
             }
@@ -113,7 +131,11 @@ impl Subset {
             list.sort_by(Address::order);
             list.shrink_to_fit();
         }
-        Ok(Self { ports: ports.into_iter().collect(), ready, unready })
+        Ok(Self {
+            ports: ports.into_iter().collect(),
+            ready,
+            unready,
+        })
     }
 
     fn encode(&self, out: &mut Encoder) {
@@ -129,7 +151,9 @@ impl Subset {
 impl Address {
     /// Upstream's order: by IP as text, then by the Pod's UID.
     pub fn order(&self, other: &Self) -> Ordering {
-        self.ip.cmp(&other.ip).then_with(|| self.uid().cmp(&other.uid()))
+        self.ip
+            .cmp(&other.ip)
+            .then_with(|| self.uid().cmp(&other.uid()))
     }
 
     /// The UID of what it refers to.
@@ -138,7 +162,11 @@ impl Address {
     }
 
     /// Adds an address to `list`, of which `earlier` is an earlier version.
-    fn decode_onto(list: &mut Vec<Self>, message: &[u8], earlier: &[Self]) -> Result<(), Malformed> {
+    fn decode_onto(
+        list: &mut Vec<Self>,
+        message: &[u8],
+        earlier: &[Self],
+    ) -> Result<(), Malformed> {
         let (mut ip, mut hostname, mut node, mut target) = ("", None, None, None);
         for field in proto::fields(message) {
             let field = field?;
@@ -165,7 +193,12 @@ impl Address {
     }
 
     fn encode(&self, out: &mut Encoder) {
-        let Self { ip, hostname, node, target } = self;
+        let Self {
+            ip,
+            hostname,
+            node,
+            target,
+        } = self;
         out.str(1, ip);
         if let Some(target) = target {
             out.message(2, |out| target.encode(out));

@@ -25,7 +25,9 @@ impl Family {
 
     /// The family of that name.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::V4, Self::V6].into_iter().find(|family| family.name() == name)
+        [Self::V4, Self::V6]
+            .into_iter()
+            .find(|family| family.name() == name)
     }
 
     /// The family of `ip`.
@@ -64,7 +66,11 @@ pub fn parse_ip(text: &str) -> Result<IpAddr, BadIp> {
         }
         IpAddr::V6(ip) => ip.is_unicast_link_local() || ip.segments()[0] & 0xff0f == 0xff02,
     };
-    if link_local || ip.is_loopback() || ip.is_unspecified() { Err(BadIp::Special) } else { Ok(ip) }
+    if link_local || ip.is_loopback() || ip.is_unspecified() {
+        Err(BadIp::Special)
+    } else {
+        Ok(ip)
+    }
 }
 
 fn without_leading_zeros(text: &str) -> String {
@@ -99,7 +105,11 @@ mod tests {
             ("ff02::1", Err(BadIp::Special)),
             ("::", Err(BadIp::Special)),
         ] {
-            assert_eq!(parse_ip(text).map(|ip| ip.to_string()), expected.map(String::from), "{text}");
+            assert_eq!(
+                parse_ip(text).map(|ip| ip.to_string()),
+                expected.map(String::from),
+                "{text}"
+            );
         }
     }
 }

@@ -13,7 +13,10 @@ pub struct Labels(Shared<Vec<(Text, Text)>>);
 impl Labels {
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&Text> {
-        self.0.binary_search_by(|(own, _)| (**own).cmp(key)).ok().map(|position| &self.0[position].1)
+        self.0
+            .binary_search_by(|(own, _)| (**own).cmp(key))
+            .ok()
+            .map(|position| &self.0[position].1)
     }
 
     /// Whether `key` has exactly `value`.
@@ -23,7 +26,8 @@ impl Labels {
 
     /// As [`Self::get`], faster for a key that is interned already.
     pub fn value_of(&self, key: &Text) -> Option<&Text> {
-        self.iter().find_map(|(own, value)| (own == key).then_some(value))
+        self.iter()
+            .find_map(|(own, value)| (own == key).then_some(value))
     }
 
     /// Every pair, by key.
@@ -33,17 +37,31 @@ impl Labels {
 
     /// These labels with some keys set or, for `None`, removed.
     pub fn with(&self, edits: &[(&str, Option<&str>)]) -> Self {
-        if edits.iter().all(|(key, value)| self.get(key).map(|own| &**own) == *value) {
+        if edits
+            .iter()
+            .all(|(key, value)| self.get(key).map(|own| &**own) == *value)
+        {
             return self.clone();
         }
-        let kept = self.iter().filter(|(key, _)| edits.iter().all(|(edited, _)| key != edited)).cloned();
-        kept.chain(edits.iter().filter_map(|&(key, value)| Some((key.into(), value?.into())))).collect()
+        let kept = self
+            .iter()
+            .filter(|(key, _)| edits.iter().all(|(edited, _)| key != edited))
+            .cloned();
+        kept.chain(
+            edits
+                .iter()
+                .filter_map(|&(key, value)| Some((key.into(), value?.into()))),
+        )
+        .collect()
     }
 
     /// As k8s-openapi holds them.
     pub fn to_map(&self) -> Option<BTreeMap<String, String>> {
-        (!self.0.is_empty())
-            .then(|| self.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect())
+        (!self.0.is_empty()).then(|| {
+            self.iter()
+                .map(|(key, value)| (key.to_string(), value.to_string()))
+                .collect()
+        })
     }
 
     pub(super) fn encode(&self, number: u32, out: &mut Encoder) {
@@ -55,8 +73,10 @@ impl Labels {
 
 impl<T: Into<Text>> FromIterator<(T, T)> for Labels {
     fn from_iter<I: IntoIterator<Item = (T, T)>>(pairs: I) -> Self {
-        let mut pairs: Vec<(Text, Text)> =
-            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let mut pairs: Vec<(Text, Text)> = pairs
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
         pairs.sort_unstable();
         pairs.dedup_by(|a, b| a.0 == b.0);
         pairs.shrink_to_fit();

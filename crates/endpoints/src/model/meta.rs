@@ -83,7 +83,11 @@ impl Owner {
 
     fn decode(message: &[u8]) -> Result<Self, Malformed> {
         let text = |number| proto::string_at(message, number).map(Text::from);
-        let flag = |number| proto::find(message, number)?.map(|field| field.bool()).transpose();
+        let flag = |number| {
+            proto::find(message, number)?
+                .map(|field| field.bool())
+                .transpose()
+        };
         Ok(Self {
             kind: text(1)?,
             name: text(3)?,
@@ -139,8 +143,11 @@ impl Meta {
             }
         }
         // The server stamps the first write just before the creation. Anything older came from a backup.
-        let newest =
-            writes.iter().filter_map(|(_, time)| *time).max().filter(|&time| Some(time + 2) >= created);
+        let newest = writes
+            .iter()
+            .filter_map(|(_, time)| *time)
+            .max()
+            .filter(|&time| Some(time + 2) >= created);
         let wrote = |manager| newest.filter(|_| writes.contains(&(manager, newest)));
         meta.owners.shrink_to_fit();
         Ok(Self {
@@ -170,6 +177,11 @@ impl Meta {
 
 /// The manager and the time of a managedFields entry.
 fn decode_write<'a>(entry: &Field<'a>) -> Result<(&'a str, Option<i64>), Malformed> {
-    let time = proto::find(entry.bytes()?, 4)?.map(|time| time.seconds()).transpose()?;
-    Ok((proto::string_at(entry.bytes()?, 1)?, time.flatten().map(|time| time.min(i64::MAX - 2))))
+    let time = proto::find(entry.bytes()?, 4)?
+        .map(|time| time.seconds())
+        .transpose()?;
+    Ok((
+        proto::string_at(entry.bytes()?, 1)?,
+        time.flatten().map(|time| time.min(i64::MAX - 2)),
+    ))
 }

@@ -38,5 +38,7 @@ fn non_empty(text: &str) -> Option<Text> {
 
 /// `text`, interned. The lookup is most of what decoding costs, and is saved if `like` is that text already.
 fn intern(text: &str, like: Option<&Text>) -> Text {
-    like.filter(|like| **like == text).cloned().unwrap_or_else(|| text.into())
+    like.filter(|like| **like == text)
+        .cloned()
+        .unwrap_or_else(|| text.into())
 }

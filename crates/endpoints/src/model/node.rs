@@ -30,7 +30,10 @@ impl Node {
                 1 => node.name = field.str()?.into(),
                 11 => match field.pair()? {
                     (names::ZONE, zone) => node.zone = non_empty(zone),
-                    ("node-role.kubernetes.io/control-plane" | "node-role.kubernetes.io/master", _) => {
+                    (
+                        "node-role.kubernetes.io/control-plane" | "node-role.kubernetes.io/master",
+                        _,
+                    ) => {
                         control_plane = true;
                     }
                     _ => {}
@@ -43,7 +46,8 @@ impl Node {
             match field.number {
                 2 if proto::string_at(field.bytes()?, 1)? == "cpu" => {
                     node.millicores =
-                        millis(proto::string_at(proto::message_at(field.bytes()?, 2)?, 1)?).unwrap_or(0);
+                        millis(proto::string_at(proto::message_at(field.bytes()?, 2)?, 1)?)
+                            .unwrap_or(0);
                 }
                 4 if field.pair()? == ("Ready", "True") => node.counted = !control_plane,
                 _ => {}
@@ -54,13 +58,24 @@ impl Node {
 }
 
 /// Thousandths of a quantity. The server has already rounded a Node's to those.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the cast saturates"
+)]
 fn millis(quantity: &str) -> Option<u64> {
-    let units =
-        [("m", 1e-3), ("k", 1e3), ("M", 1e6), ("G", 1e9), ("Ki", 1024.0), ("Mi", 1_048_576.0), ("", 1.0)];
-    let value = units
-        .iter()
-        .find_map(|(suffix, scale)| Some(quantity.strip_suffix(suffix)?.parse::<f64>().ok()? * scale))?;
+    let units = [
+        ("m", 1e-3),
+        ("k", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("Ki", 1024.0),
+        ("Mi", 1_048_576.0),
+        ("", 1.0),
+    ];
+    let value = units.iter().find_map(|(suffix, scale)| {
+        Some(quantity.strip_suffix(suffix)?.parse::<f64>().ok()? * scale)
+    })?;
     // Capped, so that the sum over any cluster fits.
     Some(((value * 1000.0).round() as u64).min(1 << 40))
 }
@@ -69,9 +84,14 @@ fn millis(quantity: &str) -> Option<u64> {
 mod tests {
     #[test]
     fn cpu_quantities() {
-        for (text, millis) in
-            [("4", 4000), ("3920m", 3920), ("1.5", 1500), ("1k", 1_000_000), ("1e3", 1_000_000), ("-1", 0)]
-        {
+        for (text, millis) in [
+            ("4", 4000),
+            ("3920m", 3920),
+            ("1.5", 1500),
+            ("1k", 1_000_000),
+            ("1e3", 1_000_000),
+            ("-1", 0),
+        ] {
             assert_eq!(super::millis(text), Some(millis), "{text}");
         }
         assert_eq!(super::millis("many"), None);

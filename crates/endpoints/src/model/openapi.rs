@@ -86,7 +86,10 @@ impl From<&Endpoint> for discovery::Endpoint {
             zone: owned(endpoint.zone.as_ref()),
             target_ref: endpoint.target.as_deref().map(Into::into),
             hints: endpoint.hints.as_deref().map(Into::into),
-            deprecated_topology: endpoint.deprecated_topology.as_ref().and_then(Labels::to_map),
+            deprecated_topology: endpoint
+                .deprecated_topology
+                .as_ref()
+                .and_then(Labels::to_map),
         }
     }
 }
@@ -94,15 +97,22 @@ impl From<&Endpoint> for discovery::Endpoint {
 impl From<&Hints> for discovery::EndpointHints {
     fn from(hints: &Hints) -> Self {
         Self {
-            for_zones: list(&hints.zones, |name| discovery::ForZone { name: name.to_string() }),
-            for_nodes: list(&hints.nodes, |name| discovery::ForNode { name: name.to_string() }),
+            for_zones: list(&hints.zones, |name| discovery::ForZone {
+                name: name.to_string(),
+            }),
+            for_nodes: list(&hints.nodes, |name| discovery::ForNode {
+                name: name.to_string(),
+            }),
         }
     }
 }
 
 impl From<&Endpoints> for core::Endpoints {
     fn from(endpoints: &Endpoints) -> Self {
-        Self { metadata: (&endpoints.meta).into(), subsets: list(&endpoints.subsets, Into::into) }
+        Self {
+            metadata: (&endpoints.meta).into(),
+            subsets: list(&endpoints.subsets, Into::into),
+        }
     }
 }
 

@@ -43,9 +43,13 @@ impl Port {
     pub(super) fn decode(message: &[u8], layout: PortLayout) -> Result<Self, Malformed> {
         Ok(Self {
             name: proto::string_at(message, 1)?.into(),
-            number: proto::find(message, layout.number)?.map(|number| number.int32()).transpose()?,
+            number: proto::find(message, layout.number)?
+                .map(|number| number.int32())
+                .transpose()?,
             protocol: proto::string_at(message, layout.protocol)?.into(),
-            app_protocol: proto::find(message, 4)?.map(|field| field.str().map(Text::from)).transpose()?,
+            app_protocol: proto::find(message, 4)?
+                .map(|field| field.str().map(Text::from))
+                .transpose()?,
         })
     }
 
@@ -76,12 +80,25 @@ impl std::ops::Deref for Ports {
 impl fmt::Display for Ports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let describe = |port: &Port| {
-            let app = port.app_protocol.as_ref().map(|app| format!("/{app}")).unwrap_or_default();
-            let described = format!("{}:{}/{}{app}", port.name, port.number.unwrap_or(0), port.protocol);
+            let app = port
+                .app_protocol
+                .as_ref()
+                .map(|app| format!("/{app}"))
+                .unwrap_or_default();
+            let described = format!(
+                "{}:{}/{}{app}",
+                port.name,
+                port.number.unwrap_or(0),
+                port.protocol
+            );
             described.trim_start_matches(':').to_owned()
         };
         let ports: Vec<_> = self.iter().map(describe).collect();
-        if ports.is_empty() { f.write_str("no ports") } else { f.write_str(&ports.join(",")) }
+        if ports.is_empty() {
+            f.write_str("no ports")
+        } else {
+            f.write_str(&ports.join(","))
+        }
     }
 }
 
@@ -107,15 +124,27 @@ impl Target {
     /// The reference to a Pod.
     pub fn pod(key: &Key, uid: &str) -> Shared<Self> {
         let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
-        Shared::new(Self { kind: Some(POD.clone()), namespace, name, uid: non_empty(uid), ..Self::default() })
+        Shared::new(Self {
+            kind: Some(POD.clone()),
+            namespace,
+            name,
+            uid: non_empty(uid),
+            ..Self::default()
+        })
     }
 
     /// Shares what it can with `like`, which may be all of it.
-    pub(super) fn decode(message: &[u8], like: Option<&Shared<Self>>) -> Result<Shared<Self>, Malformed> {
+    pub(super) fn decode(
+        message: &[u8],
+        like: Option<&Shared<Self>>,
+    ) -> Result<Shared<Self>, Malformed> {
         let mut texts = [None; TARGET_FIELDS.len()];
         for field in proto::fields(message) {
             let field = field?;
-            if let Some(slot) = TARGET_FIELDS.iter().position(|number| *number == field.number) {
+            if let Some(slot) = TARGET_FIELDS
+                .iter()
+                .position(|number| *number == field.number)
+            {
                 texts[slot] = Some(field.str()?).filter(|text| !text.is_empty());
             }
         }
@@ -125,7 +154,14 @@ impl Target {
         }
         let [kind, namespace, name, uid, api_version, field_path] =
             std::array::from_fn(|slot| texts[slot].map(|text| intern(text, known[slot])));
-        Ok(Shared::new(Self { api_version, kind, namespace, name, uid, field_path }))
+        Ok(Shared::new(Self {
+            api_version,
+            kind,
+            namespace,
+            name,
+            uid,
+            field_path,
+        }))
     }
 
     pub(super) fn encode(&self, out: &mut Encoder) {
@@ -135,7 +171,14 @@ impl Target {
     }
 
     fn texts(&self) -> [Option<&Text>; TARGET_FIELDS.len()] {
-        let Self { api_version, kind, namespace, name, uid, field_path } = self;
+        let Self {
+            api_version,
+            kind,
+            namespace,
+            name,
+            uid,
+            field_path,
+        } = self;
         [kind, namespace, name, uid, api_version, field_path].map(Option::as_ref)
     }
 }

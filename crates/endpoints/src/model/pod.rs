@@ -129,7 +129,9 @@ impl Pod {
     /// Takes in an entry of `status.podIPs`.
     pub fn add_ip(&mut self, text: &str) {
         match parse_ip(text) {
-            Ok(ip) => drop(self.ips[Family::of(ip) as usize].get_or_insert_with(|| ip.to_string().into())),
+            Ok(ip) => {
+                drop(self.ips[Family::of(ip) as usize].get_or_insert_with(|| ip.to_string().into()))
+            }
             Err(why) => self.bad_ip = Some(Box::new((text.chars().take(64).collect(), why))),
         }
     }
@@ -142,7 +144,11 @@ fn read_named_ports(container: &[u8], ports: &mut Vec<NamedPort>) -> Result<(), 
             && let Some(name) = non_empty(proto::string_at(field.bytes()?, 1)?)
         {
             let number = proto::find(field.bytes()?, 3)?.map_or(Ok(0), |number| number.int32())?;
-            ports.push(NamedPort { name, protocol: proto::string_at(field.bytes()?, 4)?.into(), number });
+            ports.push(NamedPort {
+                name,
+                protocol: proto::string_at(field.bytes()?, 4)?.into(),
+                number,
+            });
         }
     }
     Ok(())

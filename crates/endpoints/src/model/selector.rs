@@ -56,7 +56,11 @@ impl Requirement {
 
     /// The only values that can meet it, if they can be listed. These are what an index can look up.
     pub fn values(&self) -> Option<&[Text]> {
-        if let Test::In(values) = &self.test { Some(values) } else { None }
+        if let Test::In(values) = &self.test {
+            Some(values)
+        } else {
+            None
+        }
     }
 }
 
@@ -73,12 +77,19 @@ impl Selector {
     /// Parses what `kubectl get -l` takes.
     pub fn parse(text: &str) -> Result<Self, SelectorError> {
         if text.len() > LONGEST {
-            return Err(SelectorError(format!("the selector is longer than {LONGEST} bytes")));
+            return Err(SelectorError(format!(
+                "the selector is longer than {LONGEST} bytes"
+            )));
         }
         if text.trim().is_empty() {
-            return Err(SelectorError("the selector is empty, and would select every Pod".into()));
+            return Err(SelectorError(
+                "the selector is empty, and would select every Pod".into(),
+            ));
         }
-        let mut parser = Parser { whole: text, rest: text };
+        let mut parser = Parser {
+            whole: text,
+            rest: text,
+        };
         let mut requirements = vec![parser.requirement()?];
         while parser.eat(",") {
             requirements.push(parser.requirement()?);
@@ -107,13 +118,22 @@ impl Selector {
             _ => Err(requirement),
         };
         let labels: Labels = self.0.iter().map(pair).collect::<Result<_, _>>()?;
-        self.0.iter().find(|requirement| !requirement.matches(&labels)).map_or(Ok(labels), Err)
+        self.0
+            .iter()
+            .find(|requirement| !requirement.matches(&labels))
+            .map_or(Ok(labels), Err)
     }
 }
 
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |values: &[Text]| values.iter().map(|value| &**value).collect::<Vec<_>>().join(",");
+        let list = |values: &[Text]| {
+            values
+                .iter()
+                .map(|value| &**value)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
         let key = &self.key;
         match &self.test {
             Test::In(values) if values.len() == 1 => write!(f, "{key}={}", list(values)),
@@ -130,7 +150,14 @@ impl fmt::Display for Requirement {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
+        )
     }
 }
 
@@ -154,8 +181,15 @@ impl<'a> Parser<'a> {
         } else if self.eat("<") {
             Test::Below(self.number()?)
         } else {
-            let ends = self.rest.trim_start().chars().next().is_none_or(|next| next == ',');
-            match self.word("=, !=, in, notin or a comma", |word| ends || matches!(word, "in" | "notin"))? {
+            let ends = self
+                .rest
+                .trim_start()
+                .chars()
+                .next()
+                .is_none_or(|next| next == ',');
+            match self.word("=, !=, in, notin or a comma", |word| {
+                ends || matches!(word, "in" | "notin")
+            })? {
                 "in" => Test::In(self.set()?),
                 "notin" => Test::NotIn(self.set()?),
                 _ => Test::Present,
@@ -174,7 +208,11 @@ impl<'a> Parser<'a> {
         }
         values.sort();
         values.dedup();
-        if self.eat(")") { Ok(values) } else { Err(self.expected("a comma or \")\"")) }
+        if self.eat(")") {
+            Ok(values)
+        } else {
+            Err(self.expected("a comma or \")\""))
+        }
     }
 
     fn value(&mut self) -> Result<Text, SelectorError> {
@@ -182,14 +220,22 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&mut self) -> Result<i64, SelectorError> {
-        self.word("a whole number", |word| is_label_value(word) && word.parse::<i64>().is_ok())
-            .map(|word| word.parse().unwrap_or(0))
+        self.word("a whole number", |word| {
+            is_label_value(word) && word.parse::<i64>().is_ok()
+        })
+        .map(|word| word.parse().unwrap_or(0))
     }
 
-    fn word(&mut self, what: &str, is_valid: impl Fn(&str) -> bool) -> Result<&'a str, SelectorError> {
+    fn word(
+        &mut self,
+        what: &str,
+        is_valid: impl Fn(&str) -> bool,
+    ) -> Result<&'a str, SelectorError> {
         self.rest = self.rest.trim_start();
-        let end =
-            self.rest.find(|c: char| c.is_whitespace() || "=!(),<>".contains(c)).unwrap_or(self.rest.len());
+        let end = self
+            .rest
+            .find(|c: char| c.is_whitespace() || "=!(),<>".contains(c))
+            .unwrap_or(self.rest.len());
         let (word, rest) = self.rest.split_at(end);
         if !is_valid(word) {
             return Err(self.expected(what));
@@ -199,7 +245,11 @@ impl<'a> Parser<'a> {
     }
 
     fn eat(&mut self, symbol: &str) -> bool {
-        self.rest.trim_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .trim_start()
+            .strip_prefix(symbol)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn expected(&self, what: &str) -> SelectorError {
@@ -221,9 +271,15 @@ mod tests {
     #[test]
     fn selectors_as_people_type_them() {
         for (typed, meant) in [
-            ("app in (web, web-canary), !quarantined\n", "app in (web,web-canary),!quarantined"),
+            (
+                "app in (web, web-canary), !quarantined\n",
+                "app in (web,web-canary),!quarantined",
+            ),
             (" app == web ,\r\n  tier != db", "app=web,tier!=db"),
-            ("example.com/a notin(x,y),b,c=,n>3,n<9", "example.com/a notin (x,y),b,c=,n>3,n<9"),
+            (
+                "example.com/a notin(x,y),b,c=,n>3,n<9",
+                "example.com/a notin (x,y),b,c=,n>3,n<9",
+            ),
             ("in in (in)", "in=in"),
         ] {
             assert_eq!(Selector::parse(typed).unwrap().to_string(), meant);
@@ -236,10 +292,22 @@ mod tests {
             (" \n", "the selector is empty, and would select every Pod"),
             ("app in (web", "expected a comma or \")\" at the end"),
             ("app=web,", "expected a label key at the end"),
-            ("app: web", "expected a label key at character 1, found \"app: web\""),
-            ("app web", "expected =, !=, in, notin or a comma at character 5, found \"web\""),
-            ("app=“web”", "expected a label value at character 5, found \"“web”\""),
-            ("app=web\ntier=db", "expected a comma or the end at character 9, found \"tier=db\""),
+            (
+                "app: web",
+                "expected a label key at character 1, found \"app: web\"",
+            ),
+            (
+                "app web",
+                "expected =, !=, in, notin or a comma at character 5, found \"web\"",
+            ),
+            (
+                "app=“web”",
+                "expected a label value at character 5, found \"“web”\"",
+            ),
+            (
+                "app=web\ntier=db",
+                "expected a comma or the end at character 9, found \"tier=db\"",
+            ),
             (&"a,".repeat(3000), "the selector is longer than 4096 bytes"),
         ] {
             assert_eq!(Selector::parse(typed).unwrap_err().to_string(), message);
@@ -248,8 +316,16 @@ mod tests {
 
     #[test]
     fn only_equalities_fit_a_service() {
-        let fit = |text| Selector::parse(text).unwrap().as_labels().map_err(ToString::to_string);
-        assert_eq!(fit("a=1,b in (2)"), Ok([("a", "1"), ("b", "2")].into_iter().collect()));
+        let fit = |text| {
+            Selector::parse(text)
+                .unwrap()
+                .as_labels()
+                .map_err(ToString::to_string)
+        };
+        assert_eq!(
+            fit("a=1,b in (2)"),
+            Ok([("a", "1"), ("b", "2")].into_iter().collect())
+        );
         assert_eq!(fit("a=1,!b"), Err("!b".into()));
         assert_eq!(fit("a=1,a=2"), Err("a=2".into()));
     }

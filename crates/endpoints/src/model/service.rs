@@ -9,7 +9,10 @@ use super::{Family, Labels, Meta, Owner, Selector, SelectorError, names};
 
 /// A Service, with nothing that cannot change its endpoints.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent fields of the Service")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent fields of the Service"
+)]
 pub struct Service {
     /// Namespace and name.
     pub key: Key,
@@ -90,7 +93,11 @@ pub enum Distribution {
 
 impl Distribution {
     /// Those that `spec.trafficDistribution` can name.
-    pub const FIELD_VALUES: [Self; 3] = [Self::PreferClose, Self::PreferSameZone, Self::PreferSameNode];
+    pub const FIELD_VALUES: [Self; 3] = [
+        Self::PreferClose,
+        Self::PreferSameZone,
+        Self::PreferSameNode,
+    ];
 
     /// Its value in `spec.trafficDistribution`; empty if it has none.
     pub fn field_value(self) -> &'static str {
@@ -127,9 +134,23 @@ impl Service {
     /// Reads a `core/v1` Service.
     pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
         let metadata = proto::message_at(message, 1)?;
-        let Meta { key, uid, labels, annotations, deleting, .. } = Meta::decode(metadata)?;
+        let Meta {
+            key,
+            uid,
+            labels,
+            annotations,
+            deleting,
+            ..
+        } = Meta::decode(metadata)?;
         let created = proto::find(metadata, 8)?.map_or(Ok(None), |time| time.seconds())?;
-        let mut service = Self { key, uid, created, deleting, labels, ..Self::default() };
+        let mut service = Self {
+            key,
+            uid,
+            created,
+            deleting,
+            labels,
+            ..Self::default()
+        };
         let mut selector = Vec::new();
         for field in proto::fields(proto::message_at(message, 2)?) {
             let field = field?;
@@ -142,26 +163,31 @@ impl Service {
                 19 => service.families.extend(Family::named(field.str()?)),
                 23 => {
                     let value = field.str()?;
-                    let named =
-                        Distribution::FIELD_VALUES.into_iter().find(|known| known.field_value() == value);
+                    let named = Distribution::FIELD_VALUES
+                        .into_iter()
+                        .find(|known| known.field_value() == value);
                     service.distribution = named.unwrap_or_default();
                 }
                 _ => {}
             }
         }
-        let mode = annotations.get(names::TOPOLOGY_AWARE_HINTS).or(annotations.get(names::TOPOLOGY_MODE));
+        let mode = annotations
+            .get(names::TOPOLOGY_AWARE_HINTS)
+            .or(annotations.get(names::TOPOLOGY_MODE));
         if mode.is_some_and(|mode| matches!(&**mode, "Auto" | "auto")) {
             service.distribution = Distribution::Auto;
         }
         service.adopting = annotations.get(names::ADOPTING).is_some();
-        service.source =
-            match (Selector::equal_to(&selector.into_iter().collect()), annotations.get(names::SELECTOR)) {
-                (Some(selector), _) => PodSource::Spec(selector),
-                (None, Some(text)) => {
-                    Selector::parse(text).map_or_else(PodSource::Broken, PodSource::Annotation)
-                }
-                (None, None) => PodSource::None,
-            };
+        service.source = match (
+            Selector::equal_to(&selector.into_iter().collect()),
+            annotations.get(names::SELECTOR),
+        ) {
+            (Some(selector), _) => PodSource::Spec(selector),
+            (None, Some(text)) => {
+                Selector::parse(text).map_or_else(PodSource::Broken, PodSource::Annotation)
+            }
+            (None, None) => PodSource::None,
+        };
         service.ports.shrink_to_fit();
         Ok(service)
     }
@@ -174,7 +200,9 @@ impl ServicePort {
         Ok(Self {
             name: proto::string_at(message, 1)?.into(),
             protocol: proto::string_at(message, 2)?.into(),
-            app_protocol: proto::find(message, 6)?.map(|field| field.str().map(Text::from)).transpose()?,
+            app_protocol: proto::find(message, 6)?
+                .map(|field| field.str().map(Text::from))
+                .transpose()?,
             target: match number_at(1)? {
                 0 => TargetPort::Number(number_at(2)?),
                 _ => TargetPort::Name(proto::string_at(target, 3)?.into()),

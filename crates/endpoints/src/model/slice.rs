@@ -8,9 +8,14 @@ use trimtab_common::{
     proto::{self, Encoder, Malformed},
 };
 
-use super::{Family, Labels, Meta, Port, Ports, Shared, Target, Unknown, intern, names, parts::PortLayout};
+use super::{
+    Family, Labels, Meta, Port, Ports, Shared, Target, Unknown, intern, names, parts::PortLayout,
+};
 
-const PORT_LAYOUT: PortLayout = PortLayout { number: 3, protocol: 2 };
+const PORT_LAYOUT: PortLayout = PortLayout {
+    number: 3,
+    protocol: 2,
+};
 
 /// An EndpointSlice.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,10 +87,22 @@ impl Slice {
     /// The Service that it belongs to and who keeps it, if that is one of ours.
     pub fn kept_for(&self) -> Option<(Key, Manager)> {
         let label = self.meta.labels.get(names::SLICE_MANAGED_BY)?;
-        let manager =
-            [Manager::Pods, Manager::Mirror, Manager::Trimtab].into_iter().find(|it| *label == it.label())?;
-        let name = self.meta.labels.get(names::SERVICE_NAME).filter(|name| !name.is_empty())?.clone();
-        Some((Key { namespace: self.meta.key.namespace.clone(), name }, manager))
+        let manager = [Manager::Pods, Manager::Mirror, Manager::Trimtab]
+            .into_iter()
+            .find(|it| *label == it.label())?;
+        let name = self
+            .meta
+            .labels
+            .get(names::SERVICE_NAME)
+            .filter(|name| !name.is_empty())?
+            .clone();
+        Some((
+            Key {
+                namespace: self.meta.key.namespace.clone(),
+                name,
+            },
+            manager,
+        ))
     }
 
     /// Its `addressType`.
@@ -105,7 +122,8 @@ impl Slice {
     ) -> Result<Self, Malformed> {
         let meta = Meta::decode(proto::message_at(message, 1)?)?;
         let earlier = cached(&meta.key);
-        let (mut endpoints, mut ports, mut family, mut unknown) = (Vec::new(), Vec::new(), None, Vec::new());
+        let (mut endpoints, mut ports, mut family, mut unknown) =
+            (Vec::new(), Vec::new(), None, Vec::new());
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
@@ -159,33 +177,58 @@ impl Endpoint {
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
-                1 => endpoint.addresses.push(intern(field.str()?, like.and_then(|it| it.addresses.first()))),
+                1 => endpoint.addresses.push(intern(
+                    field.str()?,
+                    like.and_then(|it| it.addresses.first()),
+                )),
                 2 => {
-                    let flag =
-                        |number| proto::find(field.bytes()?, number)?.map(|flag| flag.bool()).transpose();
-                    endpoint.conditions =
-                        Conditions { ready: flag(1)?, serving: flag(2)?, terminating: flag(3)? };
+                    let flag = |number| {
+                        proto::find(field.bytes()?, number)?
+                            .map(|flag| flag.bool())
+                            .transpose()
+                    };
+                    endpoint.conditions = Conditions {
+                        ready: flag(1)?,
+                        serving: flag(2)?,
+                        terminating: flag(3)?,
+                    };
                 }
                 3 => endpoint.hostname = Some(field.str()?.into()),
                 4 => {
-                    endpoint.target =
-                        Some(Target::decode(field.bytes()?, like.and_then(|it| it.target.as_ref()))?);
+                    endpoint.target = Some(Target::decode(
+                        field.bytes()?,
+                        like.and_then(|it| it.target.as_ref()),
+                    )?);
                 }
                 5 => topology.push(field.pair()?),
-                6 => endpoint.node = Some(intern(field.str()?, like.and_then(|it| it.node.as_ref()))),
-                7 => endpoint.zone = Some(intern(field.str()?, like.and_then(|it| it.zone.as_ref()))),
+                6 => {
+                    endpoint.node = Some(intern(field.str()?, like.and_then(|it| it.node.as_ref())))
+                }
+                7 => {
+                    endpoint.zone = Some(intern(field.str()?, like.and_then(|it| it.zone.as_ref())))
+                }
                 8 => endpoint.hints = Some(Shared::new(Hints::decode(field.bytes()?)?)),
                 _ => unknown.extend(field.raw),
             }
         }
-        endpoint.deprecated_topology = (!topology.is_empty()).then(|| topology.into_iter().collect());
+        endpoint.deprecated_topology =
+            (!topology.is_empty()).then(|| topology.into_iter().collect());
         endpoint.unknown = Unknown::new(unknown);
         Ok(endpoint)
     }
 
     fn encode(&self, out: &mut Encoder) {
-        let Self { addresses, conditions, hostname, node, zone, target, hints, deprecated_topology, unknown } =
-            self;
+        let Self {
+            addresses,
+            conditions,
+            hostname,
+            node,
+            zone,
+            target,
+            hints,
+            deprecated_topology,
+            unknown,
+        } = self;
         addresses.iter().for_each(|address| out.str(1, address));
         out.message(2, |out| {
             out.int(1, conditions.ready);
@@ -214,8 +257,12 @@ impl Hints {
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
-                1 => hints.zones.push(proto::string_at(field.bytes()?, 1)?.into()),
-                2 => hints.nodes.push(proto::string_at(field.bytes()?, 1)?.into()),
+                1 => hints
+                    .zones
+                    .push(proto::string_at(field.bytes()?, 1)?.into()),
+                2 => hints
+                    .nodes
+                    .push(proto::string_at(field.bytes()?, 1)?.into()),
                 _ => {}
             }
         }

@@ -16,24 +16,31 @@ use crate::{
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let current = cluster.endpoints(key);
-    let is_trimtabs =
-        current.is_some_and(|it| it.meta.labels.has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB));
+    let is_trimtabs = current.is_some_and(|it| {
+        it.meta
+            .labels
+            .has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB)
+    });
     let Some(service) = cluster.service(key) else {
         let is_lock = current.is_some_and(|it| it.meta.annotations.get(names::LEADER).is_some());
         let ours = is_trimtabs || (settings.scope == Scope::All && !is_lock);
         return delete(current.filter(|_| ours), "its Service is gone");
     };
     match &service.source {
-        PodSource::None => {
-            delete(current.filter(|_| is_trimtabs), "the Service's selector annotation is gone")
-        }
+        PodSource::None => delete(
+            current.filter(|_| is_trimtabs),
+            "the Service's selector annotation is gone",
+        ),
         _ if service.external_name => Plan::default(),
         PodSource::Spec(selector) if settings.scope == Scope::All => {
             publish(cluster, service, selector, current)
         }
         PodSource::Annotation(selector) => {
             // Upstream may have just taken it back, for a selector that we have yet to hear of.
-            Plan { hinges_on_service: !is_trimtabs, ..publish(cluster, service, selector, current) }
+            Plan {
+                hinges_on_service: !is_trimtabs,
+                ..publish(cluster, service, selector, current)
+            }
         }
         PodSource::Spec(_) | PodSource::Broken(_) => Plan::default(),
     }
@@ -41,9 +48,15 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
 
 fn delete(current: Option<&Arc<Endpoints>>, reason: &str) -> Plan {
     let doomed = current.filter(|endpoints| !endpoints.meta.deleting);
-    let change =
-        doomed.map(|it| Change { edit: Edit::Endpoints(Step::Delete(it.clone())), reason: reason.into() });
-    Plan { changes: Vec::from_iter(change), hinges_on_service: true, ..Plan::default() }
+    let change = doomed.map(|it| Change {
+        edit: Edit::Endpoints(Step::Delete(it.clone())),
+        reason: reason.into(),
+    });
+    Plan {
+        changes: Vec::from_iter(change),
+        hinges_on_service: true,
+        ..Plan::default()
+    }
 }
 
 fn publish(
@@ -52,14 +65,20 @@ fn publish(
     selector: &Selector,
     current: Option<&Arc<Endpoints>>,
 ) -> Plan {
-    let (mut plan, mut faults, mut resolver) = (Plan::default(), Faults::default(), PortResolver::default());
+    let (mut plan, mut faults, mut resolver) =
+        (Plan::default(), Faults::default(), PortResolver::default());
     let mut entries = Vec::new();
     for pod in cluster.select(&service.key.namespace, selector) {
         let ports = resolver.ports(service, pod);
         match membership::address(service, pod) {
             // A Pod that resolves no port is in no subset, unless the Service has none to resolve.
             Ok(_) if ports.is_empty() && !service.ports.is_empty() => {}
-            Ok((address, ready)) => entries.push(Entry { address, ready, ports: ports.clone(), origin: 0 }),
+            Ok((address, ready)) => entries.push(Entry {
+                address,
+                ready,
+                ports: ports.clone(),
+                origin: 0,
+            }),
             Err(absence) => faults.add(pod, absence),
         }
     }
@@ -75,18 +94,32 @@ fn publish(
             (names::SKIP_MIRROR, Some("true")),
         ])
     } else {
-        service.labels.with(&[headless, (names::ENDPOINTS_MANAGED_BY, Some(names::ENDPOINT_CONTROLLER))])
+        service.labels.with(&[
+            headless,
+            (
+                names::ENDPOINTS_MANAGED_BY,
+                Some(names::ENDPOINT_CONTROLLER),
+            ),
+        ])
     };
-    let mut meta =
-        current.map_or_else(|| Meta { key: service.key.clone(), ..Meta::default() }, |it| it.meta.clone());
+    let mut meta = current.map_or_else(
+        || Meta {
+            key: service.key.clone(),
+            ..Meta::default()
+        },
+        |it| it.meta.clone(),
+    );
     meta.labels = labels;
-    meta.annotations = meta.annotations.with(&[(names::OVER_CAPACITY, truncated.then_some("truncated"))]);
+    meta.annotations = meta
+        .annotations
+        .with(&[(names::OVER_CAPACITY, truncated.then_some("truncated"))]);
 
     let reason = match current {
         None => "it is missing".to_owned(),
         Some(current) if !current.has_subsets(&subsets) => {
-            let (ready, unready) =
-                subsets.iter().fold((0, 0), |sum, it| (sum.0 + it.ready.len(), sum.1 + it.unready.len()));
+            let (ready, unready) = subsets.iter().fold((0, 0), |sum, it| {
+                (sum.0 + it.ready.len(), sum.1 + it.unready.len())
+            });
             format!("its addresses should be {ready} ready and {unready} unready")
         }
         Some(current) if current.meta.labels != meta.labels => {
@@ -100,11 +133,18 @@ fn publish(
     if !truncated {
         order::sort_subsets(&mut subsets);
     }
-    let new = Endpoints { meta, subsets, unknown: current.map(|it| it.unknown.clone()).unwrap_or_default() };
+    let new = Endpoints {
+        meta,
+        subsets,
+        unknown: current.map(|it| it.unknown.clone()).unwrap_or_default(),
+    };
     let step = match current {
         Some(current) => Step::Update(current.clone(), new),
         None => Step::Create(new),
     };
-    plan.changes.push(Change { edit: Edit::Endpoints(step), reason });
+    plan.changes.push(Change {
+        edit: Edit::Endpoints(step),
+        reason,
+    });
     plan
 }

@@ -54,7 +54,10 @@ pub(super) fn apply(
                 return plan.note(ENABLED, format!("{family} endpoints have topology hints"));
             }
             Err(obstacle) => {
-                plan.note(DISABLED, format!("{family} endpoints have no topology hints: {obstacle}"));
+                plan.note(
+                    DISABLED,
+                    format!("{family} endpoints have no topology hints: {obstacle}"),
+                );
             }
         }
     }
@@ -62,7 +65,9 @@ pub(super) fn apply(
         let (zone, node) = match distribution {
             _ if !endpoint.is_ready() => (None, None),
             Distribution::Anywhere | Distribution::Auto => (None, None),
-            Distribution::PreferClose | Distribution::PreferSameZone => (endpoint.zone.clone(), None),
+            Distribution::PreferClose | Distribution::PreferSameZone => {
+                (endpoint.zone.clone(), None)
+            }
             Distribution::PreferSameNode => (endpoint.zone.clone(), endpoint.node.clone()),
         };
         set(endpoint, zone, node);
@@ -77,16 +82,27 @@ fn set(endpoint: &mut Endpoint, zone: Option<Text>, node: Option<Text>) {
         .as_ref()
         .is_none_or(|old| old.zones != zone.as_slice() || old.nodes != node.as_slice())
     {
-        endpoint.hints =
-            Some(Shared::new(Hints { zones: Vec::from_iter(zone), nodes: Vec::from_iter(node) }));
+        endpoint.hints = Some(Shared::new(Hints {
+            zones: Vec::from_iter(zone),
+            nodes: Vec::from_iter(node),
+        }));
     }
 }
 
-fn ready<'a>(drafts: impl IntoIterator<Item = &'a Draft<'a>>) -> impl Iterator<Item = &'a Endpoint> {
-    drafts.into_iter().flat_map(|draft| &draft.endpoints).filter(|endpoint| endpoint.is_ready())
+fn ready<'a>(
+    drafts: impl IntoIterator<Item = &'a Draft<'a>>,
+) -> impl Iterator<Item = &'a Endpoint> {
+    drafts
+        .into_iter()
+        .flat_map(|draft| &draft.endpoints)
+        .filter(|endpoint| endpoint.is_ready())
 }
 
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a share of a count")]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "a share of a count"
+)]
 fn quotas<'a>(capacity: &'a Capacity, drafts: &[Draft]) -> Result<Quotas<'a>, Obstacle> {
     let endpoints = ready(drafts).count();
     match capacity.zones.len() {
@@ -109,13 +125,21 @@ fn quotas<'a>(capacity: &'a Capacity, drafts: &[Draft]) -> Result<Quotas<'a>, Ob
         target: share(millicores).max(least(millicores) as f64),
         most: least(millicores) + slack,
     };
-    Ok(capacity.zones.iter().map(|(zone, &millicores)| (zone, quota(millicores))).collect())
+    Ok(capacity
+        .zones
+        .iter()
+        .map(|(zone, &millicores)| (zone, quota(millicores)))
+        .collect())
 }
 
 /// Leaves the hints of unchanged slices alone where it can, and always ends in a state that the next
 /// plan leaves alone entirely.
 fn balance(quotas: &Quotas, drafts: &mut [Draft]) {
-    for endpoint in drafts.iter_mut().flat_map(|draft| &mut draft.endpoints).filter(|it| !it.is_ready()) {
+    for endpoint in drafts
+        .iter_mut()
+        .flat_map(|draft| &mut draft.endpoints)
+        .filter(|it| !it.is_ready())
+    {
         endpoint.hints = None;
     }
     let ideal = {
@@ -131,12 +155,13 @@ fn balance(quotas: &Quotas, drafts: &mut [Draft]) {
     }
     let mut kept = Counts::new();
     for draft in drafts.iter_mut().filter(|draft| !draft.dirty) {
-        let with_this = hinted(draft.endpoints.iter().filter(|it| it.is_ready())).map(|mut counts| {
-            for (zone, count) in &kept {
-                *counts.entry(zone.clone()).or_default() += count;
-            }
-            counts
-        });
+        let with_this =
+            hinted(draft.endpoints.iter().filter(|it| it.is_ready())).map(|mut counts| {
+                for (zone, count) in &kept {
+                    *counts.entry(zone.clone()).or_default() += count;
+                }
+                counts
+            });
         match with_this.filter(|counts| fits(quotas, counts)) {
             Some(counts) => kept = counts,
             None => draft.dirty = true,
@@ -158,19 +183,35 @@ fn count<'a>(zones: impl Iterator<Item = &'a Text>) -> Counts {
 /// How many endpoints serve each zone; none unless each has a hint for exactly one.
 fn hinted<'a>(endpoints: impl Iterator<Item = &'a Endpoint>) -> Option<Counts> {
     let zone = |endpoint: &'a Endpoint| {
-        endpoint.hints.as_ref().filter(|it| it.zones.len() == 1 && it.nodes.is_empty())?.zones.first()
+        endpoint
+            .hints
+            .as_ref()
+            .filter(|it| it.zones.len() == 1 && it.nodes.is_empty())?
+            .zones
+            .first()
     };
-    Some(count(endpoints.map(zone).collect::<Option<Vec<_>>>()?.into_iter()))
+    Some(count(
+        endpoints.map(zone).collect::<Option<Vec<_>>>()?.into_iter(),
+    ))
 }
 
 fn fits(quotas: &Quotas, counts: &Counts) -> bool {
-    counts.iter().all(|(zone, &count)| quotas.get(zone).is_some_and(|quota| count <= quota.most))
+    counts
+        .iter()
+        .all(|(zone, &count)| quotas.get(zone).is_some_and(|quota| count <= quota.most))
 }
 
 /// Gives each ready endpoint of `drafts` its own zone, and then moves some. `counts` are the other slices'.
-fn assign<'a, 'b: 'a>(quotas: &Quotas, mut counts: Counts, drafts: impl Iterator<Item = &'a mut Draft<'b>>) {
+fn assign<'a, 'b: 'a>(
+    quotas: &Quotas,
+    mut counts: Counts,
+    drafts: impl Iterator<Item = &'a mut Draft<'b>>,
+) {
     let mut movable: BTreeMap<Text, Vec<&mut Endpoint>> = BTreeMap::new();
-    for endpoint in drafts.flat_map(|draft| &mut draft.endpoints).filter(|endpoint| endpoint.is_ready()) {
+    for endpoint in drafts
+        .flat_map(|draft| &mut draft.endpoints)
+        .filter(|endpoint| endpoint.is_ready())
+    {
         let zone = endpoint.zone.clone().unwrap_or_default();
         set(endpoint, Some(zone.clone()), None);
         *counts.entry(zone.clone()).or_default() += 1;
@@ -188,15 +229,22 @@ fn moves(
     for_real: bool,
 ) {
     loop {
-        let excess = quotas
-            .iter()
-            .map(|(&zone, quota)| (zone, counts.get(zone).copied().unwrap_or(0) as f64 - quota.target));
+        let excess = quotas.iter().map(|(&zone, quota)| {
+            (
+                zone,
+                counts.get(zone).copied().unwrap_or(0) as f64 - quota.target,
+            )
+        });
         let givers = excess
             .clone()
             .filter(|(zone, _)| !for_real || movable.get(zone).is_some_and(|it| !it.is_empty()));
-        let (giver, taker) =
-            (givers.max_by(|a, b| a.1.total_cmp(&b.1)), excess.min_by(|a, b| a.1.total_cmp(&b.1)));
-        let (Some((giver, above)), Some((taker, below))) = (giver, taker) else { return };
+        let (giver, taker) = (
+            givers.max_by(|a, b| a.1.total_cmp(&b.1)),
+            excess.min_by(|a, b| a.1.total_cmp(&b.1)),
+        );
+        let (Some((giver, above)), Some((taker, below))) = (giver, taker) else {
+            return;
+        };
         if above.min(-below) < 0.5 || above.max(-below) < 1.0 {
             return;
         }

@@ -6,8 +6,8 @@ use trimtab_common::Text;
 
 use super::Plan;
 use crate::model::{
-    Address, BadIp, Conditions, Endpoint, Family, NamedPort, Node, Pod, Port, Ports, Service, ServicePort,
-    Shared, TargetPort,
+    Address, BadIp, Conditions, Endpoint, Family, NamedPort, Node, Pod, Port, Ports, Service,
+    ServicePort, Shared, TargetPort,
 };
 
 /// Why a selected Pod is left out.
@@ -41,7 +41,9 @@ fn ip(pod: &Pod, family: Family) -> Result<&Text, Absence> {
 }
 
 fn hostname(service: &Service, pod: &Pod) -> Option<Text> {
-    pod.hostname.clone().filter(|_| pod.subdomain.as_ref() == Some(&service.key.name))
+    pod.hostname
+        .clone()
+        .filter(|_| pod.subdomain.as_ref() == Some(&service.key.name))
 }
 
 /// The Pod's endpoint in the slices of `family`, without hints. `node` is its Node, if that exists.
@@ -53,7 +55,10 @@ pub fn endpoint(
 ) -> Result<Endpoint, Absence> {
     let ip = ip(pod, family)?;
     if node.is_none() && !service.publish_not_ready {
-        return Err(pod.node.clone().map_or(Absence::NoNode, Absence::UnknownNode));
+        return Err(pod
+            .node
+            .clone()
+            .map_or(Absence::NoNode, Absence::UnknownNode));
     }
     Ok(Endpoint {
         addresses: smallvec![ip.clone()],
@@ -90,7 +95,10 @@ pub fn resolve(port: &ServicePort, pod: &Pod) -> Option<Port> {
     let number = match &port.target {
         TargetPort::Number(number) => *number,
         TargetPort::Name(name) => {
-            pod.ports.iter().find(|own| own.name == *name && own.protocol == port.protocol)?.number
+            pod.ports
+                .iter()
+                .find(|own| own.name == *name && own.protocol == port.protocol)?
+                .number
         }
     };
     Some(Port {
@@ -107,9 +115,13 @@ pub(super) struct PortResolver<'a>(HashMap<&'a Shared<Vec<NamedPort>>, Ports>);
 
 impl<'a> PortResolver<'a> {
     pub fn ports(&mut self, service: &Service, pod: &'a Pod) -> &Ports {
-        self.0
-            .entry(&pod.ports)
-            .or_insert_with(|| service.ports.iter().filter_map(|port| resolve(port, pod)).collect())
+        self.0.entry(&pod.ports).or_insert_with(|| {
+            service
+                .ports
+                .iter()
+                .filter_map(|port| resolve(port, pod))
+                .collect()
+        })
     }
 }
 
@@ -131,9 +143,10 @@ impl<'a> Faults<'a> {
 
     /// One notice for each kind of fault, however many Pods have it.
     pub fn report(self, plan: &mut Plan) {
-        for (reason, mut faults) in
-            [("InvalidIPAddress", self.bad_ips), ("FailedToUpdateEndpointSlices", self.missing_nodes)]
-        {
+        for (reason, mut faults) in [
+            ("InvalidIPAddress", self.bad_ips),
+            ("FailedToUpdateEndpointSlices", self.missing_nodes),
+        ] {
             faults.sort_by(|a, b| a.0.key.cmp(&b.0.key));
             faults.dedup_by(|a, b| a.0.key == b.0.key);
             if let [(pod, why), rest @ ..] = &faults[..] {
@@ -142,7 +155,10 @@ impl<'a> Faults<'a> {
                 } else {
                     format!(" (and {} more like it)", rest.len())
                 };
-                plan.note(reason, format!("Pod {} is left out: {why}{others}", pod.key.name));
+                plan.note(
+                    reason,
+                    format!("Pod {} is left out: {why}{others}", pod.key.name),
+                );
             }
         }
     }

@@ -12,13 +12,18 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, order, parse_ip},
+    model::{
+        Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, order, parse_ip,
+    },
 };
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let mut plan = Plan::default();
     let existing = cluster.slices(key, Manager::Mirror);
-    let reason = match (cluster.service(key).map(|service| &service.source), cluster.endpoints(key)) {
+    let reason = match (
+        cluster.service(key).map(|service| &service.source),
+        cluster.endpoints(key),
+    ) {
         _ if settings.scope == Scope::Annotated => return plan,
         (Some(PodSource::Broken(_)), _) => return plan,
         (None, _) => "its Service is gone",
@@ -27,8 +32,12 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         (_, Some(it)) if it.meta.labels.has(names::SKIP_MIRROR, "true") => {
             "its Endpoints is labelled skip-mirror"
         }
-        (_, Some(it)) if it.meta.annotations.get(names::LEADER).is_some() => "its Endpoints is a leader lock",
-        (Some(PodSource::None), Some(endpoints)) => return mirror(cluster, endpoints, settings.mirror_size),
+        (_, Some(it)) if it.meta.annotations.get(names::LEADER).is_some() => {
+            "its Endpoints is a leader lock"
+        }
+        (Some(PodSource::None), Some(endpoints)) => {
+            return mirror(cluster, endpoints, settings.mirror_size);
+        }
     };
     plan.delete_slices(&existing, reason);
     plan
@@ -45,7 +54,10 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
             (names::SERVICE_NAME, Some(&meta.key.name)),
             (names::SLICE_MANAGED_BY, Some(Manager::Mirror.label())),
         ]),
-        annotations: Some(meta.annotations.with(&[(names::TRIGGER_TIME, None), (names::LAST_APPLIED, None)])),
+        annotations: Some(
+            meta.annotations
+                .with(&[(names::TRIGGER_TIME, None), (names::LAST_APPLIED, None)]),
+        ),
         may_create: !meta.deleting,
     };
     let existing = cluster.slices(&meta.key, Manager::Mirror);
@@ -53,26 +65,39 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
         let wanted = wanted.remove(&family).unwrap_or_default();
         plan.tally.endpoints += wanted.values().map(foldhash::HashMap::len).sum::<usize>();
         plan.tally.fewest_slices += wanted.len();
-        let of_family: Vec<_> =
-            existing.iter().copied().filter(|slice| slice.family == Some(family)).collect();
+        let of_family: Vec<_> = existing
+            .iter()
+            .copied()
+            .filter(|slice| slice.family == Some(family))
+            .collect();
         let mut drafts = packing::pack(wanted, &of_family, &template.labels, size, &mut plan);
-        drafts.iter_mut().flat_map(|draft| &mut draft.endpoints).for_each(|endpoint| endpoint.hints = None);
+        drafts
+            .iter_mut()
+            .flat_map(|draft| &mut draft.endpoints)
+            .for_each(|endpoint| endpoint.hints = None);
         template.realise(family, drafts, &of_family, &mut plan);
     }
-    let named: Vec<_> = existing.into_iter().filter(|slice| slice.family.is_none()).collect();
+    let named: Vec<_> = existing
+        .into_iter()
+        .filter(|slice| slice.family.is_none())
+        .collect();
     plan.delete_slices(&named, "an Endpoints has no such address type");
     plan
 }
 
 fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Family, Wanted> {
-    let entries = endpoints.subsets.iter().enumerate().flat_map(|(origin, subset)| {
-        subset.addresses().map(move |(address, ready)| Entry {
-            origin,
-            address: address.clone(),
-            ready,
-            ports: subset.ports.clone(),
-        })
-    });
+    let entries = endpoints
+        .subsets
+        .iter()
+        .enumerate()
+        .flat_map(|(origin, subset)| {
+            subset.addresses().map(move |(address, ready)| Entry {
+                origin,
+                address: address.clone(),
+                ready,
+                ports: subset.ports.clone(),
+            })
+        });
     let mut wanted = BTreeMap::<_, Wanted>::new();
     let (mut over, mut invalid) = (0, Vec::new());
     // Where two subsets give the same endpoint, the later in upstream's order wins.
@@ -95,13 +120,20 @@ fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Famil
             room -= 1;
             let endpoint = Endpoint {
                 addresses: smallvec![ip.to_string().into()],
-                conditions: Conditions { ready: Some(ready), ..Conditions::default() },
+                conditions: Conditions {
+                    ready: Some(ready),
+                    ..Conditions::default()
+                },
                 hostname: address.hostname.clone(),
                 node: address.node.clone(),
                 target: address.target.clone(),
                 ..Endpoint::default()
             };
-            let group = wanted.entry(Family::of(ip)).or_default().entry(subset.ports.clone()).or_default();
+            let group = wanted
+                .entry(Family::of(ip))
+                .or_default()
+                .entry(subset.ports.clone())
+                .or_default();
             group.insert(packing::identity(&endpoint), endpoint);
         }
     }
@@ -113,7 +145,10 @@ fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Famil
         );
     }
     if let Some(first) = invalid.first() {
-        plan.note("InvalidIPAddress", format!("{} addresses are not mirrored: {first}", invalid.len()));
+        plan.note(
+            "InvalidIPAddress",
+            format!("{} addresses are not mirrored: {first}", invalid.len()),
+        );
     }
     wanted
 }

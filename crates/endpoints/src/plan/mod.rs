@@ -61,7 +61,11 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { scope: Scope::All, slice_size: 100, mirror_size: 1000 }
+        Self {
+            scope: Scope::All,
+            slice_size: 100,
+            mirror_size: 1000,
+        }
     }
 }
 
@@ -140,7 +144,9 @@ pub fn plan(part: Part, cluster: &Cluster, key: &Key, settings: Settings) -> Pla
         Part::Mirror => mirror::plan(cluster, key, settings),
     };
     plan.changes.sort_by_key(|change| {
-        ["create", "update", "delete"].iter().position(|verb| *verb == change.edit.verb())
+        ["create", "update", "delete"]
+            .iter()
+            .position(|verb| *verb == change.edit.verb())
     });
     plan
 }
@@ -194,13 +200,22 @@ impl Edit {
     fn ready_targets(&self) -> [Vec<&Shared<Target>>; 2] {
         match self {
             Self::Endpoints(step) => [step.before(), step.after()].map(|endpoints| {
-                let ready = endpoints.into_iter().flat_map(|it| &it.subsets).flat_map(|subset| &subset.ready);
-                ready.filter_map(|address| address.target.as_ref()).collect()
+                let ready = endpoints
+                    .into_iter()
+                    .flat_map(|it| &it.subsets)
+                    .flat_map(|subset| &subset.ready);
+                ready
+                    .filter_map(|address| address.target.as_ref())
+                    .collect()
             }),
             Self::Slice(step) => [step.before(), step.after()].map(|slice| {
-                let ready =
-                    slice.into_iter().flat_map(|it| &it.endpoints).filter(|endpoint| endpoint.is_ready());
-                ready.filter_map(|endpoint| endpoint.target.as_ref()).collect()
+                let ready = slice
+                    .into_iter()
+                    .flat_map(|it| &it.endpoints)
+                    .filter(|endpoint| endpoint.is_ready());
+                ready
+                    .filter_map(|endpoint| endpoint.target.as_ref())
+                    .collect()
             }),
         }
     }
@@ -210,17 +225,30 @@ impl Plan {
     /// The Pods that the plan takes traffic from or gives it to. None where it only makes a Service's first objects.
     pub fn moved_pods(&self) -> HashSet<Key> {
         if self.tally.slices <= self.changes.len()
-            && self.changes.iter().all(|change| change.edit.verb() == "create")
+            && self
+                .changes
+                .iter()
+                .all(|change| change.edit.verb() == "create")
         {
             return HashSet::default();
         }
-        let (before, after): (Vec<_>, Vec<_>) =
-            self.changes.iter().map(|change| change.edit.ready_targets().into()).unzip();
+        let (before, after): (Vec<_>, Vec<_>) = self
+            .changes
+            .iter()
+            .map(|change| change.edit.ready_targets().into())
+            .unzip();
         let [before, after] =
             [before, after].map(|lists| lists.into_iter().flatten().collect::<HashSet<_>>());
-        let moved = before.symmetric_difference(&after).filter(|it| it.kind.as_deref() == Some("Pod"));
+        let moved = before
+            .symmetric_difference(&after)
+            .filter(|it| it.kind.as_deref() == Some("Pod"));
         moved
-            .filter_map(|pod| Some(Key { namespace: pod.namespace.clone()?, name: pod.name.clone()? }))
+            .filter_map(|pod| {
+                Some(Key {
+                    namespace: pod.namespace.clone()?,
+                    name: pod.name.clone()?,
+                })
+            })
             .collect()
     }
 
@@ -232,7 +260,10 @@ impl Plan {
     }
 
     fn push_slice(&mut self, step: Step<Slice>, reason: impl Into<String>) {
-        self.changes.push(Change { edit: Edit::Slice(step), reason: reason.into() });
+        self.changes.push(Change {
+            edit: Edit::Slice(step),
+            reason: reason.into(),
+        });
     }
 
     /// Adds a notice, unless it is there already.

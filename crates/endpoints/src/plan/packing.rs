@@ -19,8 +19,15 @@ pub type Identity = (Option<Text>, Option<Text>, Option<Text>);
 pub type Wanted = BTreeMap<Ports, HashMap<Identity, Endpoint>>;
 
 pub fn identity(endpoint: &Endpoint) -> Identity {
-    let name = endpoint.target.as_ref().and_then(|target| target.name.clone());
-    (endpoint.addresses.first().cloned(), endpoint.hostname.clone(), name)
+    let name = endpoint
+        .target
+        .as_ref()
+        .and_then(|target| target.name.clone());
+    (
+        endpoint.addresses.first().cloned(),
+        endpoint.hostname.clone(),
+        name,
+    )
 }
 
 /// A slice as it will be.
@@ -77,7 +84,11 @@ pub fn pack<'a>(
                 draft.dirty = true;
                 continue;
             };
-            let new = Endpoint { hints: old.hints.clone(), unknown: old.unknown.clone(), ..new };
+            let new = Endpoint {
+                hints: old.hints.clone(),
+                unknown: old.unknown.clone(),
+                ..new
+            };
             if new != *old {
                 plan.tally.updated += 1;
                 draft.dirty = true;
@@ -95,7 +106,12 @@ pub fn pack<'a>(
             .map(|(id, it)| (former_slice.get(&id).copied().unwrap_or(usize::MAX), id, it))
             .collect();
         new.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-        place(new.into_iter().map(|(_, _, endpoint)| endpoint), &ports, &mut drafts, size);
+        place(
+            new.into_iter().map(|(_, _, endpoint)| endpoint),
+            &ports,
+            &mut drafts,
+            size,
+        );
     }
     drafts
 }
@@ -106,14 +122,22 @@ fn place(
     drafts: &mut Vec<Draft>,
     size: usize,
 ) {
-    let mut open: Vec<_> = drafts.iter_mut().filter(|draft| draft.ports == *ports).collect();
+    let mut open: Vec<_> = drafts
+        .iter_mut()
+        .filter(|draft| draft.ports == *ports)
+        .collect();
     open.sort_by_key(|draft| Reverse(draft.endpoints.len()));
     for draft in open.iter_mut().filter(|draft| draft.dirty) {
-        draft.endpoints.extend(new.by_ref().take(size.saturating_sub(draft.endpoints.len())));
+        draft.endpoints.extend(
+            new.by_ref()
+                .take(size.saturating_sub(draft.endpoints.len())),
+        );
     }
     let mut fresh = Vec::new();
     while new.len() > 0 {
-        let tightest = open.iter_mut().find(|draft| draft.endpoints.len() + new.len() <= size);
+        let tightest = open
+            .iter_mut()
+            .find(|draft| draft.endpoints.len() + new.len() <= size);
         if let Some(draft) = tightest {
             draft.dirty = true;
             draft.endpoints.extend(new.by_ref());
@@ -132,24 +156,56 @@ fn place(
 impl Template<'_> {
     /// Turns the drafts of one family into changes. A new draft takes over a slice that would otherwise
     /// be deleted, which saves a write and keeps the name.
-    pub fn realise(&self, family: Family, drafts: Vec<Draft>, existing: &[&Arc<Slice>], plan: &mut Plan) {
-        let in_use: foldhash::HashSet<_> =
-            drafts.iter().filter_map(|draft| Some(&draft.base?.meta.key)).collect();
-        let mut spare = existing.iter().copied().filter(|slice| !in_use.contains(&slice.meta.key));
-        for Draft { base, ports, endpoints, .. } in drafts {
+    pub fn realise(
+        &self,
+        family: Family,
+        drafts: Vec<Draft>,
+        existing: &[&Arc<Slice>],
+        plan: &mut Plan,
+    ) {
+        let in_use: foldhash::HashSet<_> = drafts
+            .iter()
+            .filter_map(|draft| Some(&draft.base?.meta.key))
+            .collect();
+        let mut spare = existing
+            .iter()
+            .copied()
+            .filter(|slice| !in_use.contains(&slice.meta.key));
+        for Draft {
+            base,
+            ports,
+            endpoints,
+            ..
+        } in drafts
+        {
             let step = match base.or_else(|| spare.next()) {
                 Some(old) => {
                     let meta = self.meta(old.meta.clone());
                     Step::Update(
                         old.clone(),
-                        Slice { meta, family: Some(family), ports, endpoints, unknown: old.unknown.clone() },
+                        Slice {
+                            meta,
+                            family: Some(family),
+                            ports,
+                            endpoints,
+                            unknown: old.unknown.clone(),
+                        },
                     )
                 }
                 None if self.may_create => {
                     let name_prefix = Some(format!("{}-", self.service.name).into());
-                    let meta =
-                        self.meta(Meta { key: self.free_name(family, plan), name_prefix, ..Meta::default() });
-                    Step::Create(Slice { meta, family: Some(family), ports, endpoints, ..Slice::default() })
+                    let meta = self.meta(Meta {
+                        key: self.free_name(family, plan),
+                        name_prefix,
+                        ..Meta::default()
+                    });
+                    Step::Create(Slice {
+                        meta,
+                        family: Some(family),
+                        ports,
+                        endpoints,
+                        ..Slice::default()
+                    })
                 }
                 None => continue,
             };
@@ -164,17 +220,32 @@ impl Template<'_> {
     }
 
     fn meta(&self, base: Meta) -> Meta {
-        let owners =
-            if base.is_owned_by(&self.owner) { base.owners.clone() } else { vec![self.owner.clone()] };
-        let annotations = self.annotations.clone().unwrap_or_else(|| base.annotations.clone());
-        Meta { labels: self.labels.clone(), annotations, owners, ..base }
+        let owners = if base.is_owned_by(&self.owner) {
+            base.owners.clone()
+        } else {
+            vec![self.owner.clone()]
+        };
+        let annotations = self
+            .annotations
+            .clone()
+            .unwrap_or_else(|| base.annotations.clone());
+        Meta {
+            labels: self.labels.clone(),
+            annotations,
+            owners,
+            ..base
+        }
     }
 
     /// A name like those that `generateName` gives, but the same for any process that sees the same
     /// slices. So a create that is repeated, or late from a deposed leader, fails.
     fn free_name(&self, family: Family, plan: &Plan) -> Key {
         let prefix = format!("{}-", self.service.name);
-        let manager = self.labels.get(crate::model::names::SLICE_MANAGED_BY).cloned().unwrap_or_default();
+        let manager = self
+            .labels
+            .get(crate::model::names::SLICE_MANAGED_BY)
+            .cloned()
+            .unwrap_or_default();
         let planned = |key: &Key| {
             plan.changes.iter().any(
                 |change| matches!(&change.edit, super::Edit::Slice(Step::Create(it)) if it.meta.key == *key),
@@ -184,7 +255,10 @@ impl Template<'_> {
         loop {
             let digest = Md5::digest(format!("{} {manager} {family} {ordinal}", self.owner.uid));
             let suffix = trimtab_common::names::suffix(&digest[..5]);
-            let key = self.service.sibling(&format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(58)]));
+            let key = self.service.sibling(&format!(
+                "{}{suffix}",
+                &prefix[..prefix.floor_char_boundary(58)]
+            ));
             if self.cluster.slice(&key).is_none() && !planned(&key) {
                 return key;
             }
@@ -197,16 +271,24 @@ impl Template<'_> {
 fn reason(step: &Step<Slice>) -> Option<String> {
     let new = step.after()?;
     let contents = || {
-        let ready = new.endpoints.iter().filter(|endpoint| endpoint.is_ready()).count();
+        let ready = new
+            .endpoints
+            .iter()
+            .filter(|endpoint| endpoint.is_ready())
+            .count();
         format!("{ready} ready and {} unready", new.endpoints.len() - ready)
     };
     match step.before() {
-        None if new.endpoints.is_empty() => Some(format!("the Service has no {} slice", new.address_type())),
+        None if new.endpoints.is_empty() => {
+            Some(format!("the Service has no {} slice", new.address_type()))
+        }
         None => Some(format!("{} endpoints need a slice", contents())),
         Some(old) if old == new => None,
-        Some(old) if old.ports != new.ports => {
-            Some(format!("it should have {} endpoints on {}", contents(), new.ports))
-        }
+        Some(old) if old.ports != new.ports => Some(format!(
+            "it should have {} endpoints on {}",
+            contents(),
+            new.ports
+        )),
         Some(old) if old.endpoints != new.endpoints => {
             Some(format!("its endpoints should be {}", contents()))
         }

@@ -18,15 +18,30 @@ use crate::{
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let mut plan = Plan::default();
     // The slices of a Service that has gone are the garbage collector's.
-    let Some(service) = cluster.service(key) else { return plan };
-    let (upstreams, trimtabs) = (cluster.slices(key, Manager::Pods), cluster.slices(key, Manager::Trimtab));
+    let Some(service) = cluster.service(key) else {
+        return plan;
+    };
+    let (upstreams, trimtabs) = (
+        cluster.slices(key, Manager::Pods),
+        cluster.slices(key, Manager::Trimtab),
+    );
     let publish = |pods: &[&Pod], manager, existing: &[&Arc<Slice>], plan: &mut Plan| {
-        publish(cluster, service, pods, manager, existing, settings.slice_size, plan);
+        publish(
+            cluster,
+            service,
+            pods,
+            manager,
+            existing,
+            settings.slice_size,
+            plan,
+        );
     };
     match &service.source {
         PodSource::None => {
             plan.delete_slices(&trimtabs, "the Service's selector annotation is gone");
-            if settings.scope == Scope::All && upstreams.iter().any(|slice| !slice.endpoints.is_empty()) {
+            if settings.scope == Scope::All
+                && upstreams.iter().any(|slice| !slice.endpoints.is_empty())
+            {
                 plan.note("StaleEndpointSlices", left_over(&upstreams));
             }
         }
@@ -34,11 +49,19 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         PodSource::Broken(error) => {
             plan.note(
                 "InvalidSelector",
-                format!("annotation {}: {error}; the endpoints stay as they are", names::SELECTOR),
+                format!(
+                    "annotation {}: {error}; the endpoints stay as they are",
+                    names::SELECTOR
+                ),
             );
         }
         PodSource::Annotation(selector) => {
-            publish(&cluster.select(&key.namespace, selector), Manager::Trimtab, &trimtabs, &mut plan);
+            publish(
+                &cluster.select(&key.namespace, selector),
+                Manager::Trimtab,
+                &trimtabs,
+                &mut plan,
+            );
             if !service.deleting {
                 plan.hinges_on_service |= !upstreams.is_empty();
                 plan.delete_slices(
@@ -67,8 +90,16 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
 
 /// The warning about slices that outlive a removed selector.
 fn left_over(slices: &[&Arc<Slice>]) -> String {
-    let names: Vec<_> = slices.iter().take(5).map(|slice| &*slice.meta.key.name).collect();
-    let more = if slices.len() > names.len() { " and more" } else { "" };
+    let names: Vec<_> = slices
+        .iter()
+        .take(5)
+        .map(|slice| &*slice.meta.key.name)
+        .collect();
+    let more = if slices.len() > names.len() {
+        " and more"
+    } else {
+        ""
+    };
     format!(
         "the Service has no selector, but slices from its old one still take traffic and are no longer updated: {}{more}",
         names.join(", ")
@@ -76,11 +107,18 @@ fn left_over(slices: &[&Arc<Slice>]) -> String {
 }
 
 /// Whether withdrawing `ours` now would leave a ready Pod in no slice.
-fn is_only_home_of_a_ready_pod(ours: &[&Arc<Slice>], theirs: &[&Arc<Slice>], pods: &[&Pod]) -> bool {
+fn is_only_home_of_a_ready_pod(
+    ours: &[&Arc<Slice>],
+    theirs: &[&Arc<Slice>],
+    pods: &[&Pod],
+) -> bool {
     fn ready<'a>(slices: &[&'a Arc<Slice>]) -> impl Iterator<Item = (&'a Shared<Target>, &'a str)> {
-        let endpoints = slices
-            .iter()
-            .flat_map(|slice| slice.endpoints.iter().map(|endpoint| (endpoint, slice.address_type())));
+        let endpoints = slices.iter().flat_map(|slice| {
+            slice
+                .endpoints
+                .iter()
+                .map(|endpoint| (endpoint, slice.address_type()))
+        });
         endpoints
             .filter(|(endpoint, _)| endpoint.is_ready())
             .filter_map(|(it, family)| Some((it.target.as_ref()?, family)))
@@ -115,14 +153,20 @@ fn publish(
         annotations: None,
         may_create: !service.deleting,
     };
-    let (owned, foreign): (Vec<_>, Vec<_>) =
-        existing.iter().partition(|slice| slice.meta.is_owned_by(&template.owner));
+    let (owned, foreign): (Vec<_>, Vec<_>) = existing
+        .iter()
+        .partition(|slice| slice.meta.is_owned_by(&template.owner));
     let (node_named, mut resolver, mut faults) =
         (cluster.nodes(), PortResolver::default(), Faults::default());
     for &family in &service.families {
         let mut wanted = Wanted::new();
         for &pod in pods {
-            match membership::endpoint(service, pod, pod.node.as_ref().and_then(&node_named), family) {
+            match membership::endpoint(
+                service,
+                pod,
+                pod.node.as_ref().and_then(&node_named),
+                family,
+            ) {
                 Ok(it) => drop(
                     wanted
                         .entry(resolver.ports(service, pod).clone())
@@ -133,23 +177,45 @@ fn publish(
             }
         }
         plan.tally.endpoints += wanted.values().map(foldhash::HashMap::len).sum::<usize>();
-        plan.tally.fewest_slices +=
-            wanted.values().map(|group| group.len().div_ceil(size)).sum::<usize>().max(1);
-        let of_family: Vec<_> =
-            owned.iter().copied().filter(|slice: &&Arc<Slice>| slice.family == Some(family)).collect();
+        plan.tally.fewest_slices += wanted
+            .values()
+            .map(|group| group.len().div_ceil(size))
+            .sum::<usize>()
+            .max(1);
+        let of_family: Vec<_> = owned
+            .iter()
+            .copied()
+            .filter(|slice: &&Arc<Slice>| slice.family == Some(family))
+            .collect();
         let mut drafts = packing::pack(wanted, &of_family, &template.labels, size, plan);
         if drafts.is_empty() {
             // A placeholder tells "no endpoints" from "not looked at yet".
-            let base =
-                of_family.iter().copied().find(|slice| slice.endpoints.is_empty() && slice.ports.is_empty());
-            drafts.push(Draft { base, ports: Ports::default(), endpoints: Vec::new(), dirty: true });
+            let base = of_family
+                .iter()
+                .copied()
+                .find(|slice| slice.endpoints.is_empty() && slice.ports.is_empty());
+            drafts.push(Draft {
+                base,
+                ports: Ports::default(),
+                endpoints: Vec::new(),
+                dirty: true,
+            });
         }
-        hints::apply(service.distribution, family, cluster.capacity(), &mut drafts, plan);
+        hints::apply(
+            service.distribution,
+            family,
+            cluster.capacity(),
+            &mut drafts,
+            plan,
+        );
         template.realise(family, drafts, &of_family, plan);
     }
     faults.report(plan);
-    let of_no_family =
-        |slice: &&Arc<Slice>| slice.family.is_none_or(|family| !service.families.contains(&family));
+    let of_no_family = |slice: &&Arc<Slice>| {
+        slice
+            .family
+            .is_none_or(|family| !service.families.contains(&family))
+    };
     plan.delete_slices(
         &owned.into_iter().filter(of_no_family).collect::<Vec<_>>(),
         "the Service does not have its IP family",

@@ -34,8 +34,17 @@ pub fn group(mut entries: Vec<Entry>) -> Vec<Subset> {
         if entry.address.order(&entries[first].address).is_ne() {
             first = position;
         }
-        for port in entry.ports.iter().map(Some).chain(entry.ports.is_empty().then_some(None)) {
-            let origin = if port.is_some_and(|port| port.app_protocol.is_some()) { entry.origin } else { 0 };
+        for port in entry
+            .ports
+            .iter()
+            .map(Some)
+            .chain(entry.ports.is_empty().then_some(None))
+        {
+            let origin = if port.is_some_and(|port| port.app_protocol.is_some()) {
+                entry.origin
+            } else {
+                0
+            };
             let members = by_port.entry((port, origin)).or_default();
             match members.last_mut() {
                 Some((member, ready)) if *member == first => *ready &= entry.ready,
@@ -56,7 +65,11 @@ pub fn group(mut entries: Vec<Entry>) -> Vec<Subset> {
                 .map(|(it, _)| entries[*it].address.clone())
                 .collect()
         };
-        Subset { ports: ports.into_iter().collect(), ready: list(true), unready: list(false) }
+        Subset {
+            ports: ports.into_iter().collect(),
+            ready: list(true),
+            unready: list(false),
+        }
     };
     by_members.into_iter().map(subset).collect()
 }
@@ -70,7 +83,11 @@ pub fn truncate(subsets: &mut Vec<Subset>) -> bool {
         return false;
     }
     order::sort_subsets(subsets);
-    let (room, total) = if ready > CAPACITY { (CAPACITY, ready) } else { (CAPACITY - ready, unready) };
+    let (room, total) = if ready > CAPACITY {
+        (CAPACITY, ready)
+    } else {
+        (CAPACITY - ready, unready)
+    };
     let mut left = room;
     for subset in subsets.iter_mut() {
         let list = if ready > CAPACITY {

@@ -38,7 +38,14 @@ fn pod(number: usize) -> Pod {
     let key = key().sibling(&format!("pod-{number}"));
     let node = Some(format!("node-{}", number % 3).into());
     let target = Target::pod(&key, &number.to_string());
-    let mut pod = Pod { key, target, labels: labels(&[("app", "web")]), node, ready: true, ..Pod::default() };
+    let mut pod = Pod {
+        key,
+        target,
+        labels: labels(&[("app", "web")]),
+        node,
+        ready: true,
+        ..Pod::default()
+    };
     pod.add_ip(&format!("10.1.{}.{}", number / 250, number % 250 + 1));
     pod
 }
@@ -60,8 +67,13 @@ struct Model {
 
 impl Model {
     fn new(service: Service, pods: usize, slice_size: usize) -> Self {
-        let mut model =
-            Self { cluster: Cluster::default(), settings: Settings { slice_size, ..Settings::default() } };
+        let mut model = Self {
+            cluster: Cluster::default(),
+            settings: Settings {
+                slice_size,
+                ..Settings::default()
+            },
+        };
         model.cluster.apply_service(Event::Apply(service));
         for number in 0..3 {
             model.cluster.apply_node(Event::Apply(node(number, 4)));
@@ -79,7 +91,11 @@ impl Model {
     /// Makes the planned changes, calling `check` after each, and returns their verbs.
     fn settle_checking(&mut self, part: Part, check: impl Fn(&Self)) -> Vec<&'static str> {
         let changes = plan(part, &self.cluster, &key(), self.settings).changes;
-        let object = |bytes: &[u8]| trimtab_common::proto::unwrap_envelope(bytes).unwrap().to_vec();
+        let object = |bytes: &[u8]| {
+            trimtab_common::proto::unwrap_envelope(bytes)
+                .unwrap()
+                .to_vec()
+        };
         for change in &changes {
             match &change.edit {
                 Edit::Slice(step) => drop(self.cluster.apply_slice(match step.after() {
@@ -105,7 +121,11 @@ impl Model {
     }
 
     fn sizes(&self) -> Vec<usize> {
-        let mut sizes: Vec<_> = self.slices().iter().map(|slice| slice.endpoints.len()).collect();
+        let mut sizes: Vec<_> = self
+            .slices()
+            .iter()
+            .map(|slice| slice.endpoints.len())
+            .collect();
         sizes.sort_unstable();
         sizes
     }
@@ -127,15 +147,32 @@ impl Model {
 #[test]
 fn slices_are_packed_with_the_fewest_writes() {
     let mut model = Model::new(service(), 0, 10);
-    assert_eq!((model.settle(Part::Slices), model.sizes()), (vec!["create"], vec![0]), "a placeholder");
+    assert_eq!(
+        (model.settle(Part::Slices), model.sizes()),
+        (vec!["create"], vec![0]),
+        "a placeholder"
+    );
     model.add((0..25).map(pod));
     assert_eq!(
         (model.settle(Part::Slices), model.sizes()),
         (vec!["create", "create", "update"], vec![5, 10, 10])
     );
-    model.add([Pod { ready: false, ..pod(3) }]);
-    assert_eq!(model.settle(Part::Slices), ["update"], "a readiness change rewrites one slice");
-    model.add([Pod { finished: true, ..pod(3) }, pod(25)]);
+    model.add([Pod {
+        ready: false,
+        ..pod(3)
+    }]);
+    assert_eq!(
+        model.settle(Part::Slices),
+        ["update"],
+        "a readiness change rewrites one slice"
+    );
+    model.add([
+        Pod {
+            finished: true,
+            ..pod(3)
+        },
+        pod(25),
+    ]);
     assert_eq!(
         (model.settle(Part::Slices), model.sizes()),
         (vec!["update"], vec![5, 10, 10]),
@@ -160,7 +197,10 @@ fn slices_are_packed_with_the_fewest_writes() {
         "the tightest fit"
     );
     model.settings.slice_size = 2;
-    assert!(model.settle(Part::Slices).is_empty(), "a lower maximum splits nothing");
+    assert!(
+        model.settle(Part::Slices).is_empty(),
+        "a lower maximum splits nothing"
+    );
 }
 
 #[test]
@@ -174,8 +214,12 @@ fn a_port_edit_keeps_the_names_and_every_pod_published_throughout() {
     edited.ports[0].target = TargetPort::Number(81);
     model.cluster.apply_service(Event::Apply(edited));
     let verbs = model.settle_checking(Part::Slices, |model| {
-        let published: HashSet<_> =
-            model.slices().iter().flat_map(|it| &it.endpoints).map(|it| it.addresses.clone()).collect();
+        let published: HashSet<_> = model
+            .slices()
+            .iter()
+            .flat_map(|it| &it.endpoints)
+            .map(|it| it.addresses.clone())
+            .collect();
         assert_eq!(published.len(), 33);
     });
     assert_eq!(verbs, ["update"; 4]);
@@ -185,8 +229,17 @@ fn a_port_edit_keeps_the_names_and_every_pod_published_throughout() {
 fn a_service_being_deleted_gets_updates_but_no_new_slice() {
     let mut model = Model::new(service(), 2, 2);
     model.settle(Part::Slices);
-    model.cluster.apply_service(Event::Apply(Service { deleting: true, ..service() }));
-    model.add([Pod { ready: false, ..pod(0) }, pod(2)]);
+    model.cluster.apply_service(Event::Apply(Service {
+        deleting: true,
+        ..service()
+    }));
+    model.add([
+        Pod {
+            ready: false,
+            ..pod(0)
+        },
+        pod(2),
+    ]);
     assert_eq!(model.settle(Part::Slices), ["update"]);
 }
 
@@ -206,8 +259,18 @@ fn a_change_to_any_field_of_a_stored_endpoint_is_put_right() {
         |it| it.hostname = Some("x".into()),
         |it| it.node = None,
         |it| it.zone = Some("x".into()),
-        |it| it.hints = Some(Shared::new(Hints { zones: vec!["x".into()], nodes: vec![] })),
-        |it| it.hints = Some(Shared::new(Hints { zones: vec![], nodes: vec!["x".into()] })),
+        |it| {
+            it.hints = Some(Shared::new(Hints {
+                zones: vec!["x".into()],
+                nodes: vec![],
+            }))
+        },
+        |it| {
+            it.hints = Some(Shared::new(Hints {
+                zones: vec![],
+                nodes: vec!["x".into()],
+            }))
+        },
         |it| it.deprecated_topology = Some(labels(&[("x", "y")])),
         |it| target(it, |it| it.api_version = Some("x".into())),
         |it| target(it, |it| it.kind = None),
@@ -233,7 +296,10 @@ fn a_change_to_any_field_of_a_stored_endpoint_is_put_right() {
     let with_port = port_edits.map(|edit| {
         let mut port = right.ports[0].clone();
         edit(&mut port);
-        Slice { ports: [port].into_iter().collect(), ..right.clone() }
+        Slice {
+            ports: [port].into_iter().collect(),
+            ..right.clone()
+        }
     });
     for wrong in with_endpoint.into_iter().chain(with_port) {
         let described = format!("{wrong:?}");
@@ -286,18 +352,28 @@ fn a_pod_change_costs_the_same_in_a_crowded_namespace() {
         let mut model = Model::new(service(), 10, 100);
         for number in 10..10 + neighbours {
             let app = format!("other-{number}");
-            let source = PodSource::Spec(Selector::parse(&format!("a-release=shop,app={app}")).unwrap());
+            let source =
+                PodSource::Spec(Selector::parse(&format!("a-release=shop,app={app}")).unwrap());
             model.cluster.apply_service(Event::Apply(Service {
                 key: key().sibling(&app),
                 source,
                 ..service()
             }));
-            model.add([Pod { labels: labels(&[("a-release", "shop"), ("app", &app)]), ..pod(number) }]);
+            model.add([Pod {
+                labels: labels(&[("a-release", "shop"), ("app", &app)]),
+                ..pod(number)
+            }]);
         }
-        let changed = Pod { labels: labels(&[("a-release", "shop"), ("app", "web")]), ..pod(0) };
+        let changed = Pod {
+            labels: labels(&[("a-release", "shop"), ("app", "web")]),
+            ..pod(0)
+        };
         (
             model.cluster.candidates(&changed).count(),
-            model.cluster.select(&key().namespace, service().selector().unwrap()).len(),
+            model
+                .cluster
+                .select(&key().namespace, service().selector().unwrap())
+                .len(),
         )
     };
     assert_eq!([cost(3), cost(3000)], [(2, 10); 2]);
@@ -312,11 +388,24 @@ fn truncation_drops_unready_addresses_first() {
         (1001, 5, (1000, 0, true)),
     ] {
         let mut model = Model::new(service(), ready, 100);
-        model.add((ready..ready + unready).map(|number| Pod { ready: false, ..pod(number) }));
+        model.add((ready..ready + unready).map(|number| Pod {
+            ready: false,
+            ..pod(number)
+        }));
         model.settle(Part::Endpoints);
         let endpoints = model.cluster.endpoints(&key()).unwrap();
-        let marked = endpoints.meta.annotations.has(names::OVER_CAPACITY, "truncated");
-        assert_eq!((endpoints.subsets[0].ready.len(), endpoints.subsets[0].unready.len(), marked), expected);
+        let marked = endpoints
+            .meta
+            .annotations
+            .has(names::OVER_CAPACITY, "truncated");
+        assert_eq!(
+            (
+                endpoints.subsets[0].ready.len(),
+                endpoints.subsets[0].unready.len(),
+                marked
+            ),
+            expected
+        );
         assert!(model.settle(Part::Endpoints).is_empty());
     }
 }
@@ -330,9 +419,19 @@ fn auto_hints_follow_each_zones_cpu() {
         ([4, 4, 4], vec![0, 1, 2, 3], vec![]),
         ([4, 0, 0], vec![0, 3], vec![]),
     ] {
-        let mut model = Model::new(Service { distribution: Distribution::Auto, ..service() }, 0, 100);
+        let mut model = Model::new(
+            Service {
+                distribution: Distribution::Auto,
+                ..service()
+            },
+            0,
+            100,
+        );
         for (number, cores) in cores.into_iter().enumerate() {
-            model.cluster.apply_node(Event::Apply(Node { counted: cores > 0, ..node(number, cores) }));
+            model.cluster.apply_node(Event::Apply(Node {
+                counted: cores > 0,
+                ..node(number, cores)
+            }));
         }
         model.add(pods.iter().copied().map(pod));
         model.settle(Part::Slices);
@@ -343,11 +442,17 @@ fn auto_hints_follow_each_zones_cpu() {
 #[test]
 fn an_unparsable_ip_leaves_only_its_pod_out() {
     let mut model = Model::new(service(), 1, 100);
-    let mut bad = Pod { ips: [None, None], ..pod(1) };
+    let mut bad = Pod {
+        ips: [None, None],
+        ..pod(1)
+    };
     bad.add_ip("10.1.0\n");
     model.add([bad]);
     let plan = plan(Part::Slices, &model.cluster, &key(), model.settings);
-    assert_eq!(plan.notices[0].message, r#"Pod pod-1 is left out: its IP "10.1.0\n" is not an IP address"#);
+    assert_eq!(
+        plan.notices[0].message,
+        r#"Pod pod-1 is left out: its IP "10.1.0\n" is not an IP address"#
+    );
     assert_eq!(plan.tally.endpoints, 1);
 }
 
@@ -369,14 +474,23 @@ fn fields_of_a_newer_server_survive_an_update() {
         });
     }
     newer.str(90, "top");
-    model.cluster.apply_slice(Event::Apply(Slice::decode(&newer.into_bytes()).unwrap()));
+    model
+        .cluster
+        .apply_slice(Event::Apply(Slice::decode(&newer.into_bytes()).unwrap()));
     assert!(model.settle(Part::Slices).is_empty());
-    model.add([Pod { ready: false, ..pod(0) }]);
+    model.add([Pod {
+        ready: false,
+        ..pod(0)
+    }]);
     assert_eq!(model.settle(Part::Slices), ["update"]);
     let sent = model.slices()[0].encode();
     let slice = proto::unwrap_envelope(&sent).unwrap();
-    let found = [slice, proto::message_at(slice, 1).unwrap(), proto::message_at(slice, 2).unwrap()]
-        .map(|it| proto::string_at(it, 90).unwrap());
+    let found = [
+        slice,
+        proto::message_at(slice, 1).unwrap(),
+        proto::message_at(slice, 2).unwrap(),
+    ]
+    .map(|it| proto::string_at(it, 90).unwrap());
     assert_eq!(found, ["top", "nested", "nested"]);
 }
 
@@ -385,7 +499,13 @@ fn objects_of(entries: &[[Option<&str>; 5]]) -> (Slice, Endpoints) {
     let (mut endpoints, mut ready) = (Vec::new(), Vec::new());
     for entry in entries {
         let [ip, node, zone, name, uid] = entry.map(|text| text.map(Text::from));
-        let target = name.is_some().then(|| Shared::new(Target { name, uid, ..Target::default() }));
+        let target = name.is_some().then(|| {
+            Shared::new(Target {
+                name,
+                uid,
+                ..Target::default()
+            })
+        });
         let address = Address {
             ip: ip.clone().unwrap_or_default(),
             hostname: None,
@@ -402,8 +522,20 @@ fn objects_of(entries: &[[Option<&str>; 5]]) -> (Slice, Endpoints) {
         });
     }
     ready.sort_by(Address::order);
-    let subsets = vec![Subset { ready, ..Subset::default() }];
-    (Slice { endpoints, ..Slice::default() }, Endpoints { subsets, ..Endpoints::default() })
+    let subsets = vec![Subset {
+        ready,
+        ..Subset::default()
+    }];
+    (
+        Slice {
+            endpoints,
+            ..Slice::default()
+        },
+        Endpoints {
+            subsets,
+            ..Endpoints::default()
+        },
+    )
 }
 
 proptest! {

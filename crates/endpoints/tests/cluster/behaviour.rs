@@ -16,7 +16,11 @@ fn what_upstream_leaves_to_a_resync_is_put_right_at_once() {
     );
     eventually(|| ns.listed("web"), ["10.1.0.1"]);
     for zone in ["elsewhere", "a"] {
-        lab.patch(NODE, "n1", json!({ "metadata": { "labels": { ZONE: zone } } }));
+        lab.patch(
+            NODE,
+            "n1",
+            json!({ "metadata": { "labels": { ZONE: zone } } }),
+        );
         eventually(|| ns.slices("web")[0]["endpoints"][0]["zone"].clone(), zone);
     }
 }
@@ -28,15 +32,25 @@ fn the_trigger_time_is_the_creation_then_the_readiness_change_then_nothing() {
     resync(&ns);
     let created = ns.create(SERVICE, service("web"))["metadata"]["creationTimestamp"].clone();
     let times = || {
-        [ns.get(ENDPOINTS, "web"), ns.slices("web").pop().unwrap_or_default()]
-            .map(|it| it["metadata"]["annotations"][TRIGGER].clone())
+        [
+            ns.get(ENDPOINTS, "web"),
+            ns.slices("web").pop().unwrap_or_default(),
+        ]
+        .map(|it| it["metadata"]["annotations"][TRIGGER].clone())
     };
     eventually(times, [created.clone(), created]);
-    let unready =
-        json!([{ "type": "Ready", "status": "False", "lastTransitionTime": "2099-01-02T03:04:05Z" }]);
-    ns.patch(POD, "p0/status", json!({ "status": { "conditions": unready } }));
+    let unready = json!([{ "type": "Ready", "status": "False", "lastTransitionTime": "2099-01-02T03:04:05Z" }]);
+    ns.patch(
+        POD,
+        "p0/status",
+        json!({ "status": { "conditions": unready } }),
+    );
     eventually(times, ["2099-01-02T03:04:05Z"; 2]);
-    ns.patch(SERVICE, "web", json!({ "metadata": { "labels": { "team": "a" } } }));
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "metadata": { "labels": { "team": "a" } } }),
+    );
     eventually(times, [Value::Null, Value::Null]);
 }
 
@@ -49,7 +63,11 @@ fn foreign_metadata_and_order_are_left_alone() {
     assert_no_write(&ns, || {
         let mut subsets = ns.get(ENDPOINTS, "web")["subsets"].take();
         subsets[0]["addresses"].as_array_mut().unwrap().reverse();
-        ns.patch(ENDPOINTS, "web", json!({ "metadata": foreign, "subsets": subsets }));
+        ns.patch(
+            ENDPOINTS,
+            "web",
+            json!({ "metadata": foreign, "subsets": subsets }),
+        );
         ns.patch(
             SLICE,
             name(&slice),
@@ -59,14 +77,21 @@ fn foreign_metadata_and_order_are_left_alone() {
         ns.create(SLICE, json!({ "metadata": { "name": "mesh", "labels": labels }, "addressType": "IPv4", "endpoints": [] }));
     });
     ns.delete(POD, "p1");
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1"]; 2]);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1"]; 2],
+    );
     for object in [ns.get(ENDPOINTS, "web"), ns.get(SLICE, name(&slice))] {
         assert_eq!(
-            (&object["metadata"]["annotations"]["team"], &object["metadata"]["finalizers"]),
+            (
+                &object["metadata"]["annotations"]["team"],
+                &object["metadata"]["finalizers"]
+            ),
             (&json!("a"), &foreign["finalizers"])
         );
         assert!(
-            items(&object["metadata"]["managedFields"]).any(|entry| entry["manager"] == "trimtab-endpoints")
+            items(&object["metadata"]["managedFields"])
+                .any(|entry| entry["manager"] == "trimtab-endpoints")
         );
     }
 }
@@ -82,7 +107,10 @@ fn a_pod_that_cannot_be_published_does_not_stop_its_service() {
     );
     ns.create(
         POD,
-        merged(pod("unscheduled", "web", "", "010.001.000.002"), json!({ "spec": { "nodeName": null } })),
+        merged(
+            pod("unscheduled", "web", "", "010.001.000.002"),
+            json!({ "spec": { "nodeName": null } }),
+        ),
     );
     ns.set_ready("p0", false);
     eventually(|| ns.listed("web"), ["10.1.0.2", "10.1.0.1 unready"]);
@@ -99,8 +127,10 @@ fn an_unparsable_ip_in_storage_is_left_out_with_an_event() {
         etcd::put(etcd, [("/registry/pods/default/bad".to_owned(), stored)]);
     });
     cluster.create(NODE, node("n1", "a"));
-    let (ns, _trimtab) =
-        (cluster.within("default"), Controller::start(BINARY, &cluster.kubeconfig("trimtab"), &[]));
+    let (ns, _trimtab) = (
+        cluster.within("default"),
+        Controller::start(BINARY, &cluster.kubeconfig("trimtab"), &[]),
+    );
     web(&ns, &["10.1.0.1"]);
     assert_eq!(
         ns.wait_for_event("web", "InvalidIPAddress"),
@@ -120,7 +150,10 @@ fn only_at_start_is_an_endpoints_without_a_service_deleted() {
     ns.create(ENDPOINTS, json!({ "metadata": { "name": "early" } }));
     pass_barrier(ns, "web");
     trimtab.wait_idle();
-    assert_eq!(ns.list(ENDPOINTS).iter().map(name).collect::<Vec<_>>(), ["early", "lock", "web"]);
+    assert_eq!(
+        ns.list(ENDPOINTS).iter().map(name).collect::<Vec<_>>(),
+        ["early", "lock", "web"]
+    );
 }
 
 #[test]
@@ -129,22 +162,34 @@ fn a_terminating_namespace_gets_updates_and_no_retried_create() {
     web(&ns, &["10.1.0.1"]);
     SHARED.0.delete(NAMESPACE, "terminating");
     wait_until("creates to be refused", || {
-        ns.try_create(CONFIG_MAP, json!({ "metadata": { "generateName": "x" } })).is_err()
+        ns.try_create(CONFIG_MAP, json!({ "metadata": { "generateName": "x" } }))
+            .is_err()
     });
     ns.delete(ENDPOINTS, "web");
     ns.set_ready("p0", false);
     eventually(|| ns.published("web"), ["10.1.0.1 unready"]);
     wait_until("a refused create", || {
-        writes_in(&SHARED.0, "trimtab", &ns).iter().any(|write| write.code == 403)
+        writes_in(&SHARED.0, "trimtab", &ns)
+            .iter()
+            .any(|write| write.code == 403)
     });
-    assert!(!SHARED.1.log().contains("terminating/web"), "{}", SHARED.1.log());
+    assert!(
+        !SHARED.1.log().contains("terminating/web"),
+        "{}",
+        SHARED.1.log()
+    );
 }
 
 #[test]
 fn too_many_addresses_to_mirror_are_reported_and_counted() {
     let lab = Vacant::new("too-many");
-    let (ns, trimtab) =
-        (&lab.ns, lab.trimtab(&["--controllers=mirroring", "--mirroring-max-endpoints-per-subset=2"]));
+    let (ns, trimtab) = (
+        &lab.ns,
+        lab.trimtab(&[
+            "--controllers=mirroring",
+            "--mirroring-max-endpoints-per-subset=2",
+        ]),
+    );
     let subset = json!({ "addresses": [{ "ip": "10.9.0.3" }, { "ip": "10.9.0.2" }], "notReadyAddresses": [{ "ip": "10.9.0.1" }] });
     hand_made(ns, json!({ "subsets": [subset] }));
     eventually(|| ns.published("db"), ["10.9.0.2", "10.9.0.3"]);
@@ -152,8 +197,17 @@ fn too_many_addresses_to_mirror_are_reported_and_counted() {
         ns.wait_for_event("db", "TooManyAddressesToMirror"),
         "1 addresses are not mirrored: a subset gives at most 2"
     );
-    assert!(trimtab.count("endpoint_slice_mirroring_controller_addresses_skipped_per_sync_sum", &[]) > 0);
-    assert!(lab.requests("too-many").iter().all(|request| !["pods", "nodes"].contains(&&*request.resource)));
+    assert!(
+        trimtab.count(
+            "endpoint_slice_mirroring_controller_addresses_skipped_per_sync_sum",
+            &[]
+        ) > 0
+    );
+    assert!(
+        lab.requests("too-many")
+            .iter()
+            .all(|request| !["pods", "nodes"].contains(&&*request.resource))
+    );
 }
 
 #[test]
@@ -172,9 +226,18 @@ fn upstreams_gauges_follow_the_services() {
     };
     let [endpoints, slices, fewest, close] = gauges();
     web(ns, &["10.1.0.1", "10.1.0.2"]);
-    ns.patch(SERVICE, "web", json!({ "spec": { "trafficDistribution": "PreferClose" } }));
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "spec": { "trafficDistribution": "PreferClose" } }),
+    );
     eventually(gauges, [endpoints + 2, slices + 1, fewest + 1, close + 1]);
-    assert!(trimtab.count("endpoint_slice_controller_changes", &[r#"operation="create""#]) > 0);
+    assert!(
+        trimtab.count(
+            "endpoint_slice_controller_changes",
+            &[r#"operation="create""#]
+        ) > 0
+    );
     ns.delete(SERVICE, "web");
     eventually(gauges, [endpoints, slices, fewest, close]);
 }

@@ -13,20 +13,33 @@ fn both<T>(
     name: &str,
     decode: fn(&[u8]) -> Result<T, proto::Malformed>,
 ) -> (T, Value) {
-    let bytes = client.read(&client.path(kind, name), proto::MEDIA_TYPE).unwrap();
-    (decode(proto::unwrap_envelope(&bytes).unwrap()).unwrap(), client.get(kind, name))
+    let bytes = client
+        .read(&client.path(kind, name), proto::MEDIA_TYPE)
+        .unwrap();
+    (
+        decode(proto::unwrap_envelope(&bytes).unwrap()).unwrap(),
+        client.get(kind, name),
+    )
 }
 
 fn optional(value: &Value) -> Option<Text> {
-    value.as_str().filter(|text| !text.is_empty()).map(Text::from)
+    value
+        .as_str()
+        .filter(|text| !text.is_empty())
+        .map(Text::from)
 }
 
 fn labels(map: &Value) -> Labels {
-    map.as_object().into_iter().flatten().map(|(key, value)| (&**key, text(value))).collect()
+    map.as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (&**key, text(value)))
+        .collect()
 }
 
 fn seconds(time: &Value) -> Option<i64> {
-    time.as_str().map(|time| time.parse::<jiff::Timestamp>().unwrap().as_second())
+    time.as_str()
+        .map(|time| time.parse::<jiff::Timestamp>().unwrap().as_second())
 }
 
 fn number(value: &Value) -> i32 {
@@ -36,8 +49,11 @@ fn number(value: &Value) -> i32 {
 fn expected_pod(json: &Value) -> model::Pod {
     let (meta, spec, status) = (&json["metadata"], &json["spec"], &json["status"]);
     let key = Key::new(text(&meta["namespace"]), name(json));
-    let sidecars = items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
-    let ports = items(&spec["containers"]).chain(sidecars).flat_map(|container| items(&container["ports"]));
+    let sidecars =
+        items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
+    let ports = items(&spec["containers"])
+        .chain(sidecars)
+        .flat_map(|container| items(&container["ports"]));
     let ports = ports.filter_map(|it| {
         Some(NamedPort {
             name: optional(&it["name"])?,
@@ -70,10 +86,13 @@ fn expected_service(json: &Value) -> model::Service {
         name: text(&it["name"]).into(),
         protocol: text(&it["protocol"]).into(),
         app_protocol: optional(&it["appProtocol"]),
-        target: optional(&it["targetPort"])
-            .map_or_else(|| TargetPort::Number(number(&it["targetPort"])), TargetPort::Name),
+        target: optional(&it["targetPort"]).map_or_else(
+            || TargetPort::Number(number(&it["targetPort"])),
+            TargetPort::Name,
+        ),
     };
-    let auto = text(&meta["annotations"]["service.kubernetes.io/topology-mode"]).eq_ignore_ascii_case("auto");
+    let auto = text(&meta["annotations"]["service.kubernetes.io/topology-mode"])
+        .eq_ignore_ascii_case("auto");
     let field = Distribution::FIELD_VALUES
         .into_iter()
         .find(|it| format!("{it:?}") == text(&spec["trafficDistribution"]));
@@ -83,7 +102,8 @@ fn expected_service(json: &Value) -> model::Service {
         created: seconds(&meta["creationTimestamp"]),
         deleting: false,
         labels: labels(&meta["labels"]),
-        source: Selector::equal_to(&labels(&spec["selector"])).map_or(PodSource::None, PodSource::Spec),
+        source: Selector::equal_to(&labels(&spec["selector"]))
+            .map_or(PodSource::None, PodSource::Spec),
         adopting: false,
         external_name: spec["type"] == "ExternalName",
         headless: spec["clusterIP"] == "None",
@@ -92,16 +112,27 @@ fn expected_service(json: &Value) -> model::Service {
             .collect(),
         ports: items(&spec["ports"]).map(port).collect(),
         publish_not_ready: spec["publishNotReadyAddresses"] == true,
-        distribution: if auto { Distribution::Auto } else { field.unwrap_or_default() },
+        distribution: if auto {
+            Distribution::Auto
+        } else {
+            field.unwrap_or_default()
+        },
     }
 }
 
 fn expected_node(json: &Value) -> model::Node {
-    let (labels, cpu) = (&json["metadata"]["labels"], text(&json["status"]["allocatable"]["cpu"]));
+    let (labels, cpu) = (
+        &json["metadata"]["labels"],
+        text(&json["status"]["allocatable"]["cpu"]),
+    );
     model::Node {
         name: name(json).into(),
         zone: optional(&labels[ZONE]),
-        millicores: cpu.strip_suffix('m').map_or(format!("{cpu}000"), String::from).parse().unwrap(),
+        millicores: cpu
+            .strip_suffix('m')
+            .map_or(format!("{cpu}000"), String::from)
+            .parse()
+            .unwrap(),
         counted: condition(json, "Ready")["status"] == "True"
             && labels["node-role.kubernetes.io/control-plane"].is_null(),
     }
@@ -141,11 +172,19 @@ fn protobuf_and_json_give_the_same_records() {
     assert!(trimtab.terminate().success());
     for object in ns.list(SLICE) {
         let (slice, json) = both(ns, SLICE, name(&object), Slice::decode);
-        assert_eq!(comparable(json!(EndpointSlice::from(&slice))), comparable(json));
+        assert_eq!(
+            comparable(json!(EndpointSlice::from(&slice))),
+            comparable(json)
+        );
     }
     for object in ns.list(ENDPOINTS) {
         let (endpoints, json) = both(ns, ENDPOINTS, name(&object), Endpoints::decode);
-        assert_eq!(comparable(json!(core::Endpoints::from(&endpoints))), comparable(json));
+        assert_eq!(
+            comparable(json!(core::Endpoints::from(&endpoints))),
+            comparable(json)
+        );
     }
-    ns.list(SERVICE).iter().for_each(|service| ns.delete(SERVICE, name(service)));
+    ns.list(SERVICE)
+        .iter()
+        .for_each(|service| ns.delete(SERVICE, name(service)));
 }

@@ -43,13 +43,19 @@ fn random_action(rng: &mut Rng, ns: &Client) -> Action {
     let (pod, service) = (format!("p{}", rng.u8(..10)), format!("s{}", rng.u8(..3)));
     let (stored, about_pod) = (ns.get(SERVICE, &service), rng.bool());
     match rng.u8(..10) {
-        _ if about_pod && ns.get(POD, &pod).is_null() => Action::Create(POD, random::pod(rng, &pod)),
-        0..=4 if about_pod => {
-            Action::Patch(POD, format!("{pod}/status"), json!({ "status": random::pod_status(rng) }))
+        _ if about_pod && ns.get(POD, &pod).is_null() => {
+            Action::Create(POD, random::pod(rng, &pod))
         }
-        5 | 6 if about_pod => {
-            Action::Patch(POD, pod, json!({ "metadata": { "labels": random::labels(rng) } }))
-        }
+        0..=4 if about_pod => Action::Patch(
+            POD,
+            format!("{pod}/status"),
+            json!({ "status": random::pod_status(rng) }),
+        ),
+        5 | 6 if about_pod => Action::Patch(
+            POD,
+            pod,
+            json!({ "metadata": { "labels": random::labels(rng) } }),
+        ),
         7 | 8 if about_pod => Action::Terminate(pod),
         _ if about_pod => Action::Delete(POD, pod),
         _ if stored.is_null() => Action::Create(SERVICE, random::service(rng, &service)),
@@ -58,7 +64,10 @@ fn random_action(rng: &mut Rng, ns: &Client) -> Action {
         2..=6 if stored["spec"]["selector"].is_null() && ns.get(ENDPOINTS, &service).is_null() => {
             Action::Create(
                 ENDPOINTS,
-                merged(json!({ "metadata": { "name": service } }), random::hand_made(rng)),
+                merged(
+                    json!({ "metadata": { "name": service } }),
+                    random::hand_made(rng),
+                ),
             )
         }
         2..=6 if stored["spec"]["selector"].is_null() => {
@@ -120,20 +129,44 @@ fn facts(cluster: &Cluster) -> BTreeSet<String> {
     };
     let metadata = |object: &Value| {
         let mut kept = json!({ "annotations": {} });
-        for field in ["namespace", "generateName", "labels", "annotations", "ownerReferences"] {
+        for field in [
+            "namespace",
+            "generateName",
+            "labels",
+            "annotations",
+            "ownerReferences",
+        ] {
             kept = merged(kept, json!({ field: object["metadata"][field] }));
         }
-        kept["ownerReferences"].as_array_mut().into_iter().flatten().for_each(portable);
-        merged(kept, json!({ "annotations": { "endpoints.kubernetes.io/last-change-trigger-time": null } }))
+        kept["ownerReferences"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .for_each(portable);
+        merged(
+            kept,
+            json!({ "annotations": { "endpoints.kubernetes.io/last-change-trigger-time": null } }),
+        )
     };
     let mut counts = BTreeMap::<String, usize>::new();
     for mut endpoints in all_endpoints {
         for subset in endpoints["subsets"].as_array_mut().into_iter().flatten() {
-            let lists = subset.as_object_mut().unwrap().values_mut().filter_map(Value::as_array_mut);
-            lists.flatten().filter_map(|address| address.get_mut("targetRef")).for_each(portable);
+            let lists = subset
+                .as_object_mut()
+                .unwrap()
+                .values_mut()
+                .filter_map(Value::as_array_mut);
+            lists
+                .flatten()
+                .filter_map(|address| address.get_mut("targetRef"))
+                .for_each(portable);
         }
         counts.insert(
-            format!("{} {}", name(&endpoints), sorted(json!([metadata(&endpoints), endpoints["subsets"]]))),
+            format!(
+                "{} {}",
+                name(&endpoints),
+                sorted(json!([metadata(&endpoints), endpoints["subsets"]]))
+            ),
             1,
         );
     }
@@ -153,22 +186,41 @@ fn facts(cluster: &Cluster) -> BTreeSet<String> {
         });
         for endpoint in &mut endpoints {
             endpoint.get_mut("targetRef").map(portable);
-            if let Some(zone) = endpoint.pointer_mut("/hints/forZones/0/name").filter(|_| may_be_auto) {
+            if let Some(zone) = endpoint
+                .pointer_mut("/hints/forZones/0/name")
+                .filter(|_| may_be_auto)
+            {
                 *zone = "some".into();
             }
         }
-        for endpoint in if endpoints.is_empty() { vec![json!("none")] } else { endpoints } {
-            *counts.entry(format!("{shared} {}", sorted(endpoint))).or_default() += 1;
+        for endpoint in if endpoints.is_empty() {
+            vec![json!("none")]
+        } else {
+            endpoints
+        } {
+            *counts
+                .entry(format!("{shared} {}", sorted(endpoint)))
+                .or_default() += 1;
         }
     }
-    counts.into_iter().map(|(fact, count)| format!("{count} of {fact}")).collect()
+    counts
+        .into_iter()
+        .map(|(fact, count)| format!("{count} of {fact}"))
+        .collect()
 }
 
 /// Makes kube-controller-manager look at every Service, since it leaves some changes until its resync.
 fn prod(cluster: &Cluster) {
-    for service in cluster.list(SERVICE).iter().filter(|it| it["metadata"]["namespace"] != "default") {
-        let patch = json!({ "metadata": { "annotations": { "prodded": fastrand::u64(..).to_string() } } });
-        cluster.within(text(&service["metadata"]["namespace"])).patch(SERVICE, name(service), patch);
+    for service in cluster
+        .list(SERVICE)
+        .iter()
+        .filter(|it| it["metadata"]["namespace"] != "default")
+    {
+        let patch =
+            json!({ "metadata": { "annotations": { "prodded": fastrand::u64(..).to_string() } } });
+        cluster
+            .within(text(&service["metadata"]["namespace"]))
+            .patch(SERVICE, name(service), patch);
     }
 }
 
@@ -176,8 +228,15 @@ fn settle(upstream: &Cluster, ours: &Cluster, step: usize, actions: &[String]) {
     for cluster in [upstream, ours] {
         let barrier = cluster.within("default");
         barrier.set_ready("barrier", step.is_multiple_of(2));
-        let expected = if step.is_multiple_of(2) { "10.250.0.1" } else { "10.250.0.1 unready" };
-        eventually(|| [barrier.published("barrier"), barrier.listed("barrier")], [[expected]; 2]);
+        let expected = if step.is_multiple_of(2) {
+            "10.250.0.1"
+        } else {
+            "10.250.0.1 unready"
+        };
+        eventually(
+            || [barrier.published("barrier"), barrier.listed("barrier")],
+            [[expected]; 2],
+        );
     }
     let (started, mut agreed) = (std::time::Instant::now(), false);
     loop {
@@ -203,7 +262,11 @@ fn trimtab_writes_what_kube_controller_manager_writes() {
     let (upstream, ours) = (cluster_with_node(), cluster_with_node());
     let kcm_flags = [NO_RATE_LIMIT, &[SLICE_SIZE]].concat();
     let kcm = upstream.controller_manager(ENDPOINT_CONTROLLERS, &kcm_flags);
-    let trimtab = Controller::start(BINARY, &ours.kubeconfig("trimtab"), &[SLICE_SIZE, "--resync-period=0"]);
+    let trimtab = Controller::start(
+        BINARY,
+        &ours.kubeconfig("trimtab"),
+        &[SLICE_SIZE, "--resync-period=0"],
+    );
     let rng = &mut Rng::with_seed(seed());
     let namespaces: Vec<_> = (0..NAMESPACES)
         .map(|it| [&upstream, &ours].map(|cluster| cluster.new_namespace(&format!("ns{it}"))))
@@ -217,11 +280,19 @@ fn trimtab_writes_what_kube_controller_manager_writes() {
         actions.push(format!("{}: {}", clients[0].namespace(), action));
     };
     for number in 2..4 {
-        act(&mut actions, Action::Create(NODE, node(&format!("n{number}"), "b")), &whole);
+        act(
+            &mut actions,
+            Action::Create(NODE, node(&format!("n{number}"), "b")),
+            &whole,
+        );
     }
     for clients in &namespaces {
         (0..7).for_each(|it| {
-            act(&mut actions, Action::Create(POD, random::pod(rng, &format!("p{it}"))), clients);
+            act(
+                &mut actions,
+                Action::Create(POD, random::pod(rng, &format!("p{it}"))),
+                clients,
+            );
         });
     }
     for cluster in [&upstream, &ours] {
@@ -245,7 +316,10 @@ fn trimtab_writes_what_kube_controller_manager_writes() {
             "step {step}"
         );
     }
-    assert!(facts(&ours).len() > 50, "the history should have built something");
+    assert!(
+        facts(&ours).len() > 50,
+        "the history should have built something"
+    );
 
     // Taking over rewrites nothing.
     kcm.kill();
@@ -260,14 +334,24 @@ fn trimtab_writes_what_kube_controller_manager_writes() {
         let _kcm = cluster.controller_manager(ENDPOINT_CONTROLLERS, &kcm_flags);
         pass_barrier(&cluster.new_namespace("later"), "first");
         pass_barrier(&cluster.within("later"), "second");
-        let writes =
-            cluster.writes("kcm").split_off(before).into_iter().filter(|write| write.namespace != "later");
+        let writes = cluster
+            .writes("kcm")
+            .split_off(before)
+            .into_iter()
+            .filter(|write| write.namespace != "later");
         // Upstream rewrites each slice that has no ports, and how many there are is down to its packing.
-        let has_ports =
-            |write: &Request| !cluster.within(&write.namespace).get(SLICE, &write.name)["ports"].is_null();
+        let has_ports = |write: &Request| {
+            !cluster.within(&write.namespace).get(SLICE, &write.name)["ports"].is_null()
+        };
         let writes = writes.filter(|write| write.resource == "endpoints" || has_ports(write));
         writes
-            .map(|it| (it.namespace, it.name.split('-').next().unwrap().to_owned(), it.resource))
+            .map(|it| {
+                (
+                    it.namespace,
+                    it.name.split('-').next().unwrap().to_owned(),
+                    it.resource,
+                )
+            })
             .collect::<BTreeSet<_>>()
     });
     assert_eq!(&after_trimtab - &after_itself, BTreeSet::new());

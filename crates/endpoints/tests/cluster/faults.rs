@@ -29,7 +29,9 @@ fn watches(url: &str, resource: &str) -> bool {
 fn pod_lists(lab: &Vacant) -> usize {
     lab.requests(lab.ns.namespace())
         .iter()
-        .filter(|request| request.verb == "list" && request.resource == "pods" && request.name.is_empty())
+        .filter(|request| {
+            request.verb == "list" && request.resource == "pods" && request.name.is_empty()
+        })
         .count()
 }
 
@@ -43,13 +45,19 @@ fn a_broken_frame_ends_the_watch_which_resumes_with_nothing_lost() {
         Fault::Garble(|_| vec![0, 0, 0, 2, 0xff, 0xff].into()),
     ];
     let (_meddler, trimtab) = through(&lab, &[], move |_, url| {
-        watches(url, "pods").then(|| faults.pop()).flatten().unwrap_or(Fault::None)
+        watches(url, "pods")
+            .then(|| faults.pop())
+            .flatten()
+            .unwrap_or(Fault::None)
     });
     eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
     lab.ns.set_ready("p0", false);
     eventually(|| lab.ns.published("web"), ["10.1.0.1 unready"]);
     assert_eq!(
-        (trimtab.count("trimtab_watch_restarts_total", &[r#"resource="pods""#]), pod_lists(&lab)),
+        (
+            trimtab.count("trimtab_watch_restarts_total", &[r#"resource="pods""#]),
+            pod_lists(&lab)
+        ),
         (3, 1)
     );
 }
@@ -60,7 +68,10 @@ fn a_relist_after_410_removes_what_vanished() {
     create_web(&lab.ns, &["10.1.0.1", "10.1.0.2"]);
     let mut faults = vec![Fault::Refuse(410, 0), Fault::Garble(|_| Vec::new().into())];
     let (_meddler, _trimtab) = through(&lab, &[], move |_, url| {
-        watches(url, "pods").then(|| faults.pop()).flatten().unwrap_or(Fault::None)
+        watches(url, "pods")
+            .then(|| faults.pop())
+            .flatten()
+            .unwrap_or(Fault::None)
     });
     eventually(|| lab.ns.published("web").len(), 2);
     lab.ns.delete(POD, "p1");
@@ -85,7 +96,12 @@ fn retry_after_is_honoured_and_holds_up_no_other_service() {
     pass_barrier(&lab.ns, "other");
     lab.ns.create(POD, pod("p1", "web", "n1", "10.1.0.2"));
     wait_until("three attempts", || attempts.lock().len() >= 3);
-    assert!(attempts.lock().windows(2).all(|pair| pair[1] - pair[0] >= Duration::from_secs(2)));
+    assert!(
+        attempts
+            .lock()
+            .windows(2)
+            .all(|pair| pair[1] - pair[0] >= Duration::from_secs(2))
+    );
 }
 
 #[test]
@@ -93,19 +109,28 @@ fn a_create_whose_answer_is_lost_makes_one_slice_even_with_a_stale_cache() {
     let lab = Vacant::new("lost");
     let gate = Gate::default();
     let held = gate.clone();
-    let (_meddler, trimtab) =
-        through(&lab, &["--controllers=endpointslice"], move |method, url| match method {
+    let (_meddler, trimtab) = through(
+        &lab,
+        &["--controllers=endpointslice"],
+        move |method, url| match method {
             "POST" if url.contains("/lost/endpointslices") => Fault::LoseAnswer,
             _ if watches(url, "endpointslices") => Fault::Hold(held.clone()),
             _ => Fault::None,
-        });
+        },
+    );
     trimtab.wait_idle();
     gate.shut(true);
     create_web(&lab.ns, &["10.1.0.1"]);
     wait_until("a second attempt", || lab.written().len() >= 2);
     gate.shut(false);
     trimtab.wait_idle();
-    assert_eq!(lab.written().iter().filter(|write| write.verb == "create" && write.code == 201).count(), 1);
+    assert_eq!(
+        lab.written()
+            .iter()
+            .filter(|write| write.verb == "create" && write.code == 201)
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -114,7 +139,11 @@ fn a_service_is_not_planned_again_until_its_own_write_is_seen() {
     let gate = Gate::default();
     let held = gate.clone();
     let (_meddler, trimtab) = through(&lab, &[], move |_, url| {
-        if watches(url, "endpointslices") { Fault::Hold(held.clone()) } else { Fault::None }
+        if watches(url, "endpointslices") {
+            Fault::Hold(held.clone())
+        } else {
+            Fault::None
+        }
     });
     web(&lab.ns, &["10.1.0.1", "10.1.0.2"]);
     trimtab.wait_idle();
@@ -122,15 +151,30 @@ fn a_service_is_not_planned_again_until_its_own_write_is_seen() {
     lab.ns.set_ready("p0", false);
     eventually(|| lab.ns.published("web"), ["10.1.0.1 unready", "10.1.0.2"]);
     lab.ns.set_ready("p1", false);
-    eventually(|| lab.ns.listed("web"), ["10.1.0.1 unready", "10.1.0.2 unready"]);
+    eventually(
+        || lab.ns.listed("web"),
+        ["10.1.0.1 unready", "10.1.0.2 unready"],
+    );
     gate.shut(false);
-    eventually(|| lab.ns.published("web"), ["10.1.0.1 unready", "10.1.0.2 unready"]);
-    assert!(lab.written().iter().all(|write| write.code != 409), "{:?}", lab.written());
+    eventually(
+        || lab.ns.published("web"),
+        ["10.1.0.1 unready", "10.1.0.2 unready"],
+    );
+    assert!(
+        lab.written().iter().all(|write| write.code != 409),
+        "{:?}",
+        lab.written()
+    );
 }
 
 /// Has a standby whose watches of `kinds` lag take over after `change`, and checks that it writes nothing.
 /// The first of `kinds` catches up last.
-fn take_over_lagging(name: &str, kinds: &'static [&str], change: impl Fn(&Vacant), expected: &[&str]) {
+fn take_over_lagging(
+    name: &str,
+    kinds: &'static [&str],
+    change: impl Fn(&Vacant),
+    expected: &[&str],
+) {
     let lab = Vacant::new(name);
     let leader = lab.trimtab(&[]);
     web(&lab.ns, &["10.1.0.1"]);
@@ -138,11 +182,16 @@ fn take_over_lagging(name: &str, kinds: &'static [&str], change: impl Fn(&Vacant
     let held = gates.clone();
     let (_meddler, standby) = through(&lab, &[], move |_, url| {
         let position = kinds.iter().position(|kind| watches(url, kind));
-        position.map_or(Fault::None, |position| Fault::Hold(held[position.min(1)].clone()))
+        position.map_or(Fault::None, |position| {
+            Fault::Hold(held[position.min(1)].clone())
+        })
     });
     gates.iter().for_each(|gate| gate.shut(true));
     change(&lab);
-    eventually(|| [lab.ns.published("web"), lab.ns.listed("web")], [expected; 2]);
+    eventually(
+        || [lab.ns.published("web"), lab.ns.listed("web")],
+        [expected; 2],
+    );
     leader.wait_idle();
     let before = lab.written();
     assert!(leader.terminate().success());
@@ -164,8 +213,18 @@ fn a_new_leader_with_a_lagging_cache_undoes_nothing() {
         lab.ns.create(POD, pod("p1", "web", node, "10.1.0.2"));
     });
     take_over_lagging("lag-new", &["pods"], |lab| add(lab, "n1"), &both);
-    take_over_lagging("lag-unready", &["pods"], |lab| lab.ns.set_ready("p0", false), &["10.1.0.1 unready"]);
-    take_over_lagging("lag-all", &["pods", "endpointslices", "endpoints"], |lab| add(lab, "n1"), &both);
+    take_over_lagging(
+        "lag-unready",
+        &["pods"],
+        |lab| lab.ns.set_ready("p0", false),
+        &["10.1.0.1 unready"],
+    );
+    take_over_lagging(
+        "lag-all",
+        &["pods", "endpointslices", "endpoints"],
+        |lab| add(lab, "n1"),
+        &both,
+    );
     let on_a_new_node = |lab: &Vacant| {
         // Not Ready, so that it does not count in the zones of whichever test has this cluster next.
         lab.create(NODE, merged(node("lag", "a"), json!({ "status": null })));
@@ -191,7 +250,9 @@ fn a_new_service_does_not_wait_for_the_first_sweep() {
         }
     };
     let (_meddler, trimtab) = through(&lab, &[], stuck);
-    wait_until("the sweep to be under way", || trimtab.count("workqueue_depth", &[]) > 0);
+    wait_until("the sweep to be under way", || {
+        trimtab.count("workqueue_depth", &[]) > 0
+    });
     pass_barrier(&lab.new_namespace("sweep-new"), "new");
     assert_eq!(
         trimtab.count("trimtab_api_requests_total", &[r#"code="none""#]),
@@ -209,7 +270,11 @@ fn a_leader_that_cannot_renew_stops_writing_and_resumes_when_it_can() {
     let cut = Arc::new(AtomicBool::new(false));
     let is_cut = cut.clone();
     let (_meddler, trimtab) = through(&lab, &[], move |_, url| {
-        if url.contains("/leases") && is_cut.load(SeqCst) { Fault::Refuse(503, 1) } else { Fault::None }
+        if url.contains("/leases") && is_cut.load(SeqCst) {
+            Fault::Refuse(503, 1)
+        } else {
+            Fault::None
+        }
     });
     web(&lab.ns, &["10.1.0.1"]);
     cut.store(true, SeqCst);
@@ -230,14 +295,17 @@ fn sigterm_lets_a_write_in_flight_finish_and_a_stuck_event_delays_nothing() {
     let (writes, events) = (Gate::default(), Gate::default());
     events.shut(true);
     let (held, (sent, arrivals)) = (writes.clone(), std::sync::mpsc::channel());
-    let (_meddler, trimtab) =
-        through(&lab, &["--controllers=endpointslice"], move |method, url| match method {
+    let (_meddler, trimtab) = through(
+        &lab,
+        &["--controllers=endpointslice"],
+        move |method, url| match method {
             "POST" if url.contains("/events") => Fault::HoldRequest(events.clone()),
-            "PUT" if url.contains("/drain/endpointslices") => {
-                sent.send(()).map_or(Fault::None, |()| Fault::HoldRequest(held.clone()))
-            }
+            "PUT" if url.contains("/drain/endpointslices") => sent
+                .send(())
+                .map_or(Fault::None, |()| Fault::HoldRequest(held.clone())),
             _ => Fault::None,
-        });
+        },
+    );
     create_web(&lab.ns, &["10.1.0.1", "127.0.0.1"]);
     eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
     trimtab.wait_idle();
@@ -247,11 +315,17 @@ fn sigterm_lets_a_write_in_flight_finish_and_a_stuck_event_delays_nothing() {
     arrivals.recv_timeout(DEADLINE).unwrap();
     trimtab.signal(Signal::TERM);
     trimtab.wait_for_log("stopping");
-    assert_ne!(lab.ns.get(LEASE, "trimtab-endpoints")["spec"]["holderIdentity"], "");
+    assert_ne!(
+        lab.ns.get(LEASE, "trimtab-endpoints")["spec"]["holderIdentity"],
+        ""
+    );
     writes.shut(false);
     assert!(trimtab.wait().success());
     assert_eq!(lab.ns.published("web"), ["10.1.0.1 unready"]);
-    assert_eq!(lab.ns.get(LEASE, "trimtab-endpoints")["spec"]["holderIdentity"], "");
+    assert_eq!(
+        lab.ns.get(LEASE, "trimtab-endpoints")["spec"]["holderIdentity"],
+        ""
+    );
 }
 
 #[test]
@@ -261,7 +335,11 @@ fn a_refused_write_is_an_event_and_is_retried() {
     let (_meddler, _trimtab) = through(&lab, &[], move |method, url| {
         let refuse = method == "POST" && url.contains("/refusal/endpoints?") && refusals > 0;
         refusals -= i32::from(refuse);
-        if refuse { Fault::Refuse(422, 0) } else { Fault::None }
+        if refuse {
+            Fault::Refuse(422, 0)
+        } else {
+            Fault::None
+        }
     });
     web(&lab.ns, &["10.1.0.1"]);
     eventually(

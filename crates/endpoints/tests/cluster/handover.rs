@@ -18,11 +18,14 @@ fn select(ns: &Client, selector: Option<&str>) {
 fn assert_always_published(watch: &Watch, before: usize, ips: &[&str]) {
     let mut slices = BTreeMap::new();
     for (position, seen) in watch.drain().enumerate() {
-        let endpoints =
-            items(&seen.object["endpoints"]).filter(|_| seen.change != "DELETED").map(describe_endpoint);
+        let endpoints = items(&seen.object["endpoints"])
+            .filter(|_| seen.change != "DELETED")
+            .map(describe_endpoint);
         slices.insert(name(&seen.object).to_owned(), endpoints.collect::<Vec<_>>());
-        let missing: Vec<_> =
-            ips.iter().filter(|ip| !slices.values().flatten().any(|listed| listed == *ip)).collect();
+        let missing: Vec<_> = ips
+            .iter()
+            .filter(|ip| !slices.values().flatten().any(|listed| listed == *ip))
+            .collect();
         assert!(
             position + 1 < before || missing.is_empty(),
             "{missing:?} missing after {} {}",
@@ -40,7 +43,11 @@ fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
     web(ns, &steady);
     pass_barrier(ns, "bystander");
     let trimtab = lab.trimtab(&["--services=annotated", "--max-endpoints-per-slice=2"]);
-    let (watch, before, done) = (ns.watch(SLICE), ns.list(SLICE).len(), AtomicBool::new(false));
+    let (watch, before, done) = (
+        ns.watch(SLICE),
+        ns.list(SLICE).len(),
+        AtomicBool::new(false),
+    );
     let outputs = std::thread::scope(|scope| {
         scope.spawn(|| {
             for number in (10..250).cycle().take_while(|_| !done.load(SeqCst)) {
@@ -49,15 +56,20 @@ fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
                 ns.delete(POD, "churn");
             }
         });
-        let steps = ["adopt", "adopt", "release", "release", "adopt", "release", "adopt"];
-        let outputs = steps.map(|step| (step, lab.command(&[step, "adopt/web"]), managers(ns, "web")));
+        let steps = [
+            "adopt", "adopt", "release", "release", "adopt", "release", "adopt",
+        ];
+        let outputs =
+            steps.map(|step| (step, lab.command(&[step, "adopt/web"]), managers(ns, "web")));
         done.store(true, SeqCst);
         outputs
     });
     for (step, output, managers) in outputs {
         output.succeeded();
         assert!(
-            managers.iter().all(|manager| manager == if step == "adopt" { OURS } else { UPSTREAMS }),
+            managers
+                .iter()
+                .all(|manager| manager == if step == "adopt" { OURS } else { UPSTREAMS }),
             "after {step}: {managers:?}"
         );
     }
@@ -68,7 +80,11 @@ fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
     );
 
     // A deployment tool puts the selector back, and leaves the annotation.
-    ns.patch(SERVICE, "web", json!({ "spec": { "selector": { "app": "web" } } }));
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "spec": { "selector": { "app": "web" } } }),
+    );
     eventually(|| managers(ns, "web"), [UPSTREAMS]);
     eventually(
         || ns.get(ENDPOINTS, "web")["metadata"]["labels"].clone(),
@@ -76,7 +92,9 @@ fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
     );
     assert_always_published(&watch, before, &steady);
     assert!(
-        lab.writes("adopt").iter().all(|write| write.namespace == "adopt" && write.name.starts_with("web"))
+        lab.writes("adopt")
+            .iter()
+            .all(|write| write.namespace == "adopt" && write.name.starts_with("web"))
     );
     assert_eq!(trimtab.count("trimtab_endpoints_upstream_running", &[]), 0);
 }
@@ -92,12 +110,15 @@ fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
         (&service["spec"], &service["metadata"]["annotations"]) == (&original["spec"], &Value::Null)
     };
     let monitor = lab.trimtab(&["--dry-run"]);
-    lab.command(&["adopt", "interrupted/web", "--timeout=1s"]).refused("no Trimtab is running");
+    lab.command(&["adopt", "interrupted/web", "--timeout=1s"])
+        .refused("no Trimtab is running");
     assert!(is_as_it_was());
     drop(monitor);
 
     let adopt = Child::spawn(
-        Command::new(BINARY).args(["adopt", "interrupted/web", "--kubeconfig"]).arg(lab.kubeconfig("person")),
+        Command::new(BINARY)
+            .args(["adopt", "interrupted/web", "--kubeconfig"])
+            .arg(lab.kubeconfig("person")),
     );
     wait_until("the first step", || !is_as_it_was());
     adopt.kill();
@@ -107,14 +128,18 @@ fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
 
     // With upstream down, the selector goes back but Trimtab's slices stay, and stay current.
     kcm.kill();
-    lab.command(&["release", "interrupted/web", "--timeout=1s"]).refused("has written no slice yet");
+    lab.command(&["release", "interrupted/web", "--timeout=1s"])
+        .refused("has written no slice yet");
     ns.create(POD, pod("p1", "web", "n1", "10.1.0.2"));
     eventually(|| ns.published("web").len(), 2);
     // With Trimtab down, the command clears its slices up.
     trimtab.kill();
     let _kcm = lab.kcm();
     lab.command(&["release", "interrupted/web"]).succeeded();
-    assert_eq!((managers(ns, "web"), is_as_it_was()), (vec![UPSTREAMS.to_owned()], true));
+    assert_eq!(
+        (managers(ns, "web"), is_as_it_was()),
+        (vec![UPSTREAMS.to_owned()], true)
+    );
     assert_always_published(&watch, 1, &["10.1.0.1"]);
 }
 
@@ -124,23 +149,36 @@ fn release_waits_for_a_slow_upstream_to_list_every_ready_pod() {
     let (ns, kcm) = (&lab.ns, lab.kcm());
     web(ns, &["10.1.0.1"]);
     let trimtab = lab.trimtab(&["--services=annotated"]);
-    ns.patch(SERVICE, "web", json!({ "metadata": { "annotations": { "trimtab.dev/adopting": "true" } } }));
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "metadata": { "annotations": { "trimtab.dev/adopting": "true" } } }),
+    );
     eventually(|| ns.slices("web").len(), 2);
     kcm.signal(Signal::STOP);
     ns.create(POD, pod("late", "web", "n1", "10.1.0.2"));
-    wait_until("Trimtab to list it", || ns.published("web").iter().any(|it| it == "10.1.0.2"));
+    wait_until("Trimtab to list it", || {
+        ns.published("web").iter().any(|it| it == "10.1.0.2")
+    });
     trimtab.kill();
     let watch = ns.watch(SLICE);
-    lab.command(&["release", "slow/web", "--timeout=1s"]).refused("has yet to list the ready Pod late");
+    lab.command(&["release", "slow/web", "--timeout=1s"])
+        .refused("has yet to list the ready Pod late");
 
     let release = Child::spawn(
-        Command::new(BINARY).args(["release", "slow/web", "--kubeconfig"]).arg(lab.kubeconfig("person")),
+        Command::new(BINARY)
+            .args(["release", "slow/web", "--kubeconfig"])
+            .arg(lab.kubeconfig("person")),
     );
     release.wait_for_log("waiting for kube-controller-manager to list the ready Pod late");
     kcm.signal(Signal::CONT);
     assert!(release.wait().success(), "{}", release.log());
     assert_eq!(managers(ns, "web"), [UPSTREAMS]);
-    assert_eq!(watch.until(|seen| seen.change != "ADDED").change, "MODIFIED", "upstream lists it first");
+    assert_eq!(
+        watch.until(|seen| seen.change != "ADDED").change,
+        "MODIFIED",
+        "upstream lists it first"
+    );
 }
 
 #[test]
@@ -149,25 +187,41 @@ fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
     web(&ns, &["10.1.0.1", "10.1.0.2"]);
     ns.create(POD, pod("canary", "web-canary", "n1", "10.1.0.3"));
     select(&ns, Some("app in (web, web-canary), !quarantined\n"));
-    ns.patch(POD, "p1", json!({ "metadata": { "labels": { "quarantined": "" } } }));
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1", "10.1.0.3"]; 2]);
+    ns.patch(
+        POD,
+        "p1",
+        json!({ "metadata": { "labels": { "quarantined": "" } } }),
+    );
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1", "10.1.0.3"]; 2],
+    );
     assert_eq!(managers(&ns, "web"), [OURS]);
-    command(&SHARED.0.kubeconfig("person"), &["release", "annotated/web"])
-        .refused(r#"cannot say "app in (web,web-canary)""#);
+    command(
+        &SHARED.0.kubeconfig("person"),
+        &["release", "annotated/web"],
+    )
+    .refused(r#"cannot say "app in (web,web-canary)""#);
 
     assert_no_write(&ns, || {
         select(&ns, Some("app in (web"));
         assert!(
-            ns.wait_for_event("web", "InvalidSelector").contains(r#"expected a comma or ")" at the end"#)
+            ns.wait_for_event("web", "InvalidSelector")
+                .contains(r#"expected a comma or ")" at the end"#)
         );
         select(&ns, Some(""));
         wait_until("a second Event", || {
-            ns.events("web", "InvalidSelector").iter().any(|message| message.contains("is empty"))
+            ns.events("web", "InvalidSelector")
+                .iter()
+                .any(|message| message.contains("is empty"))
         });
         ns.set_ready("p0", false);
     });
     select(&ns, None);
-    eventually(|| (ns.slices("web").len(), ns.get(ENDPOINTS, "web")), (0, Value::Null));
+    eventually(
+        || (ns.slices("web").len(), ns.get(ENDPOINTS, "web")),
+        (0, Value::Null),
+    );
 }
 
 #[test]
@@ -187,19 +241,38 @@ fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
     wait_until("upstream to win a race for each kind", || {
         services += 1;
         pass_barrier(ns, &format!("race-{services}"));
-        ns.create(POD, pod(&format!("second-{services}"), &format!("race-{services}"), "n1", "10.250.0.2"));
+        ns.create(
+            POD,
+            pod(
+                &format!("second-{services}"),
+                &format!("race-{services}"),
+                "n1",
+                "10.250.0.2",
+            ),
+        );
         ["endpoints-controller", "endpointslice-controller"]
             .iter()
-            .all(|name| trimtab.count("trimtab_endpoints_upstream_running", &[&format!("\"{name}\"")]) == 1)
+            .all(|name| {
+                trimtab.count(
+                    "trimtab_endpoints_upstream_running",
+                    &[&format!("\"{name}\"")],
+                ) == 1
+            })
     });
     trimtab.wait_for_log("Add -endpointslice-controller to its --controllers flag");
-    let events =
-        || lab.list(EVENT).into_iter().filter(|event| event["reason"] == "UpstreamControllerRunning");
+    let events = || {
+        lab.list(EVENT)
+            .into_iter()
+            .filter(|event| event["reason"] == "UpstreamControllerRunning")
+    };
     wait_until("an Event", || {
         events().any(|event| text(&event["message"]).contains("-endpoints-controller"))
     });
     for number in 1..=services {
-        eventually(|| ns.published(&format!("race-{number}")), ["10.250.0.1", "10.250.0.2"]);
+        eventually(
+            || ns.published(&format!("race-{number}")),
+            ["10.250.0.1", "10.250.0.2"],
+        );
     }
     trimtab.wait_idle();
     let before = lab.written();
@@ -208,6 +281,9 @@ fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
 
     kcm.kill();
     ns.set_ready("p0", true);
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1"]; 2]);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1"]; 2],
+    );
     assert!(trimtab.log().contains("has stopped correcting things"));
 }

@@ -3,11 +3,21 @@
 use super::*;
 
 fn reader(lab: &Vacant) -> std::path::PathBuf {
-    let resources = ["pods", "services", "nodes", "endpoints", "endpointslices", "namespaces"];
-    let rules = json!([{ "apiGroups": ["*"], "resources": resources, "verbs": ["get", "list", "watch"] }]);
+    let resources = [
+        "pods",
+        "services",
+        "nodes",
+        "endpoints",
+        "endpointslices",
+        "namespaces",
+    ];
+    let rules =
+        json!([{ "apiGroups": ["*"], "resources": resources, "verbs": ["get", "list", "watch"] }]);
     let kubeconfig = lab.restricted_kubeconfig(&format!("{}-reader", lab.ns.namespace()), &rules);
     wait_until("the role to take effect", || {
-        Client::new(&kubeconfig).call("GET", "/api/v1/nodes", &Value::Null).is_ok()
+        Client::new(&kubeconfig)
+            .call("GET", "/api/v1/nodes", &Value::Null)
+            .is_ok()
     });
     kubeconfig
 }
@@ -16,35 +26,73 @@ fn reader(lab: &Vacant) -> std::path::PathBuf {
 fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
     type Plant = fn(&Client, &str, &str);
     let faults: [(&str, Plant, &str); 12] = [
-        ("readiness", |ns, name, _| ns.set_ready(name, false), "+ EndpointSlice 10.250.0.1 readiness("),
-        ("dead-pod", |ns, name, _| ns.delete(POD, name), "- Endpoints     10.250.0.1 dead-pod("),
+        (
+            "readiness",
+            |ns, name, _| ns.set_ready(name, false),
+            "+ EndpointSlice 10.250.0.1 readiness(",
+        ),
+        (
+            "dead-pod",
+            |ns, name, _| ns.delete(POD, name),
+            "- Endpoints     10.250.0.1 dead-pod(",
+        ),
         (
             "new-pod",
             |ns, name, _| drop(ns.create(POD, pod("extra", name, "n1", "10.1.0.9"))),
             "+ EndpointSlice 10.1.0.9",
         ),
-        ("no-slice", |ns, _, slice| ns.delete(SLICE, slice), ": an IPv4 slice"),
-        ("no-endpoints", |ns, name, _| ns.delete(ENDPOINTS, name), "no-endpoints: the object"),
+        (
+            "no-slice",
+            |ns, _, slice| ns.delete(SLICE, slice),
+            ": an IPv4 slice",
+        ),
+        (
+            "no-endpoints",
+            |ns, name, _| ns.delete(ENDPOINTS, name),
+            "no-endpoints: the object",
+        ),
         (
             "port",
-            |ns, _, slice| drop(ns.patch(SLICE, slice, json!({ "ports": [{ "name": "http", "port": 1 }] }))),
+            |ns, _, slice| {
+                drop(ns.patch(
+                    SLICE,
+                    slice,
+                    json!({ "ports": [{ "name": "http", "port": 1 }] }),
+                ))
+            },
             "on http:1/TCP",
         ),
         (
             "label",
-            |ns, name, _| drop(ns.patch(SERVICE, name, json!({ "metadata": { "labels": { "a": "b" } } }))),
+            |ns, name, _| {
+                drop(ns.patch(
+                    SERVICE,
+                    name,
+                    json!({ "metadata": { "labels": { "a": "b" } } }),
+                ))
+            },
             "label a=b",
         ),
         (
             "hints",
             |ns, name, _| {
-                drop(ns.patch(SERVICE, name, json!({ "spec": { "trafficDistribution": "PreferClose" } })));
+                drop(ns.patch(
+                    SERVICE,
+                    name,
+                    json!({ "spec": { "trafficDistribution": "PreferClose" } }),
+                ));
             },
             "for=a",
         ),
         (
             "owner",
-            |ns, _, slice| drop(ns.patch(SLICE, slice, json!({ "metadata": { "ownerReferences": null } }))),
+            |ns, _, slice| {
+                drop(ns.patch(
+                    SLICE,
+                    slice,
+                    json!({ "metadata": { "ownerReferences": null } }),
+                ))
+            },
             "owner Service owner",
         ),
         (
@@ -76,7 +124,11 @@ fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
     ];
     let lab = Vacant::new("diff");
     let (ns, trimtab, kubeconfig) = (&lab.ns, lab.trimtab(&[]), reader(&lab));
-    faults.iter().map(|fault| fault.0).chain(["healthy"]).for_each(|name| pass_barrier(ns, name));
+    faults
+        .iter()
+        .map(|fault| fault.0)
+        .chain(["healthy"])
+        .for_each(|name| pass_barrier(ns, name));
     trimtab.wait_idle();
     assert!(trimtab.terminate().success());
     assert_eq!(command(&kubeconfig, &["diff"]).succeeded(), "");
@@ -98,14 +150,21 @@ fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
             output.stdout
         );
     }
-    let report: Value = serde_json::from_str(&command(&kubeconfig, &["diff", "-o", "json"]).stdout).unwrap();
+    let report: Value =
+        serde_json::from_str(&command(&kubeconfig, &["diff", "-o", "json"]).stdout).unwrap();
     assert_eq!(items(&report["services"]).count(), faults.len());
     assert_eq!(report["services"][0]["differences"][0]["change"], "remove");
 
     let monitor = Controller::start(BINARY, &kubeconfig, &["--dry-run"]);
-    eventually(|| monitor.count("trimtab_endpoints_services_differing", &[]), 12);
+    eventually(
+        || monitor.count("trimtab_endpoints_services_differing", &[]),
+        12,
+    );
     let _trimtab = lab.trimtab(&[]);
-    eventually(|| monitor.count("trimtab_endpoints_services_differing", &[]), 0);
+    eventually(
+        || monitor.count("trimtab_endpoints_services_differing", &[]),
+        0,
+    );
 }
 
 #[test]
@@ -113,21 +172,27 @@ fn diff_does_not_report_a_change_in_flight() {
     use trimtab_lab::proxy::{Fault, Gate, Meddler};
     let lab = Vacant::new("in-flight");
     create_web(&lab.ns, &["10.1.0.1"]);
-    let (second_look, (sent, arrived), mut looks) = (Gate::default(), std::sync::mpsc::channel(), 0);
+    let (second_look, (sent, arrived), mut looks) =
+        (Gate::default(), std::sync::mpsc::channel(), 0);
     second_look.shut(true);
     let held = second_look.clone();
     let meddler = Meddler::start(&lab, move |_, url| {
         looks += i32::from(url.contains("/nodes?"));
         if looks == 2 && url.contains("/nodes?") {
-            sent.send(()).map_or(Fault::None, |()| Fault::HoldRequest(held.clone()))
+            sent.send(())
+                .map_or(Fault::None, |()| Fault::HoldRequest(held.clone()))
         } else {
             Fault::None
         }
     });
     let kubeconfig = lab.kubeconfig("person");
     std::thread::scope(|scope| {
-        let diff =
-            scope.spawn(|| command(&kubeconfig, &["diff", "-n", "in-flight", "--api-server", &meddler.url]));
+        let diff = scope.spawn(|| {
+            command(
+                &kubeconfig,
+                &["diff", "-n", "in-flight", "--api-server", &meddler.url],
+            )
+        });
         arrived.recv_timeout(DEADLINE).unwrap();
         lab.trimtab(&[]).wait_idle();
         second_look.shut(false);
@@ -139,14 +204,21 @@ fn diff_does_not_report_a_change_in_flight() {
 fn explain_gives_each_pods_reason() {
     let lab = Vacant::new("explain");
     let ns = &lab.ns;
-    let spec = json!({ "selector": { "tier": "front" }, "ports": [{ "port": 80, "targetPort": "http" }] });
+    let spec =
+        json!({ "selector": { "tier": "front" }, "ports": [{ "port": 80, "targetPort": "http" }] });
     let auto = json!({ "annotations": { "service.kubernetes.io/topology-mode": "Auto" } });
-    ns.create(SERVICE, merged(service("web"), json!({ "metadata": auto, "spec": spec })));
-    let container =
-        json!({ "name": "main", "image": "app", "ports": [{ "name": "http", "containerPort": 8080 }] });
+    ns.create(
+        SERVICE,
+        merged(service("web"), json!({ "metadata": auto, "spec": spec })),
+    );
+    let container = json!({ "name": "main", "image": "app", "ports": [{ "name": "http", "containerPort": 8080 }] });
     let cases = [
         ("fine", json!({}), ""),
-        ("unready", json!({ "status": { "conditions": readiness(false) } }), "it is not ready"),
+        (
+            "unready",
+            json!({ "status": { "conditions": readiness(false) } }),
+            "it is not ready",
+        ),
         ("leaving", json!({}), "it is terminating"),
         (
             "six",
@@ -159,7 +231,11 @@ fn explain_gives_each_pods_reason() {
             json!({ "spec": { "containers": [{ "name": "main", "image": "app" }] } }),
             "it has no TCP port named http",
         ),
-        ("lost", json!({ "spec": { "nodeName": "gone" } }), "its Node gone is unknown"),
+        (
+            "lost",
+            json!({ "spec": { "nodeName": "gone" } }),
+            "its Node gone is unknown",
+        ),
         (
             "typo",
             json!({ "metadata": { "labels": { "tier": "fornt" } } }),
@@ -172,27 +248,41 @@ fn explain_gives_each_pods_reason() {
         ),
     ];
     for (number, (name, patch, _)) in cases.iter().enumerate() {
-        let common =
-            json!({ "metadata": { "labels": { "tier": "front" } }, "spec": { "containers": [container] } });
+        let common = json!({ "metadata": { "labels": { "tier": "front" } }, "spec": { "containers": [container] } });
         ns.create(
             POD,
-            merged(merged(pod(name, "web", "n1", &format!("10.1.0.{}", number + 1)), common), patch.clone()),
+            merged(
+                merged(
+                    pod(name, "web", "n1", &format!("10.1.0.{}", number + 1)),
+                    common,
+                ),
+                patch.clone(),
+            ),
         );
     }
     ns.create(POD, pod("unrelated", "db", "n1", "10.1.0.99"));
     ns.delete_with_grace(POD, "leaving", 3600);
 
     let kubeconfig = reader(&lab);
-    let report: Value =
-        serde_json::from_str(&command(&kubeconfig, &["explain", "explain/web", "-o", "json"]).succeeded())
-            .unwrap();
+    let report: Value = serde_json::from_str(
+        &command(&kubeconfig, &["explain", "explain/web", "-o", "json"]).succeeded(),
+    )
+    .unwrap();
     assert_eq!(items(&report["pods"]).count(), cases.len());
     for (name, _, reason) in cases {
-        let verdict = items(&report["pods"]).find(|pod| pod["name"] == name).unwrap();
-        assert_eq!((text(&verdict["reasons"][0]), &verdict["ready"]), (reason, &json!(name == "fine")));
+        let verdict = items(&report["pods"])
+            .find(|pod| pod["name"] == name)
+            .unwrap();
+        assert_eq!(
+            (text(&verdict["reasons"][0]), &verdict["ready"]),
+            (reason, &json!(name == "fine"))
+        );
     }
     let page = command(&kubeconfig, &["explain", "explain/web"]).succeeded();
-    assert!(page.contains("no topology hints: the Ready Nodes are in fewer than two zones"), "{page}");
+    assert!(
+        page.contains("no topology hints: the Ready Nodes are in fewer than two zones"),
+        "{page}"
+    );
     let is_confined = |request: &Request| {
         request.namespace == "explain" || ["nodes", "/readyz"].contains(&&*request.resource)
     };
@@ -212,12 +302,24 @@ fn explain_gives_each_pods_reason() {
 fn what_does_not_exist_is_named_with_status_2() {
     let lab = Vacant::new("unknown");
     for (args, cause) in [
-        (&["explain", "unknown/web"][..], r#"there is no Service "web" in namespace "unknown""#),
-        (&["explain", "nowhere/web"], r#"there is no namespace "nowhere""#),
+        (
+            &["explain", "unknown/web"][..],
+            r#"there is no Service "web" in namespace "unknown""#,
+        ),
+        (
+            &["explain", "nowhere/web"],
+            r#"there is no namespace "nowhere""#,
+        ),
         (&["explain", "web"], "NAMESPACE/NAME"),
         (&["adopt", "unknown/a b?"], r#"there is no Service "a b?""#),
-        (&["release", "nowhere/web"], r#"there is no namespace "nowhere""#),
-        (&["diff", "-n", "nowhere"], r#"there is no namespace "nowhere""#),
+        (
+            &["release", "nowhere/web"],
+            r#"there is no namespace "nowhere""#,
+        ),
+        (
+            &["diff", "-n", "nowhere"],
+            r#"there is no namespace "nowhere""#,
+        ),
         (&["diff", "--api-server=127.0.0.1:1"], "Connection refused"),
     ] {
         let output = lab.command(args);

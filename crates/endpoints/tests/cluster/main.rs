@@ -27,7 +27,11 @@ fn cluster_with_node() -> Cluster {
 /// A cluster that one Trimtab keeps for many tests, a namespace each.
 static SHARED: LazyLock<(Cluster, Controller)> = LazyLock::new(|| {
     let cluster = cluster_with_node();
-    let trimtab = Controller::start(BINARY, &cluster.kubeconfig("trimtab"), &["--resync-period=500ms"]);
+    let trimtab = Controller::start(
+        BINARY,
+        &cluster.kubeconfig("trimtab"),
+        &["--resync-period=500ms"],
+    );
     (cluster, trimtab)
 });
 
@@ -54,7 +58,10 @@ fn create_web(ns: &Client, ips: &[&str]) {
 fn resync(ns: &Client) {
     static BARRIERS: LazyLock<Client> = LazyLock::new(|| namespace("barriers"));
     let (cluster, trimtab) = &*SHARED;
-    pass_barrier(&BARRIERS, &format!("{}-{}", ns.namespace(), fastrand::u32(..)));
+    pass_barrier(
+        &BARRIERS,
+        &format!("{}-{}", ns.namespace(), fastrand::u32(..)),
+    );
     let syncs = || trimtab.count("trimtab_reconciles_total", &[]);
     let goal = syncs() + 2 * 3 * cluster.list(SERVICE).len() as u64;
     wait_until("two resyncs", || syncs() >= goal);
@@ -78,7 +85,11 @@ fn assert_no_write(ns: &Client, act: impl FnOnce()) {
 }
 
 fn writes_in(cluster: &Cluster, user: &str, ns: &Client) -> Vec<Request> {
-    cluster.writes(user).into_iter().filter(|write| write.namespace == ns.namespace()).collect()
+    cluster
+        .writes(user)
+        .into_iter()
+        .filter(|write| write.namespace == ns.namespace())
+        .collect()
 }
 
 /// A cluster with no controller running, for a test that starts its own. Such tests take turns.
@@ -90,9 +101,14 @@ struct Vacant {
 impl Vacant {
     fn new(name: &str) -> Self {
         static POOL: [Mutex<Option<Cluster>>; 3] = [const { Mutex::new(None) }; 3];
-        let free = || POOL.iter().find_map(|slot| slot.try_lock_for(std::time::Duration::from_millis(50)));
+        let free = || {
+            POOL.iter()
+                .find_map(|slot| slot.try_lock_for(std::time::Duration::from_millis(50)))
+        };
         let mut cluster = std::iter::repeat_with(free).flatten().next().unwrap();
-        let ns = cluster.get_or_insert_with(cluster_with_node).new_namespace(name);
+        let ns = cluster
+            .get_or_insert_with(cluster_with_node)
+            .new_namespace(name);
         Self { cluster, ns }
     }
 
@@ -135,21 +151,35 @@ impl Deref for Vacant {
 }
 
 fn command(kubeconfig: &Path, args: &[&str]) -> Output {
-    run(Command::new(BINARY).args(args).arg("--kubeconfig").arg(kubeconfig))
+    run(Command::new(BINARY)
+        .args(args)
+        .arg("--kubeconfig")
+        .arg(kubeconfig))
 }
 
 /// A Service without a selector, and a hand-made Endpoints for it.
 fn hand_made(ns: &Client, endpoints: Value) {
-    ns.create(SERVICE, merged(service("db"), json!({ "spec": { "selector": null } })));
-    let subsets =
-        json!([{ "addresses": [{ "ip": "10.9.0.1" }], "ports": [{ "name": "http", "port": 5432 }] }]);
-    ns.create(ENDPOINTS, merged(json!({ "metadata": { "name": "db" }, "subsets": subsets }), endpoints));
+    ns.create(
+        SERVICE,
+        merged(service("db"), json!({ "spec": { "selector": null } })),
+    );
+    let subsets = json!([{ "addresses": [{ "ip": "10.9.0.1" }], "ports": [{ "name": "http", "port": 5432 }] }]);
+    ns.create(
+        ENDPOINTS,
+        merged(
+            json!({ "metadata": { "name": "db" }, "subsets": subsets }),
+            endpoints,
+        ),
+    );
 }
 
 /// The managed-by values of a Service's slices, sorted.
 fn managers(ns: &Client, service: &str) -> Vec<String> {
-    let mut managers: Vec<_> =
-        ns.slices(service).iter().map(|it| text(&it["metadata"]["labels"][MANAGED_BY]).to_owned()).collect();
+    let mut managers: Vec<_> = ns
+        .slices(service)
+        .iter()
+        .map(|it| text(&it["metadata"]["labels"][MANAGED_BY]).to_owned())
+        .collect();
     managers.sort();
     managers
 }

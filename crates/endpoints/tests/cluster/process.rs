@@ -47,11 +47,23 @@ fn a_wrong_flag_is_named_in_one_line() {
 fn a_wrong_kubeconfig_is_named_in_one_line_without_its_secrets() {
     let good = kubeconfig("https://127.0.0.1:1");
     for (content, args, cause) in [
-        (good.replace("{token: s3cret}", "{token: s3cret"), &[][..], "kubeconfig"),
+        (
+            good.replace("{token: s3cret}", "{token: s3cret"),
+            &[][..],
+            "kubeconfig",
+        ),
         (good.replace("{token: s3cret}", "s3cret"), &[], "kubeconfig"),
         (good.clone(), &["--context", "other"], "other"),
-        (good.clone() + "    insecure-skip-tls-verify: true\n", &[], "insecure-skip-tls-verify"),
-        (good.clone() + "    certificate-authority: gone.crt\n", &[], "gone.crt"),
+        (
+            good.clone() + "    insecure-skip-tls-verify: true\n",
+            &[],
+            "insecure-skip-tls-verify",
+        ),
+        (
+            good.clone() + "    certificate-authority: gone.crt\n",
+            &[],
+            "gone.crt",
+        ),
         (String::new(), &[], "context"),
     ] {
         let path = file(content);
@@ -72,7 +84,15 @@ fn choice(command: &mut Command) -> String {
     let child = Child::spawn(command);
     child.wait_for_log("waiting for an API server");
     assert!(child.terminate().success());
-    child.log().lines().next().unwrap().split("uses API server ").nth(1).unwrap().to_owned()
+    child
+        .log()
+        .lines()
+        .next()
+        .unwrap()
+        .split("uses API server ")
+        .nth(1)
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -91,14 +111,25 @@ fn a_flag_beats_a_variable_beats_the_kubeconfig_beats_the_service_account() {
         fs::write(home.join(".kube/config"), kubeconfig("https://127.0.0.1:6")).unwrap();
         let named = |path: &Path| format!("kubeconfig {}", path.display());
         let sources: [(String, Source); 7] = [
-            ("--api-server".into(), &|it| it.arg("--api-server=127.0.0.1:1")),
-            ("TRIMTAB_API_SERVER".into(), &|it| it.env("TRIMTAB_API_SERVER", "127.0.0.1:2")),
+            ("--api-server".into(), &|it| {
+                it.arg("--api-server=127.0.0.1:1")
+            }),
+            ("TRIMTAB_API_SERVER".into(), &|it| {
+                it.env("TRIMTAB_API_SERVER", "127.0.0.1:2")
+            }),
             (named(&by_flag), &|it| it.arg("--kubeconfig").arg(&by_flag)),
-            (named(&by_trimtab_variable), &|it| it.env("TRIMTAB_KUBECONFIG", &by_trimtab_variable)),
-            (named(&by_variable), &|it| it.env("KUBECONFIG", format!("/missing:{}", by_variable.display()))),
-            (named(&home.join(".kube/config")), &|it| it.env("HOME", &home)),
+            (named(&by_trimtab_variable), &|it| {
+                it.env("TRIMTAB_KUBECONFIG", &by_trimtab_variable)
+            }),
+            (named(&by_variable), &|it| {
+                it.env("KUBECONFIG", format!("/missing:{}", by_variable.display()))
+            }),
+            (named(&home.join(".kube/config")), &|it| {
+                it.env("HOME", &home)
+            }),
             ("the Pod's service account".into(), &|it| {
-                it.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", "7")
+                it.env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+                    .env("KUBERNETES_SERVICE_PORT", "7")
             }),
         ];
         for (rank, (name, stronger)) in sources.iter().enumerate() {
@@ -110,7 +141,8 @@ fn a_flag_beats_a_variable_beats_the_kubeconfig_beats_the_service_account() {
             }
         }
         assert!(
-            choice(sources[6].1(bare().env("TRIMTAB_API_SERVER", ""))).starts_with("https://127.0.0.1:7")
+            choice(sources[6].1(bare().env("TRIMTAB_API_SERVER", "")))
+                .starts_with("https://127.0.0.1:7")
         );
     });
 }
@@ -119,7 +151,8 @@ fn a_flag_beats_a_variable_beats_the_kubeconfig_beats_the_service_account() {
 fn without_any_configuration_the_message_says_what_was_looked_for() {
     network::in_private_network(|| {
         network::configure("mount -t tmpfs none /var/run");
-        run(&mut bare()).refused("no --kubeconfig, KUBECONFIG or ~/.kube/config, and no Pod service account");
+        run(&mut bare())
+            .refused("no --kubeconfig, KUBECONFIG or ~/.kube/config, and no Pod service account");
     });
 }
 
@@ -133,7 +166,9 @@ fn refused_credentials_end_the_process_and_are_not_logged() {
     );
     assert_eq!(trimtab.wait().code(), Some(1));
     assert!(
-        trimtab.log().contains("refuses the credentials from kubeconfig")
+        trimtab
+            .log()
+            .contains("refuses the credentials from kubeconfig")
             && !trimtab.log().contains("s3cret")
     );
 }
@@ -143,8 +178,20 @@ fn a_missing_permission_is_named_and_keeps_the_process_unready() {
     let lab = Vacant::new("rbac");
     let rule = |verbs: &[&str], resources: &[&str]| json!({ "apiGroups": ["*"], "verbs": verbs, "resources": resources });
     let mut rules = vec![
-        rule(&["get", "list", "watch"], &["pods", "services", "endpoints", "endpointslices"]),
-        rule(&["*"], &["endpoints", "leases", "events", "services/finalizers", "endpoints/finalizers"]),
+        rule(
+            &["get", "list", "watch"],
+            &["pods", "services", "endpoints", "endpointslices"],
+        ),
+        rule(
+            &["*"],
+            &[
+                "endpoints",
+                "leases",
+                "events",
+                "services/finalizers",
+                "endpoints/finalizers",
+            ],
+        ),
     ];
     let trimtab = Controller::spawn(
         BINARY,
@@ -152,13 +199,19 @@ fn a_missing_permission_is_named_and_keeps_the_process_unready() {
         &["--leader-elect-namespace=rbac"],
     );
     for (missing, grant) in [
-        (r#"cannot list resource "nodes""#, rule(&["list", "watch"], &["nodes"])),
+        (
+            r#"cannot list resource "nodes""#,
+            rule(&["list", "watch"], &["nodes"]),
+        ),
         (
             "missing permission to create endpointslices.discovery.k8s.io, update",
             rule(&["*"], &["endpointslices"]),
         ),
     ] {
-        wait_until(missing, || matches!(trimtab.get("/readyz"), (503, body) if body.contains(missing)));
+        wait_until(
+            missing,
+            || matches!(trimtab.get("/readyz"), (503, body) if body.contains(missing)),
+        );
         trimtab.wait_for_log(missing);
         assert_eq!(trimtab.get("/healthz").0, 200);
         rules.push(grant);
@@ -178,11 +231,18 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
     lab.ns.set_ready("p0", false);
     eventually(|| lab.ns.published("web"), ["10.1.0.1 unready"]);
     assert_eq!(
-        (leader.leads(), standby.leads(), standby.count("trimtab_writes_total", &[])),
+        (
+            leader.leads(),
+            standby.leads(),
+            standby.count("trimtab_writes_total", &[])
+        ),
         (true, false, 0)
     );
     let lists = |of_one: bool| {
-        lab.requests("standby").iter().filter(|it| it.verb == "list" && it.name.is_empty() != of_one).count()
+        lab.requests("standby")
+            .iter()
+            .filter(|it| it.verb == "list" && it.name.is_empty() != of_one)
+            .count()
     };
     let lists_before = lists(false);
 
@@ -192,7 +252,8 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
         leader
             .log()
             .lines()
-            .all(|line| serde_json::from_str::<Value>(line).is_ok_and(|it| it["message"].is_string()))
+            .all(|line| serde_json::from_str::<Value>(line)
+                .is_ok_and(|it| it["message"].is_string()))
     );
     lab.ns.set_ready("p0", true);
     eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
@@ -201,7 +262,10 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
     eventually(|| lists(true), 4);
     let lease = lab.ns.get(LEASE, "trimtab-endpoints");
     assert_eq!(
-        (&lease["spec"]["leaseDurationSeconds"], &lease["spec"]["leaseTransitions"]),
+        (
+            &lease["spec"]["leaseDurationSeconds"],
+            &lease["spec"]["leaseTransitions"]
+        ),
         (&json!(15), &json!(1))
     );
 }
@@ -219,8 +283,18 @@ fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_wakes() {
     eventually(|| lab.ns.published("web"), ["10.1.0.1 unready"]);
     leader.signal(Signal::CONT);
     leader.wait_for_log("standing by");
-    assert_eq!((standby.leads(), leader.count("trimtab_writes_total", &[r#"result="ok""#])), (true, written));
-    assert!(lab.written().iter().all(|write| write.code < 300), "{:?}", lab.written());
+    assert_eq!(
+        (
+            standby.leads(),
+            leader.count("trimtab_writes_total", &[r#"result="ok""#])
+        ),
+        (true, written)
+    );
+    assert!(
+        lab.written().iter().all(|write| write.code < 300),
+        "{:?}",
+        lab.written()
+    );
 }
 
 #[test]
@@ -232,5 +306,9 @@ fn a_dry_run_sends_only_reads() {
     trimtab.wait_idle();
     assert!(trimtab.count("trimtab_writes_total", &[r#"result="dry_run""#]) >= 2);
     assert!(trimtab.terminate().success());
-    assert!(lab.requests("dry").iter().all(|request| ["get", "list", "watch"].contains(&&*request.verb)));
+    assert!(
+        lab.requests("dry")
+            .iter()
+            .all(|request| ["get", "list", "watch"].contains(&&*request.verb))
+    );
 }

@@ -21,10 +21,12 @@ pub fn node(rng: &mut Rng, name: &str) -> Value {
         ZONE: pick(rng, &json!(["a", "a", "a", "b", "b", "b", "c", "", null])),
         "node-role.kubernetes.io/control-plane": pick(rng, &json!([null, null, null, null, ""])),
     });
-    let ready =
-        json!([{ "type": "Ready", "status": pick(rng, &json!(["True", "True", "True", "Unknown"])) }]);
+    let ready = json!([{ "type": "Ready", "status": pick(rng, &json!(["True", "True", "True", "Unknown"])) }]);
     let status = json!({ "allocatable": { "cpu": pick(rng, &json!(["4", "3920m", "8"])), "memory": "1Gi" }, "conditions": ready });
-    merged(json!({}), json!({ "metadata": { "name": name, "labels": labels }, "status": status }))
+    merged(
+        json!({}),
+        json!({ "metadata": { "name": name, "labels": labels }, "status": status }),
+    )
 }
 
 pub fn pod(rng: &mut Rng, name: &str) -> Value {
@@ -37,7 +39,10 @@ pub fn pod(rng: &mut Rng, name: &str) -> Value {
         json!({ "name": name, "image": "app", "ports": some_of(rng, &ports) })
     };
     let containers = [container("main"), container("second")];
-    let init = [container("init"), merged(container("sidecar"), json!({ "restartPolicy": "Always" }))];
+    let init = [
+        container("init"),
+        merged(container("sidecar"), json!({ "restartPolicy": "Always" })),
+    ];
     let spec = json!({
         "nodeName": format!("n{}", rng.u8(1..5)),
         "hostname": pick(rng, &json!([name, null])),
@@ -64,7 +69,10 @@ pub fn pod_status(rng: &mut Rng) -> Value {
     );
     let v6 = format!("FD00:0:0::{number:04}");
     let ips = pick(rng, &json!([[v4], [v4], [v4, v6], [v6, v4], [v6], []]));
-    let ready = pick(rng, &json!(["True", "True", "True", "True", "False", "Unknown"]));
+    let ready = pick(
+        rng,
+        &json!(["True", "True", "True", "True", "False", "Unknown"]),
+    );
     let changed = format!("2020-01-01T00:00:{:02}Z", rng.u8(..60));
     let conditions = json!([{ "type": "Initialized", "status": "True" }, { "type": "Ready", "status": ready, "lastTransitionTime": changed }]);
     json!({
@@ -76,12 +84,28 @@ pub fn pod_status(rng: &mut Rng) -> Value {
 }
 
 pub fn service(rng: &mut Rng, name: &str) -> Value {
-    let families = pick(rng, &json!([["IPv4"], ["IPv4"], ["IPv6"], ["IPv4", "IPv6"], ["IPv6", "IPv4"]]));
-    let policy = if families[1].is_null() { "SingleStack" } else { "RequireDualStack" };
+    let families = pick(
+        rng,
+        &json!([
+            ["IPv4"],
+            ["IPv4"],
+            ["IPv6"],
+            ["IPv4", "IPv6"],
+            ["IPv6", "IPv4"]
+        ]),
+    );
+    let policy = if families[1].is_null() {
+        "SingleStack"
+    } else {
+        "RequireDualStack"
+    };
     let mut spec = json!({ "ipFamilies": families, "ipFamilyPolicy": policy, "clusterIP": pick(rng, &json!([null, null, "None"])) });
     spec["ports"] = json!([{ "name": "plain", "port": 1 }]);
     (0..4).fold(
-        merged(json!({}), json!({ "metadata": { "name": name }, "spec": spec })),
+        merged(
+            json!({}),
+            json!({ "metadata": { "name": name }, "spec": spec }),
+        ),
         |mut service, aspect| {
             service = merged(service, service_edit(rng, aspect));
             service
@@ -92,7 +116,9 @@ pub fn service(rng: &mut Rng, name: &str) -> Value {
 /// A patch to one of a Service's aspects, from 0 to 5. The last two are not always valid.
 pub fn service_edit(rng: &mut Rng, aspect: u8) -> Value {
     match aspect {
-        0 => json!({ "spec": { "selector": if rng.u8(..4) == 0 { Value::Null } else { labels(rng) } } }),
+        0 => {
+            json!({ "spec": { "selector": if rng.u8(..4) == 0 { Value::Null } else { labels(rng) } } })
+        }
         1 => {
             let mut ports = some_of(
                 rng,

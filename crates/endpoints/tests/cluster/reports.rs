@@ -12,8 +12,16 @@ fn r108077_an_annotation_and_a_stored_resource_version_cause_no_write() {
         endpoints["subsets"][0]["addresses"][0]["targetRef"]["resourceVersion"] = "1".into();
         slice["endpoints"][0]["targetRef"]["resourceVersion"] = "1".into();
         ns.patch(ENDPOINTS, "web", json!({ "subsets": endpoints["subsets"] }));
-        ns.patch(SLICE, name(&slice), json!({ "endpoints": slice["endpoints"] }));
-        ns.patch(POD, "p0", json!({ "metadata": { "annotations": { "note": "x" } } }));
+        ns.patch(
+            SLICE,
+            name(&slice),
+            json!({ "endpoints": slice["endpoints"] }),
+        );
+        ns.patch(
+            POD,
+            "p0",
+            json!({ "metadata": { "annotations": { "note": "x" } } }),
+        );
     });
 }
 
@@ -35,17 +43,24 @@ fn r127370_a_truncated_endpoints_follows_and_loses_its_mark() {
     ns.create(SERVICE, service("web"));
     let trimtab = lab.trimtab(&[]);
     let mark = || {
-        ns.get(ENDPOINTS, "web")["metadata"]["annotations"]["endpoints.kubernetes.io/over-capacity"].clone()
+        ns.get(ENDPOINTS, "web")["metadata"]["annotations"]["endpoints.kubernetes.io/over-capacity"]
+            .clone()
     };
     eventually(
         || (ns.listed("web").len(), ns.published("web").len(), mark()),
         (1000, 1002, json!("truncated")),
     );
     ns.set_ready("p1001", false);
-    eventually(|| ns.published("web").pop(), Some("10.20.101.1 unready".to_owned()));
+    eventually(
+        || ns.published("web").pop(),
+        Some("10.20.101.1 unready".to_owned()),
+    );
     trimtab.wait_idle();
     assert_eq!(
-        lab.written().iter().filter(|write| write.resource == "endpoints").count(),
+        lab.written()
+            .iter()
+            .filter(|write| write.resource == "endpoints")
+            .count(),
         1,
         "that Pod had been cut"
     );
@@ -62,8 +77,17 @@ fn r127370_a_truncated_endpoints_follows_and_loses_its_mark() {
 fn r133474_a_headless_service_without_ports_is_written_once() {
     let ns = namespace("r133474");
     ns.create(POD, pod("p0", "web", "n1", "10.1.0.1"));
-    ns.create(SERVICE, merged(service("web"), json!({ "spec": { "clusterIP": "None", "ports": null } })));
-    eventually(|| (ns.published("web").len(), ns.listed("web").len()), (1, 1));
+    ns.create(
+        SERVICE,
+        merged(
+            service("web"),
+            json!({ "spec": { "clusterIP": "None", "ports": null } }),
+        ),
+    );
+    eventually(
+        || (ns.published("web").len(), ns.listed("web").len()),
+        (1, 1),
+    );
     assert_eq!(ns.slices("web")[0]["ports"], Value::Null);
     assert_no_write(&ns, || {});
 }
@@ -72,9 +96,16 @@ fn r133474_a_headless_service_without_ports_is_written_once() {
 fn r109414_a_failed_pod_is_in_neither_kind() {
     let ns = namespace("r109414");
     web(&ns, &["10.1.0.1", "10.1.0.2"]);
-    ns.patch(SERVICE, "web", json!({ "spec": { "publishNotReadyAddresses": true } }));
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "spec": { "publishNotReadyAddresses": true } }),
+    );
     ns.patch(POD, "p0/status", json!({ "status": { "phase": "Failed" } }));
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.2"]; 2]);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.2"]; 2],
+    );
 }
 
 #[test]
@@ -108,7 +139,10 @@ fn r94720_a_recreated_service_gets_slices_of_its_own() {
         },
         [uid],
     );
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1"]; 2]);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1"]; 2],
+    );
 }
 
 #[test]
@@ -124,11 +158,20 @@ fn r85353_a_slice_that_is_edited_deleted_relabelled_or_held_is_restored() {
     };
     let restored = || {
         eventually(
-            || live().iter().map(|it| describe_endpoint(&it["endpoints"][0])).collect::<Vec<_>>(),
+            || {
+                live()
+                    .iter()
+                    .map(|it| describe_endpoint(&it["endpoints"][0]))
+                    .collect::<Vec<_>>()
+            },
             ["10.1.0.1"],
         );
     };
-    ns.patch(SLICE, name(&live()[0]), json!({ "endpoints": [{ "addresses": ["10.6.6.6"] }] }));
+    ns.patch(
+        SLICE,
+        name(&live()[0]),
+        json!({ "endpoints": [{ "addresses": ["10.6.6.6"] }] }),
+    );
     restored();
     ns.delete(SLICE, name(&live()[0]));
     restored();
@@ -138,7 +181,11 @@ fn r85353_a_slice_that_is_edited_deleted_relabelled_or_held_is_restored() {
         json!({ "metadata": { "labels": { "kubernetes.io/service-name": null } } }),
     );
     restored();
-    ns.patch(SLICE, name(&live()[0]), json!({ "metadata": { "finalizers": ["example.com/hold"] } }));
+    ns.patch(
+        SLICE,
+        name(&live()[0]),
+        json!({ "metadata": { "finalizers": ["example.com/hold"] } }),
+    );
     ns.delete(SLICE, name(&live()[0]));
     restored();
 }
@@ -156,8 +203,15 @@ fn r105986_an_external_name_gets_nothing_and_later_no_headless_label() {
             ),
         );
     });
-    ns.patch(SERVICE, "web", json!({ "spec": { "type": "ClusterIP", "externalName": null } }));
-    eventually(|| [ns.published("web"), ns.listed("web")], [["10.1.0.1"]; 2]);
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "spec": { "type": "ClusterIP", "externalName": null } }),
+    );
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1"]; 2],
+    );
     for object in [ns.get(ENDPOINTS, "web"), ns.slices("web").remove(0)] {
         assert!(object["metadata"]["labels"]["service.kubernetes.io/headless"].is_null());
     }
@@ -170,11 +224,21 @@ fn r105987_r118376_slices_outlive_the_selector_and_their_mirror_goes_when_it_ret
     ns.patch(SERVICE, "web", json!({ "spec": { "selector": null } }));
     eventually(
         || managers(&ns, "web"),
-        ["endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"],
+        [
+            "endpointslice-controller.k8s.io",
+            "endpointslicemirroring-controller.k8s.io",
+        ],
     );
-    assert!(ns.wait_for_event("web", "StaleEndpointSlices").contains("no longer updated: web-"));
+    assert!(
+        ns.wait_for_event("web", "StaleEndpointSlices")
+            .contains("no longer updated: web-")
+    );
     assert_no_write(&ns, || ns.set_ready("p0", false));
-    ns.patch(SERVICE, "web", json!({ "spec": { "selector": { "app": "web" } } }));
+    ns.patch(
+        SERVICE,
+        "web",
+        json!({ "spec": { "selector": { "app": "web" } } }),
+    );
     eventually(|| ns.published("web"), ["10.1.0.1 unready"]);
 }
 
@@ -186,7 +250,10 @@ fn r102684_kubectls_record_is_not_mirrored() {
         json!({ "metadata": { "annotations": { "kubectl.kubernetes.io/last-applied-configuration": "{}", "team": "a" } } }),
     );
     eventually(|| ns.published("db"), ["10.9.0.1"]);
-    assert_eq!(ns.slices("db")[0]["metadata"]["annotations"], json!({ "team": "a" }));
+    assert_eq!(
+        ns.slices("db")[0]["metadata"]["annotations"],
+        json!({ "team": "a" })
+    );
 }
 
 #[test]
@@ -194,7 +261,12 @@ fn r123401_auto_hints_return_with_a_late_zone_label() {
     let lab = Vacant::new("r123401");
     let (ns, _trimtab) = (&lab.ns, lab.trimtab(&[]));
     lab.create(NODE, node("r123401-b", "b"));
-    web(ns, &["10.1.0.1", "10.1.0.2", "10.1.0.3", "10.1.0.4", "10.1.0.5", "10.1.0.6"]);
+    web(
+        ns,
+        &[
+            "10.1.0.1", "10.1.0.2", "10.1.0.3", "10.1.0.4", "10.1.0.5", "10.1.0.6",
+        ],
+    );
     ns.patch(
         SERVICE,
         "web",
@@ -207,10 +279,23 @@ fn r123401_auto_hints_return_with_a_late_zone_label() {
     };
     eventually(serving_b, 3);
     ns.wait_for_event("web", "TopologyAwareHintsEnabled");
-    lab.create(NODE, merged(node("r123401-late", ""), json!({ "metadata": { "labels": null } })));
+    lab.create(
+        NODE,
+        merged(
+            node("r123401-late", ""),
+            json!({ "metadata": { "labels": null } }),
+        ),
+    );
     eventually(serving_b, 0);
-    assert!(ns.wait_for_event("web", "TopologyAwareHintsDisabled").contains("lacks a zone label"));
-    lab.patch(NODE, "r123401-late", json!({ "metadata": { "labels": { ZONE: "b" } } }));
+    assert!(
+        ns.wait_for_event("web", "TopologyAwareHintsDisabled")
+            .contains("lacks a zone label")
+    );
+    lab.patch(
+        NODE,
+        "r123401-late",
+        json!({ "metadata": { "labels": { ZONE: "b" } } }),
+    );
     eventually(serving_b, 4);
     lab.delete(NODE, "r123401-b");
     lab.delete(NODE, "r123401-late");

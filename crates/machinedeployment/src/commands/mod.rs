@@ -8,7 +8,9 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
 use trimtab_common::{Api, Key};
 
-use crate::model::{DEPLOYMENTS, MACHINES, Machine, MachineDeployment, MachineSet, REVISIONS, SETS, owners};
+use crate::model::{
+    DEPLOYMENTS, MACHINES, Machine, MachineDeployment, MachineSet, REVISIONS, SETS, owners,
+};
 
 /// A deployment and everything below it, as read once.
 struct Tree {
@@ -19,8 +21,9 @@ struct Tree {
 
 impl Tree {
     async fn find(api: &Api, key: &Key) -> anyhow::Result<Option<Self>> {
-        let Some(deployment) =
-            api.get::<MachineDeployment>(&DEPLOYMENTS.within(&key.namespace), &key.name).await?
+        let Some(deployment) = api
+            .get::<MachineDeployment>(&DEPLOYMENTS.within(&key.namespace), &key.name)
+            .await?
         else {
             return Ok(None);
         };
@@ -36,19 +39,26 @@ impl Tree {
                 .collect();
             (set, own)
         };
-        Ok(Some(Self { deployment, sets: sets.into_iter().map(family).collect() }))
+        Ok(Some(Self {
+            deployment,
+            sets: sets.into_iter().map(family).collect(),
+        }))
     }
 
     async fn read(api: &Api, key: &Key) -> anyhow::Result<Self> {
         Self::find(api, key).await?.with_context(|| {
-            format!("there is no MachineDeployment {:?} in namespace {:?}", key.name, key.namespace)
+            format!(
+                "there is no MachineDeployment {:?} in namespace {:?}",
+                key.name, key.namespace
+            )
         })
     }
 
     /// Oldest first.
     async fn history(&self, api: &Api) -> anyhow::Result<Vec<ControllerRevision>> {
-        let mut revisions: Vec<ControllerRevision> =
-            api.list(&REVISIONS.within(&Key::of(&self.deployment).namespace)).await?;
+        let mut revisions: Vec<ControllerRevision> = api
+            .list(&REVISIONS.within(&Key::of(&self.deployment).namespace))
+            .await?;
         revisions.retain(|revision| owners::is_controlled_by(&revision.metadata, &self.deployment));
         revisions.sort_by_key(crate::plan::history::number);
         Ok(revisions)

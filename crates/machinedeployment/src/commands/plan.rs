@@ -40,7 +40,10 @@ pub async fn run(args: &Args, shared: &SharedArgs, options: &Options) -> anyhow:
     for file in &args.files {
         deployments.extend(read(file).with_context(|| file.display().to_string())?);
     }
-    ensure!(!deployments.is_empty(), "the input has no MachineDeployment");
+    ensure!(
+        !deployments.is_empty(),
+        "the input has no MachineDeployment"
+    );
     let api = connection::connect(shared, NAME).await?;
     for mut deployment in deployments {
         deployment
@@ -66,20 +69,30 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
     };
     let mut bytes = Vec::new();
     input.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 16 MiB");
+    ensure!(
+        bytes.len() as u64 <= LARGEST_FILE,
+        "it is larger than 16 MiB"
+    );
     // This follows a byte order mark, such as that of the UTF-16 which PowerShell's `>` writes.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 text");
     // A run of JSON objects, as `jq` prints, is not YAML.
-    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text)
+        .into_iter()
+        .collect();
     let documents = as_json
         .or_else(|_| serde_saphyr::from_multiple(&text))
         .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?;
     let objects = documents.iter().flat_map(|it| {
-        it["items"].as_array().or(it.as_array()).map_or(std::slice::from_ref(it), Vec::as_slice)
+        it["items"]
+            .as_array()
+            .or(it.as_array())
+            .map_or(std::slice::from_ref(it), Vec::as_slice)
     });
     let parse = |object: &Value| {
-        let name = object["metadata"]["name"].as_str().context("a MachineDeployment has no metadata.name")?;
+        let name = object["metadata"]["name"]
+            .as_str()
+            .context("a MachineDeployment has no metadata.name")?;
         if object["apiVersion"] != "cluster.x-k8s.io/v1beta2" {
             bail!(
                 "MachineDeployment {name} has apiVersion {}, and only cluster.x-k8s.io/v1beta2 is read",
@@ -87,10 +100,15 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
             );
         }
         let mut object = pruned(object);
-        object["spec"].as_object_mut().map(|spec| spec.entry("selector").or_insert(serde_json::json!({})));
+        object["spec"]
+            .as_object_mut()
+            .map(|spec| spec.entry("selector").or_insert(serde_json::json!({})));
         serde_json::from_value(object).with_context(|| format!("MachineDeployment {name}"))
     };
-    objects.filter(|object| object["kind"] == "MachineDeployment").map(parse).collect()
+    objects
+        .filter(|object| object["kind"] == "MachineDeployment")
+        .map(parse)
+        .collect()
 }
 
 fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result<String> {
@@ -101,13 +119,25 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
             "spec.clusterName cannot change"
         );
         // What a manifest does not mention, `kubectl apply` leaves.
-        wanted.spec.group.replicas = wanted.spec.group.replicas.or(deployment.spec.group.replicas);
+        wanted.spec.group.replicas = wanted
+            .spec
+            .group
+            .replicas
+            .or(deployment.spec.group.replicas);
         wanted.spec.paused = wanted.spec.paused.or(deployment.spec.paused);
     }
-    validation::default_group(&mut wanted.metadata, &mut wanted.spec.group, names::DEPLOYMENT_NAME, None);
+    validation::default_group(
+        &mut wanted.metadata,
+        &mut wanted.spec.group,
+        names::DEPLOYMENT_NAME,
+        None,
+    );
     let (_, bounds) = validation::check_deployment(&wanted.name_any(), &wanted.spec)
         .map_err(|problem| anyhow!(problem.message))?;
-    ensure!(bounds.replicas <= MOST_REPLICAS, "plan shows at most {MOST_REPLICAS} replicas");
+    ensure!(
+        bounds.replicas <= MOST_REPLICAS,
+        "plan shows at most {MOST_REPLICAS} replicas"
+    );
     let families = live.map_or(&[][..], |tree| &tree.sets);
     let current = template::current(families.iter().map(|(set, _)| set), &wanted, now);
     let old = || {
@@ -123,8 +153,9 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
         0 => "No machine is replaced.".to_owned(),
         count => format!("{count} machines are replaced, because of:"),
     }];
-    let causes: std::collections::BTreeSet<_> =
-        old().flat_map(|(set, _)| template::outdated_by(set, &wanted, now)).collect();
+    let causes: std::collections::BTreeSet<_> = old()
+        .flat_map(|(set, _)| template::outdated_by(set, &wanted, now))
+        .collect();
     lines.extend(causes.iter().map(|cause| format!("  {}", one_line(cause))));
     let mut in_place = Vec::new();
     if let Some(tree) = live {
@@ -135,7 +166,9 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
             &mut in_place,
         );
         in_place.retain(|line| {
-            !template::REPLACING.iter().any(|field| line.starts_with(&format!("spec.template.spec.{field}")))
+            !template::REPLACING
+                .iter()
+                .any(|field| line.starts_with(&format!("spec.template.spec.{field}")))
         });
     }
     lines.extend(
@@ -146,10 +179,14 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
     );
 
     let (mode, note) = match (wanted.spec.paused == Some(true), wanted.spec.is_on_delete()) {
-        (true, _) => (Mode::Held, "spec.paused holds the rollout: only scaling goes on.".into()),
-        (_, true) => {
-            (Mode::OnDelete, "OnDelete: a machine is replaced only when somebody deletes it.".into())
-        }
+        (true, _) => (
+            Mode::Held,
+            "spec.paused holds the rollout: only scaling goes on.".into(),
+        ),
+        (_, true) => (
+            Mode::OnDelete,
+            "OnDelete: a machine is replaced only when somebody deletes it.".into(),
+        ),
         _ => (
             Mode::Rolling,
             format!(
@@ -162,18 +199,24 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
     let mut sets: Vec<_> = families
         .iter()
         .enumerate()
-        .map(|(it, (set, machines))| size_up(&(set, machines.iter().collect()), Some(it) == current))
+        .map(|(it, (set, machines))| {
+            size_up(&(set, machines.iter().collect()), Some(it) == current)
+        })
         .collect();
     sets.extend(
-        (current.is_none() && mode != Mode::Held)
-            .then(|| rollout::Set { is_current: true, ..rollout::Set::default() }),
+        (current.is_none() && mode != Mode::Held).then(|| rollout::Set {
+            is_current: true,
+            ..rollout::Set::default()
+        }),
     );
     let steps = steps(mode, bounds, sets);
     lines.push(note);
-    lines.extend(
-        (!steps.is_empty())
-            .then(|| table(["STEP", "OLD", "NEW", "TOTAL", "AVAILABLE", "WHAT HAPPENS"], steps)),
-    );
+    lines.extend((!steps.is_empty()).then(|| {
+        table(
+            ["STEP", "OLD", "NEW", "TOTAL", "AVAILABLE", "WHAT HAPPENS"],
+            steps,
+        )
+    }));
     Ok(lines.join("\n"))
 }
 
@@ -186,25 +229,43 @@ fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[String
         for resize in &resizes {
             let set = &mut sets[resize.set];
             let (verb, age) = (
-                if resize.wanted > set.wanted { "create" } else { "delete" },
+                if resize.wanted > set.wanted {
+                    "create"
+                } else {
+                    "delete"
+                },
                 if set.is_current { "new" } else { "old" },
             );
-            deeds.push(format!("{verb} {} {age}", resize.wanted.abs_diff(set.wanted)));
+            deeds.push(format!(
+                "{verb} {} {age}",
+                resize.wanted.abs_diff(set.wanted)
+            ));
             set.wanted = resize.wanted;
         }
         for set in &mut sets {
-            set.living.drain(..set.living.len().saturating_sub(set.wanted));
+            set.living
+                .drain(..set.living.len().saturating_sub(set.wanted));
             set.living.resize(set.wanted, Living::default());
-            (set.existing, set.sized_for) =
-                (set.wanted, Some((bounds.replicas, bounds.replicas + bounds.surge)));
+            (set.existing, set.sized_for) = (
+                set.wanted,
+                Some((bounds.replicas, bounds.replicas + bounds.surge)),
+            );
         }
         let count = |is_current| {
-            sets.iter().filter(|set| set.is_current == is_current).map(|set| set.wanted).sum::<usize>()
+            sets.iter()
+                .filter(|set| set.is_current == is_current)
+                .map(|set| set.wanted)
+                .sum::<usize>()
         };
         let available = sets.iter().map(|set| set.available_at(set.wanted)).sum();
-        let [step, old, new, total, available] =
-            [steps.len() + 1, count(false), count(true), count(false) + count(true), available]
-                .map(|it| it.to_string());
+        let [step, old, new, total, available] = [
+            steps.len() + 1,
+            count(false),
+            count(true),
+            count(false) + count(true),
+            available,
+        ]
+        .map(|it| it.to_string());
         match deeds.is_empty() {
             false => steps.push([step, old, new, total, available, deeds.join(", ")]),
             true if round > 0 => break,

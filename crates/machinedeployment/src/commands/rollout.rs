@@ -77,9 +77,12 @@ impl Command {
             .iter()
             .find_map(|kind| target.name.strip_prefix(kind))
             .unwrap_or(&target.name);
-        let key = name
-            .parse()
-            .unwrap_or_else(|_| Key::new(options.namespace.as_deref().unwrap_or(api.namespace()), name));
+        let key = name.parse().unwrap_or_else(|_| {
+            Key::new(
+                options.namespace.as_deref().unwrap_or(api.namespace()),
+                name,
+            )
+        });
         let pass = Pass::for_command(&api, shared.dry_run);
         for _ in 0..20 {
             let tree = Tree::read(&api, &key).await?;
@@ -87,13 +90,22 @@ impl Command {
                 Self::Status { timeout, .. } => return follow(&api, &key, timeout).await,
                 Self::History(_) => list_history(&api, &tree).await,
                 Self::Undo { to_revision, .. } => undo(&pass, &tree, to_revision).await,
-                Self::Pause { full, .. } => {
-                    pause(&pass, &tree, full).await.map(|()| format!("{key} is paused"))
-                }
-                Self::Resume(_) => resume(&pass, &tree).await.map(|()| format!("{key} is resumed")),
+                Self::Pause { full, .. } => pause(&pass, &tree, full)
+                    .await
+                    .map(|()| format!("{key} is paused")),
+                Self::Resume(_) => resume(&pass, &tree)
+                    .await
+                    .map(|()| format!("{key} is resumed")),
             };
-            if !outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(ApiError::is_conflict)) {
-                cli::print(format_args!("{}{}", outcome?, if shared.dry_run { " (dry run)" } else { "" }));
+            if !outcome
+                .as_ref()
+                .is_err_and(|error| error.downcast_ref().is_some_and(ApiError::is_conflict))
+            {
+                cli::print(format_args!(
+                    "{}{}",
+                    outcome?,
+                    if shared.dry_run { " (dry run)" } else { "" }
+                ));
                 return Ok(ExitCode::SUCCESS);
             }
         }
@@ -109,18 +121,26 @@ fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
             .filter(|it| it.status == "True")
             .map(|it| (&*it.reason, &it.message))
     };
-    let is_frozen = deployment.annotations().get(names::PAUSED).is_some_and(|mark| mark != names::MINE);
+    let is_frozen = deployment
+        .annotations()
+        .get(names::PAUSED)
+        .is_some_and(|mark| mark != names::MINE);
     let wanted = deployment.spec.group.replicas.unwrap_or(1);
-    let [total, current, available] =
-        [status.replicas, status.up_to_date_replicas, status.available_replicas]
-            .map(Option::unwrap_or_default);
+    let [total, current, available] = [
+        status.replicas,
+        status.up_to_date_replicas,
+        status.available_replicas,
+    ]
+    .map(Option::unwrap_or_default);
     let counts = format!("{current} of {wanted} up to date, {available} available, {total} in all");
     match message("Stalled") {
         _ if is_frozen => ("waiting: it is paused by its annotation".into(), None),
         _ if status.observed_generation < deployment.metadata.generation => {
             ("waiting for the controller to see the change".into(), None)
         }
-        Some(("ProgressDeadlineExceeded" | "InvalidSpec", why)) => (format!("stalled: {why}"), Some(false)),
+        Some(("ProgressDeadlineExceeded" | "InvalidSpec", why)) => {
+            (format!("stalled: {why}"), Some(false))
+        }
         Some((_, why)) => (format!("{counts}; {why}"), None),
         None if [total, current, available] == [wanted; 3] && message("RollingOut").is_none() => {
             (format!("done: {counts}"), Some(true))
@@ -128,7 +148,11 @@ fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
         None => (
             format!(
                 "{counts}{}",
-                if message("RolloutPaused").is_some() { "; spec.paused holds the rollout" } else { "" }
+                if message("RolloutPaused").is_some() {
+                    "; spec.paused holds the rollout"
+                } else {
+                    ""
+                }
             ),
             None,
         ),
@@ -146,7 +170,10 @@ async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Resu
         let (mut line, mut outcome) = progress(&deployment);
         // A pipeline must not take a rollback's success for that of its own change.
         if *first_rollback.get_or_insert(rollback.clone()) != rollback {
-            (line, outcome) = ("stalled, and rolled back to the last good revision".into(), Some(false));
+            (line, outcome) = (
+                "stalled, and rolled back to the last good revision".into(),
+                Some(false),
+            );
         } else if outcome.is_none()
             && timeout.is_some_and(|timeout| !timeout.is_zero() && started.elapsed() >= timeout)
         {
@@ -167,7 +194,11 @@ async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
     let (revisions, present) = (tree.history(api).await?, history::name(&tree.deployment));
     let rows = revisions.iter().filter_map(|revision| {
         let spec = history::restore(&MachineSpec::default(), revision)?;
-        let state = if history::is_completed(revision) { "completed" } else { "not completed" };
+        let state = if history::is_completed(revision) {
+            "completed"
+        } else {
+            "not completed"
+        };
         let bootstrap = spec
             .bootstrap
             .config_ref
@@ -177,7 +208,11 @@ async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
         let number = format!(
             "{}{}",
             history::number(revision),
-            if revision.name_any() == present { " (present)" } else { "" }
+            if revision.name_any() == present {
+                " (present)"
+            } else {
+                ""
+            }
         );
         Some([
             number,
@@ -188,20 +223,35 @@ async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
             state.into(),
         ])
     });
-    Ok(table(["REVISION", "VERSION", "INFRASTRUCTURE", "BOOTSTRAP", "FAILURE DOMAIN", "ROLLOUT"], rows))
+    Ok(table(
+        [
+            "REVISION",
+            "VERSION",
+            "INFRASTRUCTURE",
+            "BOOTSTRAP",
+            "FAILURE DOMAIN",
+            "ROLLOUT",
+        ],
+        rows,
+    ))
 }
 
 async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<String> {
-    let (api, stored, present) = (pass.api(), &tree.deployment, history::name(&tree.deployment));
+    let (api, stored, present) = (
+        pass.api(),
+        &tree.deployment,
+        history::name(&tree.deployment),
+    );
     let revisions = tree.history(api).await?;
     let revision = match number.filter(|number| *number != 0) {
         Some(number) => revisions
             .iter()
             .rfind(|it| history::number(it) == number)
             .with_context(|| format!("there is no revision {number}: see rollout history"))?,
-        None => {
-            revisions.iter().rfind(|it| it.name_any() != present).context("there is no earlier revision")?
-        }
+        None => revisions
+            .iter()
+            .rfind(|it| it.name_any() != present)
+            .context("there is no earlier revision")?,
     };
     let (mut wanted, number) = (stored.clone(), history::number(revision));
     wanted.spec.group.template.spec = history::restore(&stored.spec.group.template.spec, revision)
@@ -215,18 +265,35 @@ async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<S
         })
         .await?;
     for template in wanted.spec.group.template.spec.references() {
-        let (kind, _) =
-            providers::locate(template, crds.iter().find(|crd| crd.id() == providers::id(template)))
-                .map_err(|problem| anyhow!(problem.message))?;
-        let exists =
-            api.get::<IgnoredAny>(&kind.within(&Key::of(stored).namespace), &template.name).await?.is_some();
-        ensure!(exists, "cannot return to revision {number}: {template} no longer exists");
+        let (kind, _) = providers::locate(
+            template,
+            crds.iter().find(|crd| crd.id() == providers::id(template)),
+        )
+        .map_err(|problem| anyhow!(problem.message))?;
+        let exists = api
+            .get::<IgnoredAny>(&kind.within(&Key::of(stored).namespace), &template.name)
+            .await?
+            .is_some();
+        ensure!(
+            exists,
+            "cannot return to revision {number}: {template} no longer exists"
+        );
     }
-    let changed = save::spec(pass, stored, &wanted, &format!("returning to revision {number}")).await?;
+    let changed = save::spec(
+        pass,
+        stored,
+        &wanted,
+        &format!("returning to revision {number}"),
+    )
+    .await?;
     Ok(format!(
         "{} {} revision {number}",
         Key::of(stored),
-        if changed { "returns to" } else { "is already at" }
+        if changed {
+            "returns to"
+        } else {
+            "is already at"
+        }
     ))
 }
 
@@ -258,10 +325,14 @@ async fn pause(pass: &Pass, tree: &Tree, full: bool) -> anyhow::Result<()> {
     let mut wanted = tree.deployment.clone();
     if !full {
         wanted.spec.paused = Some(true);
-        return Ok(save::spec(pass, &tree.deployment, &wanted, "pausing").await.map(drop)?);
+        return Ok(save::spec(pass, &tree.deployment, &wanted, "pausing")
+            .await
+            .map(drop)?);
     }
     let freeze = |annotations: &mut Map| {
-        let mark = annotations.entry(names::PAUSED.into()).or_insert("true".into());
+        let mark = annotations
+            .entry(names::PAUSED.into())
+            .or_insert("true".into());
         if mark == names::MINE {
             *mark = names::MINE_BUT_PAUSED.into();
         }
@@ -275,10 +346,12 @@ async fn resume(pass: &Pass, tree: &Tree) -> anyhow::Result<()> {
             .get(names::PAUSED)
             .is_some_and(|mark| [names::MINE, names::MINE_BUT_PAUSED].contains(&&**mark))
     };
-    let mut below = tree
-        .sets
-        .iter()
-        .flat_map(|(set, machines)| machines.iter().map(ResourceExt::annotations).chain([set.annotations()]));
+    let mut below = tree.sets.iter().flat_map(|(set, machines)| {
+        machines
+            .iter()
+            .map(ResourceExt::annotations)
+            .chain([set.annotations()])
+    });
     // Without the mark Cluster API's manager would take the objects back, so it stays on all of them.
     let is_beside = is_mine(tree.deployment.annotations()) || below.any(is_mine);
     let mut wanted = tree.deployment.clone();

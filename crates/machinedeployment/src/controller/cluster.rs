@@ -18,28 +18,39 @@ impl Keeper {
                 .clusters
                 .get(key)
                 .filter(|it| {
-                    state.claim.covers(&it.metadata) && state.claim.pause(&it.metadata, Some(it)).is_none()
+                    state.claim.covers(&it.metadata)
+                        && state.claim.pause(&it.metadata, Some(it)).is_none()
                 })
                 .cloned()
         };
-        let Some(stored) = is_ours(&self.state.lock()) else { return Ok(()) };
+        let Some(stored) = is_ours(&self.state.lock()) else {
+            return Ok(());
+        };
         let reference = stored.spec.infrastructure_ref.as_ref();
         self.watch_kinds(reference.cloned()).await;
         let (mut wanted, infrastructure, remaining, is_gone) = {
             let mut state = self.state.lock();
             let connection = self.workload(&mut state, key).api().map(drop);
             let found = reference.map(|reference| state.external(key, reference));
-            let is_gone = found
-                .as_ref()
-                .is_none_or(|found| found.as_ref().is_err_and(|problem| problem.reason == "DoesNotExist"));
-            let infrastructure = reference.and_then(|it| {
-                Some((state.provider(it).ok()?.collection.clone(), state.external(key, it).ok()?.clone()))
+            let is_gone = found.as_ref().is_none_or(|found| {
+                found
+                    .as_ref()
+                    .is_err_and(|problem| problem.reason == "DoesNotExist")
             });
-            let remaining =
-                [doomed(&state.deployments, key), doomed(&state.sets, key), doomed(&state.machines, key)]
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>();
+            let infrastructure = reference.and_then(|it| {
+                Some((
+                    state.provider(it).ok()?.collection.clone(),
+                    state.external(key, it).ok()?.clone(),
+                ))
+            });
+            let remaining = [
+                doomed(&state.deployments, key),
+                doomed(&state.sets, key),
+                doomed(&state.machines, key),
+            ]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>();
             (
                 cluster::plan(&stored, found.as_ref(), &connection, jiff::Timestamp::now()),
                 infrastructure,
@@ -75,7 +86,9 @@ impl Keeper {
                 ))
                 .await?;
             }
-            _ if is_gone => owners::set_finalizer(&mut wanted.metadata, names::CLUSTER_FINALIZER, false),
+            _ if is_gone => {
+                owners::set_finalizer(&mut wanted.metadata, names::CLUSTER_FINALIZER, false)
+            }
             _ => {}
         }
         if !save::spec(pass, &*stored, &wanted, "its finalizer or its endpoint").await? {
@@ -91,5 +104,8 @@ fn doomed<K: Object>(cache: &Cache<K, Term>, cluster: &Key) -> Vec<Option<Write>
         (owners::controller(object.meta()).is_none() && !owners::is_deleting(object))
             .then(|| save::delete(object, "its Cluster is being deleted"))
     };
-    cache.find(&Term::Cluster(cluster.clone())).map(|object| delete(object)).collect()
+    cache
+        .find(&Term::Cluster(cluster.clone()))
+        .map(|object| delete(object))
+        .collect()
 }

@@ -53,7 +53,10 @@ impl Keeper {
 }
 
 fn revision(object: &impl Object) -> Revision {
-    object.resource_version().and_then(|text| text.parse().ok()).unwrap_or(0)
+    object
+        .resource_version()
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
 }
 
 /// Each object's revision by its UID. It decodes as the watch does, so both skip the same unreadable ones.
@@ -67,13 +70,30 @@ async fn list<K: Object + DeserializeOwned + 'static>(
             listed.insert(object.uid().unwrap_or_default(), revision(&object));
         }
     };
-    Source::objects(Collection::of::<K>().within(namespace)).list(api, keep).await.map(|()| listed)
+    Source::objects(Collection::of::<K>().within(namespace))
+        .list(api, keep)
+        .await
+        .map(|()| listed)
 }
 
 /// Whether `cache` is as new as the list. Events come in order, so one past the list's newest proves it.
-fn has_reached<K: Object, I: Eq + Hash>(cache: &Cache<K, I>, listed: &HashMap<String, Revision>) -> bool {
+fn has_reached<K: Object, I: Eq + Hash>(
+    cache: &Cache<K, I>,
+    listed: &HashMap<String, Revision>,
+) -> bool {
     let newest_listed = listed.values().copied().max().unwrap_or(0);
-    let has_no_ghost =
-        cache.all().all(|object| object.meta().uid.as_ref().is_some_and(|uid| listed.contains_key(uid)));
-    has_no_ghost && cache.all().map(|object| revision(&**object)).max().unwrap_or(0) >= newest_listed
+    let has_no_ghost = cache.all().all(|object| {
+        object
+            .meta()
+            .uid
+            .as_ref()
+            .is_some_and(|uid| listed.contains_key(uid))
+    });
+    has_no_ghost
+        && cache
+            .all()
+            .map(|object| revision(&**object))
+            .max()
+            .unwrap_or(0)
+            >= newest_listed
 }

@@ -31,17 +31,28 @@ struct Lookout {
 }
 
 fn sign(object: &Value) -> Sign {
-    let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let mut hooks =
-        object["webhooks"].as_array().into_iter().flatten().filter_map(|hook| hook["name"].as_str());
+    let text = |pointer| {
+        object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
+    let mut hooks = object["webhooks"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|hook| hook["name"].as_str());
     // Providers' webhooks are under their own groups, such as infrastructure.cluster.x-k8s.io.
     let is_managers = |hook: &str| {
         ["machine", "machineset", "machinedeployment"]
             .iter()
             .any(|kind| hook.ends_with(&format!(".{kind}.cluster.x-k8s.io")))
     };
-    let is_named = ["capi-validating-webhook-configuration", "capi-mutating-webhook-configuration"]
-        .contains(&text("/metadata/name"));
+    let is_named = [
+        "capi-validating-webhook-configuration",
+        "capi-mutating-webhook-configuration",
+    ]
+    .contains(&text("/metadata/name"));
     let in_force = is_named || hooks.any(is_managers) || !text("/spec/holderIdentity").is_empty();
     Sign {
         key: Key::new(text("/metadata/namespace"), text("/metadata/name")),
@@ -52,8 +63,12 @@ fn sign(object: &Value) -> Sign {
 
 impl Keeper {
     pub(super) fn look_out_for_manager(&self) {
-        let signs = ["Lease", "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"]
-            .map(|kind| (kind, Cache::new(|sign: &Sign| sign.key.clone())));
+        let signs = [
+            "Lease",
+            "ValidatingWebhookConfiguration",
+            "MutatingWebhookConfiguration",
+        ]
+        .map(|kind| (kind, Cache::new(|sign: &Sign| sign.key.clone())));
         let lookout = Arc::new(Mutex::new(Lookout {
             keeper: self.clone(),
             signs,
@@ -74,7 +89,10 @@ impl Keeper {
                 },
             );
         }
-        self.process.repeat(Duration::from_secs(10), &lookout, |lookout| lookout.conclude());
+        self.process
+            .repeat(Duration::from_secs(10), &lookout, |lookout| {
+                lookout.conclude()
+            });
     }
 }
 
@@ -82,9 +100,9 @@ impl Lookout {
     fn conclude(&self) {
         let is_live = |sign: &&Arc<Sign>| {
             sign.in_force
-                && sign
-                    .renewed
-                    .is_none_or(|time| jiff::Timestamp::now().duration_since(time) < LEASE_OUTLIVES_BY)
+                && sign.renewed.is_none_or(|time| {
+                    jiff::Timestamp::now().duration_since(time) < LEASE_OUTLIVES_BY
+                })
         };
         let evidence = self
             .signs
@@ -98,7 +116,9 @@ impl Lookout {
         if let (true, Some(problem)) = (self.check.report(problem.clone()), problem) {
             error!("{problem}");
         }
-        if std::mem::replace(&mut state.claim.beside_manager, evidence.is_some()) && evidence.is_none() {
+        if std::mem::replace(&mut state.claim.beside_manager, evidence.is_some())
+            && evidence.is_none()
+        {
             info!("Cluster API's manager has gone");
             state.doubts += 1;
             state.sweep_all();

@@ -11,10 +11,21 @@ use trimtab_common::{
 
 use crate::model::Machine;
 
-const PHASES: [&str; 5] = ["Pending", "Provisioning", "Provisioned", "Running", "Deleting"];
+const PHASES: [&str; 5] = [
+    "Pending",
+    "Provisioning",
+    "Provisioned",
+    "Running",
+    "Deleting",
+];
 
-static MACHINES: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| gauge("trimtab_machinedeployment_machines", "Machines in each phase.", &["phase"]));
+static MACHINES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    gauge(
+        "trimtab_machinedeployment_machines",
+        "Machines in each phase.",
+        &["phase"],
+    )
+});
 static STALLED: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
         "trimtab_machinedeployment_stalled_rollouts",
@@ -22,8 +33,7 @@ static STALLED: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 static BLOCKER: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let help =
-        "1 for each stalled rollout, naming the Machine that blocks it. The series goes when the stall does.";
+    let help = "1 for each stalled rollout, naming the Machine that blocks it. The series goes when the stall does.";
     gauge(
         "trimtab_machinedeployment_rollout_blocked",
         help,
@@ -31,8 +41,12 @@ static BLOCKER: LazyLock<IntGaugeVec> = LazyLock::new(|| {
         &["deployment_namespace", "deployment", "machine", "reason"],
     )
 });
-pub static ROLLBACKS: LazyLock<IntCounter> =
-    LazyLock::new(|| plain_counter("trimtab_machinedeployment_rollbacks_total", "Automatic rollbacks."));
+pub static ROLLBACKS: LazyLock<IntCounter> = LazyLock::new(|| {
+    plain_counter(
+        "trimtab_machinedeployment_rollbacks_total",
+        "Automatic rollbacks.",
+    )
+});
 pub static MANAGER: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
         "trimtab_machinedeployment_upstream_running",
@@ -50,13 +64,20 @@ pub fn declare() {
 }
 
 pub fn count_phases(delta: &Delta<Machine>) {
-    for (machine, step) in delta.old.iter().map(|old| (old, -1)).chain(delta.new.iter().map(|new| (new, 1))) {
+    for (machine, step) in delta
+        .old
+        .iter()
+        .map(|old| (old, -1))
+        .chain(delta.new.iter().map(|new| (new, 1)))
+    {
         let phase = machine
             .status
             .as_ref()
             .and_then(|status| status.phase.as_deref())
             .filter(|phase| PHASES.contains(phase));
-        MACHINES.with_label_values(&[phase.unwrap_or(PHASES[0])]).add(step);
+        MACHINES
+            .with_label_values(&[phase.unwrap_or(PHASES[0])])
+            .add(step);
     }
 }
 
@@ -64,10 +85,17 @@ pub fn count_phases(delta: &Delta<Machine>) {
 pub fn set_blocker(deployment: &Key, blocker: Option<(String, String)>) {
     let mut blockers = BLOCKERS.lock();
     if let Some((machine, reason)) = blockers.remove(deployment) {
-        let _ = BLOCKER.remove_label_values(&[&*deployment.namespace, &deployment.name, &machine, &reason]);
+        let _ = BLOCKER.remove_label_values(&[
+            &*deployment.namespace,
+            &deployment.name,
+            &machine,
+            &reason,
+        ]);
     }
     if let Some((machine, reason)) = blocker {
-        BLOCKER.with_label_values(&[&*deployment.namespace, &deployment.name, &machine, &reason]).set(1);
+        BLOCKER
+            .with_label_values(&[&*deployment.namespace, &deployment.name, &machine, &reason])
+            .set(1);
         blockers.insert(deployment.clone(), (machine, reason));
     }
     STALLED.set(trimtab_common::metrics::level(blockers.len()));

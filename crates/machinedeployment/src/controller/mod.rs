@@ -16,7 +16,9 @@ mod workloads;
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use trimtab_common::{Key, Pass, Process, Reconciler, permissions, reconciler::Pace, watch::Source};
+use trimtab_common::{
+    Key, Pass, Process, Reconciler, permissions, reconciler::Pace, watch::Source,
+};
 
 use self::state::State;
 use crate::{
@@ -39,7 +41,10 @@ struct Keeper {
 pub fn set_up(process: &Process, options: &Options) {
     metrics::declare();
     let namespace = options.namespace.as_deref().unwrap_or_default();
-    let state = State::new(Claim { filter: options.watch_filter.clone(), beside_manager: false });
+    let state = State::new(Claim {
+        filter: options.watch_filter.clone(),
+        beside_manager: false,
+    });
     let keeper = Keeper {
         process: process.clone(),
         namespace: namespace.into(),
@@ -48,22 +53,50 @@ pub fn set_up(process: &Process, options: &Options) {
     };
     let [deployments, sets, machines, clusters, revisions] =
         [&DEPLOYMENTS, &SETS, &MACHINES, &CLUSTERS, &REVISIONS].map(|kind| kind.within(namespace));
-    process.watch(Source::objects(deployments.clone()), &keeper.state, State::on_deployment);
+    process.watch(
+        Source::objects(deployments.clone()),
+        &keeper.state,
+        State::on_deployment,
+    );
     process.watch(Source::objects(sets.clone()), &keeper.state, State::on_set);
-    process.watch(Source::objects(machines.clone()), &keeper.state, State::on_machine);
-    process.watch(Source::try_json(clusters.clone(), Cluster::from_json), &keeper.state, State::on_cluster);
-    process.watch(Source::objects(revisions.clone()), &keeper.state, State::on_revision);
+    process.watch(
+        Source::objects(machines.clone()),
+        &keeper.state,
+        State::on_machine,
+    );
+    process.watch(
+        Source::try_json(clusters.clone(), Cluster::from_json),
+        &keeper.state,
+        State::on_cluster,
+    );
+    process.watch(
+        Source::objects(revisions.clone()),
+        &keeper.state,
+        State::on_revision,
+    );
     process.watch(providers::crd_source(), &keeper.state, State::on_crd);
-    process.watch(deletion::rule_source(namespace), &keeper.state, |state, event| {
-        drop(state.drain_rules.apply(event));
-    });
+    process.watch(
+        deletion::rule_source(namespace),
+        &keeper.state,
+        |state, event| {
+            drop(state.drain_rules.apply(event));
+        },
+    );
     keeper.look_out_for_manager();
 
     process.require(permissions::for_events(namespace));
-    let pace = Pace { workers: options.workers, resync: Duration::from_mins(10) };
-    for part in [Part::MachineDeployment, Part::MachineSet, Part::Machine, Part::Cluster]
-        .into_iter()
-        .filter(|it| options.controllers.contains(it))
+    let pace = Pace {
+        workers: options.workers,
+        resync: Duration::from_mins(10),
+    };
+    for part in [
+        Part::MachineDeployment,
+        Part::MachineSet,
+        Part::Machine,
+        Part::Cluster,
+    ]
+    .into_iter()
+    .filter(|it| options.controllers.contains(it))
     {
         let (own, children) = match part {
             Part::MachineDeployment => (&deployments, vec![&sets, &revisions]),
@@ -72,13 +105,24 @@ pub fn set_up(process: &Process, options: &Options) {
             Part::Cluster => (&clusters, vec![]),
         };
         process.require(
-            [permissions::on(own, &["patch"]), permissions::on_subresource(own, "status", "patch")].concat(),
+            [
+                permissions::on(own, &["patch"]),
+                permissions::on_subresource(own, "status", "patch"),
+            ]
+            .concat(),
         );
-        children
-            .iter()
-            .for_each(|kind| process.require(permissions::on(kind, &["create", "patch", "delete"])));
+        children.iter().for_each(|kind| {
+            process.require(permissions::on(kind, &["create", "patch", "delete"]))
+        });
         let queue = keeper.state.lock().queue(part).clone();
-        process.reconcile(&queue, PartReconciler { keeper: keeper.clone(), part }, pace);
+        process.reconcile(
+            &queue,
+            PartReconciler {
+                keeper: keeper.clone(),
+                part,
+            },
+            pace,
+        );
     }
 }
 

@@ -47,7 +47,10 @@ pub fn crd_source() -> Source<Crd> {
 
 impl Crd {
     fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        let (meta, spec) = (proto::message_at(message, 1)?, proto::message_at(message, 2)?);
+        let (meta, spec) = (
+            proto::message_at(message, 1)?,
+            proto::message_at(message, 2)?,
+        );
         let labels = proto::fields(meta)
             .flatten()
             .filter(|field| field.number == 11)
@@ -64,7 +67,12 @@ impl Crd {
                 .1
                 .split('_')
                 .filter(|version| !version.is_empty());
-            Some((contract, versions.max_by_key(|version| Version::parse(version).priority())?.to_owned()))
+            Some((
+                contract,
+                versions
+                    .max_by_key(|version| Version::parse(version).priority())?
+                    .to_owned(),
+            ))
         });
         let (text, names) = (
             |message, number| proto::string_at(message, number).map(String::from),
@@ -85,7 +93,10 @@ impl Crd {
 }
 
 pub fn id(reference: &Reference) -> (Text, Text) {
-    (reference.api_group.as_str().into(), reference.kind.as_str().into())
+    (
+        reference.api_group.as_str().into(),
+        reference.kind.as_str().into(),
+    )
 }
 
 /// Where the objects of `reference`'s kind are, given its CRD.
@@ -93,7 +104,10 @@ pub fn locate(reference: &Reference, crd: Option<&Crd>) -> Result<(Collection, C
     let crd = crd.ok_or_else(|| {
         Problem::new(
             "ProviderNotFound",
-            format!("no CRD defines {}.{}: install its provider", reference.kind, reference.api_group),
+            format!(
+                "no CRD defines {}.{}: install its provider",
+                reference.kind, reference.api_group
+            ),
         )
     })?;
     let (contract, version) = crd.contract.as_ref().ok_or_else(|| {
@@ -115,8 +129,10 @@ pub fn locate(reference: &Reference, crd: Option<&Crd>) -> Result<(Collection, C
 impl Keeper {
     /// Starts to watch the kinds of `references`, and gives each a moment to be listed.
     pub(super) async fn watch_kinds(&self, references: impl IntoIterator<Item = Reference>) {
-        let statuses: Vec<_> =
-            references.into_iter().filter_map(|reference| self.watch_kind(&reference)).collect();
+        let statuses: Vec<_> = references
+            .into_iter()
+            .filter_map(|reference| self.watch_kind(&reference))
+            .collect();
         for mut status in statuses {
             let _ = tokio::time::timeout(
                 Duration::from_secs(5),
@@ -138,9 +154,11 @@ impl Keeper {
                 External::read(object, contract)
             });
             let (shared, kind) = (self.state.clone(), id.clone());
-            let watch = self.process.watch_while_held(self.process.api(), source, move |event| {
-                shared.lock().on_external(&kind, event);
-            });
+            let watch = self
+                .process
+                .watch_while_held(self.process.api(), source, move |event| {
+                    shared.lock().on_external(&kind, event);
+                });
             let sets = |it: &External| {
                 owners::all(&it.metadata)
                     .filter(|owner| owner.kind == "MachineSet")
@@ -149,7 +167,11 @@ impl Keeper {
             };
             state.providers.insert(
                 id.clone(),
-                Provider { collection, objects: Cache::indexed(External::key, sets), watch },
+                Provider {
+                    collection,
+                    objects: Cache::indexed(External::key, sets),
+                    watch,
+                },
             );
         }
         Some(state.providers.get(&id)?.watch.status().clone())
@@ -159,17 +181,23 @@ impl Keeper {
 impl State {
     fn on_external(&mut self, kind: &(Text, Text), event: Event<External>) {
         let is_listed = matches!(event, Event::InitDone);
-        let deltas =
-            self.providers.get_mut(kind).map(|provider| provider.objects.apply(event)).unwrap_or_default();
+        let deltas = self
+            .providers
+            .get_mut(kind)
+            .map(|provider| provider.objects.apply(event))
+            .unwrap_or_default();
         for object in deltas.iter().filter_map(|delta| delta.both().last()) {
             let term = Term::Refers(kind.1.clone(), object.key());
             self.wake_all(&term);
             // A control plane matters to its Cluster's sets, and a stray clone to the set that made it.
-            self.clusters
-                .find(&term)
-                .for_each(|cluster| self.wake(Part::MachineSet, &Term::Cluster(Key::of(&**cluster))));
+            self.clusters.find(&term).for_each(|cluster| {
+                self.wake(Part::MachineSet, &Term::Cluster(Key::of(&**cluster)))
+            });
             let makers = owners::all(&object.metadata).filter(|owner| owner.kind == "MachineSet");
-            makers.for_each(|set| self.queue(Part::MachineSet).add(object.key().sibling(&set.name)));
+            makers.for_each(|set| {
+                self.queue(Part::MachineSet)
+                    .add(object.key().sibling(&set.name))
+            });
         }
         if is_listed {
             self.sweep_all();
@@ -181,39 +209,54 @@ impl State {
         let unlisted = || {
             Problem::new(
                 "ProviderNotFound",
-                format!("the objects of kind {} have not been listed yet", reference.kind),
+                format!(
+                    "the objects of kind {} have not been listed yet",
+                    reference.kind
+                ),
             )
         };
         let Some(provider) = self.providers.get(&id(reference)) else {
-            return Err(locate(reference, self.crds.find(&id(reference)).next().map(|crd| &**crd))
-                .err()
-                .unwrap_or_else(unlisted));
+            return Err(locate(
+                reference,
+                self.crds.find(&id(reference)).next().map(|crd| &**crd),
+            )
+            .err()
+            .unwrap_or_else(unlisted));
         };
         let status = provider.watch.status().borrow();
         if status.synced {
             Ok(provider)
         } else {
-            Err(status.problem.as_ref().map_or_else(unlisted, |why| Problem::new("ProviderNotFound", why)))
+            Err(status
+                .problem
+                .as_ref()
+                .map_or_else(unlisted, |why| Problem::new("ProviderNotFound", why)))
         }
     }
 
     /// The object that `reference` names, in the namespace of `beside`.
     pub fn external(&self, beside: &Key, reference: &Reference) -> Result<&External, Problem> {
-        let object = self.provider(reference)?.objects.get(&beside.sibling(&reference.name));
+        let object = self
+            .provider(reference)?
+            .objects
+            .get(&beside.sibling(&reference.name));
         object
             .map(Arc::as_ref)
             .ok_or_else(|| Problem::new("DoesNotExist", format!("{reference} does not exist")))
     }
 
     pub fn find_templates(&self, beside: &Key, spec: &MachineSpec) -> Result<(), Problem> {
-        spec.references().try_for_each(|template| match self.external(beside, template) {
-            _ if !template.kind.ends_with("Template") => {
-                Err(Problem::new("InvalidSpec", format!("{template} is not of a kind that ends in Template")))
-            }
-            Err(Problem { reason: "DoesNotExist", message }) => {
-                Err(Problem::new("TemplateNotFound", message))
-            }
-            outcome => outcome.map(drop),
-        })
+        spec.references()
+            .try_for_each(|template| match self.external(beside, template) {
+                _ if !template.kind.ends_with("Template") => Err(Problem::new(
+                    "InvalidSpec",
+                    format!("{template} is not of a kind that ends in Template"),
+                )),
+                Err(Problem {
+                    reason: "DoesNotExist",
+                    message,
+                }) => Err(Problem::new("TemplateNotFound", message)),
+                outcome => outcome.map(drop),
+            })
     }
 }

@@ -18,8 +18,12 @@ use crate::model::{
 
 /// The patch of everything but the status, and that of the status.
 fn patches<K: Serialize>(old: &K, new: &K) -> (Option<Value>, Option<Value>) {
-    let Some(Value::Object(mut patch)) = difference(&pruned(old), &pruned(new)) else { return (None, None) };
-    let status = patch.remove("status").map(|status| json!({ "status": status }));
+    let Some(Value::Object(mut patch)) = difference(&pruned(old), &pruned(new)) else {
+        return (None, None);
+    };
+    let status = patch
+        .remove("status")
+        .map(|status| json!({ "status": status }));
     ((!patch.is_empty()).then_some(patch.into()), status)
 }
 
@@ -30,7 +34,9 @@ pub async fn spec<K: Object + Serialize + PartialEq>(
     new: &K,
     reason: &str,
 ) -> Result<bool, ApiError> {
-    let Some(patch) = (old != new).then(|| patches(old, new).0).flatten() else { return Ok(false) };
+    let Some(patch) = (old != new).then(|| patches(old, new).0).flatten() else {
+        return Ok(false);
+    };
     // A change of size or template is worth a line in the log. Bookkeeping is not.
     let is_routine = patch["spec"]["replicas"].is_null()
         && patch["spec"]["template"].is_null()
@@ -42,18 +48,24 @@ pub async fn spec<K: Object + Serialize + PartialEq>(
         patch,
         reason,
     );
-    pass.write(if is_routine { write.routine() } else { write }).await.map(|()| true)
+    pass.write(if is_routine { write.routine() } else { write })
+        .await
+        .map(|()| true)
 }
 
 /// Writes the status. After [`spec`] has written, leave this to the reconcile that its echo causes.
 pub async fn status<K: Object + Serialize>(pass: &Pass, old: &K, new: &K) -> Result<(), ApiError> {
-    let Some(patch) = patches(old, new).1 else { return Ok(()) };
+    let Some(patch) = patches(old, new).1 else {
+        return Ok(());
+    };
     let stalled = |status: &Value| {
-        let conditions: Vec<Condition> = serde_json::from_value(status["conditions"].clone()).ok()?;
+        let conditions: Vec<Condition> =
+            serde_json::from_value(status["conditions"].clone()).ok()?;
         conditions::find(&conditions, "Stalled").map(|it| (it.reason.clone(), it.message.clone()))
     };
-    let problem = stalled(&patch["status"])
-        .filter(|(reason, _)| stalled(&json!(old)["status"]).is_none_or(|(before, _)| before != *reason));
+    let problem = stalled(&patch["status"]).filter(|(reason, _)| {
+        stalled(&json!(old)["status"]).is_none_or(|(before, _)| before != *reason)
+    });
     let write = Write::patch(
         &Collection::of::<K>(),
         &Key::of(old),
@@ -76,10 +88,16 @@ pub async fn metadata(
     new: &ObjectMeta,
     reason: &str,
 ) -> Result<(), ApiError> {
-    let Some(patch) = (old != new).then(|| difference(&pruned(old), &pruned(new))).flatten() else {
+    let Some(patch) = (old != new)
+        .then(|| difference(&pruned(old), &pruned(new)))
+        .flatten()
+    else {
         return Ok(());
     };
-    let key = Key::new(old.namespace.as_deref().unwrap_or_default(), old.name.as_deref().unwrap_or_default());
+    let key = Key::new(
+        old.namespace.as_deref().unwrap_or_default(),
+        old.name.as_deref().unwrap_or_default(),
+    );
     let write = Write::patch(
         kind,
         &key,
@@ -91,11 +109,22 @@ pub async fn metadata(
 }
 
 pub fn create<K: Object + Serialize>(object: &K, reason: &str) -> Write {
-    Write::create(&Collection::of::<K>(), &Key::of(object), Body::Json(pruned(object)), reason)
+    Write::create(
+        &Collection::of::<K>(),
+        &Key::of(object),
+        Body::Json(pruned(object)),
+        reason,
+    )
 }
 
 pub fn delete<K: Object>(object: &K, reason: &str) -> Write {
-    Write::delete(&Collection::of::<K>(), &Key::of(object), &object.uid().unwrap_or_default(), None, reason)
+    Write::delete(
+        &Collection::of::<K>(),
+        &Key::of(object),
+        &object.uid().unwrap_or_default(),
+        None,
+        reason,
+    )
 }
 
 pub fn reference<K: Object>(object: &K) -> k8s_openapi::api::core::v1::ObjectReference {

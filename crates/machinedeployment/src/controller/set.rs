@@ -36,7 +36,11 @@ impl Keeper {
     pub(super) async fn keep_set(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
         let kinds: Vec<_> = {
             let state = self.state.lock();
-            let Some(set) = state.sets.get(key).filter(|it| state.claim.covers(&it.metadata)) else {
+            let Some(set) = state
+                .sets
+                .get(key)
+                .filter(|it| state.claim.covers(&it.metadata))
+            else {
                 return Ok(());
             };
             let control_plane = state
@@ -52,7 +56,9 @@ impl Keeper {
                 .collect()
         };
         self.watch_kinds(kinds).await;
-        let Some((stored, mut plan, supplies)) = prepare(&self.state.lock(), key) else { return Ok(()) };
+        let Some((stored, mut plan, supplies)) = prepare(&self.state.lock(), key) else {
+            return Ok(());
+        };
 
         // Strays go before the finalizer can.
         for (kind, stray) in &supplies.strays {
@@ -66,11 +72,23 @@ impl Keeper {
                     stray.metadata.uid.as_deref().unwrap_or_default(),
                     stray.metadata.resource_version.as_deref(),
                 );
-                pass.write(Write::delete(kind, &stray.key(), uid, revision, "no Machine was made for it"))
-                    .await?;
+                pass.write(Write::delete(
+                    kind,
+                    &stray.key(),
+                    uid,
+                    revision,
+                    "no Machine was made for it",
+                ))
+                .await?;
             }
         }
-        let wrote = save::spec(pass, &stored, &plan.set, "defaults, finalizer or reservations").await?;
+        let wrote = save::spec(
+            pass,
+            &stored,
+            &plan.set,
+            "defaults, finalizer or reservations",
+        )
+        .await?;
         let outcome = carry_out(pass, &plan, &supplies).await;
         if !wrote {
             if let Err(error) = &outcome
@@ -87,8 +105,14 @@ impl Keeper {
 }
 
 fn prepare(state: &State, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
-    let stored = &**state.sets.get(key).filter(|it| state.claim.covers(&it.metadata))?;
-    let cluster = state.clusters.get(&cluster_of(stored, &stored.spec.cluster_name)).map(|it| &**it);
+    let stored = &**state
+        .sets
+        .get(key)
+        .filter(|it| state.claim.covers(&it.metadata))?;
+    let cluster = state
+        .clusters
+        .get(&cluster_of(stored, &stored.spec.cluster_name))
+        .map(|it| &**it);
     let plan = set::plan(&View {
         set: stored,
         deployment: parent(&state.deployments, stored).map(|it| &**it),
@@ -100,10 +124,22 @@ fn prepare(state: &State, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
         claim: &state.claim,
         now: jiff::Timestamp::now(),
     });
-    let mut supplies = Supplies { templates: Vec::new(), owned: Vec::new(), strays: Vec::new() };
+    let mut supplies = Supplies {
+        templates: Vec::new(),
+        owned: Vec::new(),
+        strays: Vec::new(),
+    };
     let reserved = plan.set.names(names::CREATING);
-    for template in stored.spec.template.spec.references().filter(|_| plan.may_tidy) {
-        let Some(clones) = state.providers.get(&providers::id(&template.cloned_as(""))) else { continue };
+    for template in stored
+        .spec
+        .template
+        .spec
+        .references()
+        .filter(|_| plan.may_tidy)
+    {
+        let Some(clones) = state.providers.get(&providers::id(&template.cloned_as(""))) else {
+            continue;
+        };
         let is_stray = |clone: &&std::sync::Arc<External>| {
             let is_named = state.machines.get(&clone.key()).is_some()
                 || reserved.iter().any(|name| clone.key().name == &**name);
@@ -111,11 +147,18 @@ fn prepare(state: &State, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
                 && clone.metadata.deletion_timestamp.is_none()
                 && owners::controller(&clone.metadata).is_none()
         };
-        let strays = clones.objects.find(&stored.uid().unwrap_or_default().into()).filter(is_stray);
-        supplies.strays.extend(strays.map(|clone| (clones.collection.clone(), External::clone(clone))));
-        let (Ok(provider), Ok(object), Some(cluster)) =
-            (state.provider(template), state.external(key, template), cluster)
-        else {
+        let strays = clones
+            .objects
+            .find(&stored.uid().unwrap_or_default().into())
+            .filter(is_stray);
+        supplies
+            .strays
+            .extend(strays.map(|clone| (clones.collection.clone(), External::clone(clone))));
+        let (Ok(provider), Ok(object), Some(cluster)) = (
+            state.provider(template),
+            state.external(key, template),
+            cluster,
+        ) else {
             continue;
         };
         supplies.templates.push((
@@ -125,26 +168,42 @@ fn prepare(state: &State, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
         ));
         let mut meta = object.metadata.clone();
         owners::add(&mut meta, cluster, false);
-        supplies.owned.push((provider.collection.clone(), object.metadata.clone(), meta));
+        supplies
+            .owned
+            .push((provider.collection.clone(), object.metadata.clone(), meta));
     }
     Some((stored.clone(), plan, supplies))
 }
 
-fn check_creation(state: &State, set: &MachineSet, cluster: Option<&Cluster>) -> Result<(), Problem> {
+fn check_creation(
+    state: &State,
+    set: &MachineSet,
+    cluster: Option<&Cluster>,
+) -> Result<(), Problem> {
     let (key, spec) = (Key::of(set), &set.spec.template.spec);
     if cluster.is_some_and(owners::is_deleting) {
-        return Err(Problem::new("ClusterDeleting", "the Cluster is being deleted"));
+        return Err(Problem::new(
+            "ClusterDeleting",
+            "the Cluster is being deleted",
+        ));
     }
     state.find_templates(&key, spec)?;
-    spec.references().try_for_each(|template| state.provider(&template.cloned_as("")).map(drop))?;
+    spec.references()
+        .try_for_each(|template| state.provider(&template.cloned_as("")).map(drop))?;
     let control_plane = cluster.and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
-    control_plane.map_or(Ok(()), |reference| preflight::check(set, state.external(&key, reference)?))
+    control_plane.map_or(Ok(()), |reference| {
+        preflight::check(set, state.external(&key, reference)?)
+    })
 }
 
 /// One Machine that fails does not stop the others.
 async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Result<()> {
     let mut templates = Vec::new();
-    for (reference, kind, clones) in supplies.templates.iter().filter(|_| !plan.create.is_empty()) {
+    for (reference, kind, clones) in supplies
+        .templates
+        .iter()
+        .filter(|_| !plan.create.is_empty())
+    {
         let template = pass
             .api()
             .get::<Value>(kind, &reference.name)
@@ -154,16 +213,26 @@ async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Res
     }
     let mut jobs: Vec<futures::future::BoxFuture<Result<(), ApiError>>> = Vec::new();
     for (machine, reason) in &plan.delete {
-        jobs.push(Box::pin(async move { pass.write(save::delete(machine, reason)).await }));
+        jobs.push(Box::pin(async move {
+            pass.write(save::delete(machine, reason)).await
+        }));
     }
     for machine in &plan.create {
         jobs.push(Box::pin(create(pass, machine, &plan.set, &templates)));
     }
     for (old, new, reason) in &plan.edits {
-        jobs.push(Box::pin(async move { save::spec(pass, old, new, reason).await.map(drop) }));
+        jobs.push(Box::pin(async move {
+            save::spec(pass, old, new, reason).await.map(drop)
+        }));
     }
     for (kind, old, new) in &supplies.owned {
-        jobs.push(Box::pin(save::metadata(pass, kind, old, new, "it goes when its Cluster does")));
+        jobs.push(Box::pin(save::metadata(
+            pass,
+            kind,
+            old,
+            new,
+            "it goes when its Cluster does",
+        )));
     }
     let failures: Vec<_> = stream::iter(jobs)
         .buffer_unordered(AT_ONCE)
@@ -173,7 +242,10 @@ async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Res
         .filter_map(Result::err)
         .collect();
     // A conflict says least.
-    failures.into_iter().min_by_key(ApiError::is_conflict).map_or(Ok(()), |error| Err(error.into()))
+    failures
+        .into_iter()
+        .min_by_key(ApiError::is_conflict)
+        .map_or(Ok(()), |error| Err(error.into()))
 }
 
 /// The clones first and the Machine last, each under the reserved name, so that any step can be repeated.
@@ -185,14 +257,29 @@ async fn create(
 ) -> Result<(), ApiError> {
     let key = Key::of(machine);
     for (template, reference, kind) in templates {
-        let clone = set::clone_of(template, reference, &kind.resource().api_version, machine, set);
+        let clone = set::clone_of(
+            template,
+            reference,
+            &kind.resource().api_version,
+            machine,
+            set,
+        );
         match pass
-            .write(Write::create(kind, &key, Body::Json(clone), format!("a clone of {reference}")).routine())
+            .write(
+                Write::create(
+                    kind,
+                    &key,
+                    Body::Json(clone),
+                    format!("a clone of {reference}"),
+                )
+                .routine(),
+            )
             .await
         {
             Err(error) if error.is_conflict() => {}
             outcome => outcome?,
         }
     }
-    pass.write(save::create(machine, "its set has too few")).await
+    pass.write(save::create(machine, "its set has too few"))
+        .await
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::apps::v1::ControllerRevision, apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::ResourceExt;
 use trimtab_common::{Cache, Key, Queue, Text, watch::Event};
 
@@ -15,7 +17,8 @@ use super::{
 use crate::{
     cli::Part,
     model::{
-        Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, Reference, owners, owners::Object,
+        Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, Reference, owners,
+        owners::Object,
     },
     plan::{drain::Rule, standing::Claim},
 };
@@ -64,24 +67,38 @@ fn terms<'a>(
 ) -> Vec<Term> {
     let key = Key::of(object);
     let owner = owners::controller(object.meta())
-        .map_or(Term::Orphan(key.namespace.clone()), |owner| Term::Owner(owner.uid.as_str().into()));
-    let references = references.map(|it| Term::Refers(it.kind.as_str().into(), key.sibling(&it.name)));
+        .map_or(Term::Orphan(key.namespace.clone()), |owner| {
+            Term::Owner(owner.uid.as_str().into())
+        });
+    let references =
+        references.map(|it| Term::Refers(it.kind.as_str().into(), key.sibling(&it.name)));
     references
-        .chain([owner, Term::Cluster(key.sibling(cluster)), Term::Namespace(key.namespace.clone())])
+        .chain([
+            owner,
+            Term::Cluster(key.sibling(cluster)),
+            Term::Namespace(key.namespace.clone()),
+        ])
         .collect()
 }
 
 fn terms_of_spec(object: &impl Object, spec: &MachineSpec) -> Vec<Term> {
-    let host =
-        spec.provider_id.as_deref().map(|id| Term::Host(cluster_of(object, &spec.cluster_name), id.into()));
-    terms(object, &spec.cluster_name, spec.references()).into_iter().chain(host).collect()
+    let host = spec
+        .provider_id
+        .as_deref()
+        .map(|id| Term::Host(cluster_of(object, &spec.cluster_name), id.into()));
+    terms(object, &spec.cluster_name, spec.references())
+        .into_iter()
+        .chain(host)
+        .collect()
 }
 
 /// The objects of `cache` that `owner` controls.
 pub fn children<'a, K: Object>(cache: &'a Cache<K, Term>, owner: &impl Object) -> Vec<&'a K> {
     let found = cache.find(&Term::Owner(owner.uid().unwrap_or_default().into()));
-    let mut children: Vec<_> =
-        found.map(|child| &**child).filter(|child| owners::is_controlled_by(child.meta(), owner)).collect();
+    let mut children: Vec<_> = found
+        .map(|child| &**child)
+        .filter(|child| owners::is_controlled_by(child.meta(), owner))
+        .collect();
     children.sort_by_key(|&child| (owners::created(child), &child.meta().name));
     children
 }
@@ -94,22 +111,36 @@ pub fn parent<'a, K: Object>(cache: &'a Cache<K, Term>, child: &impl Object) -> 
 }
 
 pub fn orphans<'a, K: Object>(cache: &'a Cache<K, Term>, beside: &Key) -> Vec<&'a K> {
-    cache.find(&Term::Orphan(beside.namespace.clone())).map(|orphan| &**orphan).collect()
+    cache
+        .find(&Term::Orphan(beside.namespace.clone()))
+        .map(|orphan| &**orphan)
+        .collect()
 }
 
 impl State {
     pub fn new(claim: Claim) -> Self {
         let of_cluster = |it: &Cluster| {
-            terms(it, &it.name_any(), it.spec.infrastructure_ref.iter().chain(&it.spec.control_plane_ref))
+            terms(
+                it,
+                &it.name_any(),
+                it.spec
+                    .infrastructure_ref
+                    .iter()
+                    .chain(&it.spec.control_plane_ref),
+            )
         };
         Self {
             deployments: Cache::indexed(Key::of, |it: &MachineDeployment| {
                 terms_of_spec(it, &it.spec.group.template.spec)
             }),
-            sets: Cache::indexed(Key::of, |it: &MachineSet| terms_of_spec(it, &it.spec.template.spec)),
+            sets: Cache::indexed(Key::of, |it: &MachineSet| {
+                terms_of_spec(it, &it.spec.template.spec)
+            }),
             machines: Cache::indexed(Key::of, |it: &Machine| terms_of_spec(it, &it.spec)),
             clusters: Cache::indexed(Key::of, of_cluster),
-            revisions: Cache::indexed(Key::of, |it: &ControllerRevision| terms(it, "", std::iter::empty())),
+            revisions: Cache::indexed(Key::of, |it: &ControllerRevision| {
+                terms(it, "", std::iter::empty())
+            }),
             drain_rules: Cache::new(|rule| {
                 Key::new(
                     rule.metadata.namespace.as_deref().unwrap_or_default(),
@@ -154,15 +185,25 @@ impl State {
     }
 
     pub fn wake_all(&self, term: &Term) {
-        [Part::MachineDeployment, Part::MachineSet, Part::Machine, Part::Cluster]
-            .into_iter()
-            .for_each(|part| self.wake(part, term));
+        [
+            Part::MachineDeployment,
+            Part::MachineSet,
+            Part::Machine,
+            Part::Cluster,
+        ]
+        .into_iter()
+        .for_each(|part| self.wake(part, term));
     }
 
     pub fn sweep_all(&self) {
-        [Part::MachineDeployment, Part::MachineSet, Part::Machine, Part::Cluster]
-            .into_iter()
-            .for_each(|part| self.queue(part).sweep(self.keys(part)));
+        [
+            Part::MachineDeployment,
+            Part::MachineSet,
+            Part::Machine,
+            Part::Cluster,
+        ]
+        .into_iter()
+        .for_each(|part| self.queue(part).sweep(self.keys(part)));
     }
 
     /// Wakes the controller of an object or, if it has none, all who might adopt it.
@@ -175,15 +216,20 @@ impl State {
     }
 
     fn wake_machines_of(&self, deployment: &MachineDeployment) {
-        children(&self.sets, deployment)
-            .iter()
-            .for_each(|set| self.wake(Part::Machine, &Term::Owner(set.uid().unwrap_or_default().into())));
+        children(&self.sets, deployment).iter().for_each(|set| {
+            self.wake(
+                Part::Machine,
+                &Term::Owner(set.uid().unwrap_or_default().into()),
+            )
+        });
     }
 
     /// A Cluster that is being deleted waits for each of its objects.
     fn wake_cluster_of(&self, object: &impl Object, name: &str) {
-        if let Some(cluster) =
-            self.clusters.get(&cluster_of(object, name)).filter(|cluster| owners::is_deleting(&***cluster))
+        if let Some(cluster) = self
+            .clusters
+            .get(&cluster_of(object, name))
+            .filter(|cluster| owners::is_deleting(&***cluster))
         {
             self.queue(Part::Cluster).add(Key::of(&**cluster));
         }
@@ -191,13 +237,22 @@ impl State {
 
     pub fn on_deployment(&mut self, event: Event<MachineDeployment>) {
         for delta in self.deployments.apply(event) {
-            let Some(deployment) = delta.both().last() else { continue };
+            let Some(deployment) = delta.both().last() else {
+                continue;
+            };
             self.queue(Part::MachineDeployment).add(Key::of(deployment));
             self.wake_cluster_of(deployment, &deployment.spec.group.cluster_name);
             if delta.new.is_none() {
                 metrics::set_blocker(&Key::of(deployment), None);
-            } else if delta.old.as_ref().is_none_or(|old| old.spec != deployment.spec) {
-                self.wake(Part::MachineSet, &Term::Owner(deployment.uid().unwrap_or_default().into()));
+            } else if delta
+                .old
+                .as_ref()
+                .is_none_or(|old| old.spec != deployment.spec)
+            {
+                self.wake(
+                    Part::MachineSet,
+                    &Term::Owner(deployment.uid().unwrap_or_default().into()),
+                );
                 self.wake_machines_of(deployment);
             }
         }
@@ -205,13 +260,20 @@ impl State {
 
     pub fn on_set(&mut self, event: Event<MachineSet>) {
         for delta in self.sets.apply(event) {
-            let Some(set) = delta.both().last() else { continue };
+            let Some(set) = delta.both().last() else {
+                continue;
+            };
             self.queue(Part::MachineSet).add(Key::of(set));
             self.wake_cluster_of(set, &set.spec.cluster_name);
-            delta.both().for_each(|set| self.wake_owner(Part::MachineDeployment, &set.metadata));
+            delta
+                .both()
+                .for_each(|set| self.wake_owner(Part::MachineDeployment, &set.metadata));
             // A new set, as after `rollout.after`, may have made its siblings old.
             if let Some(deployment) = parent(&self.deployments, set)
-                && delta.old.as_ref().is_none_or(|old| old.owner_references() != set.owner_references())
+                && delta
+                    .old
+                    .as_ref()
+                    .is_none_or(|old| old.owner_references() != set.owner_references())
             {
                 self.wake_machines_of(deployment);
             }
@@ -237,10 +299,14 @@ impl State {
 
     pub fn on_cluster(&mut self, event: Event<Cluster>) {
         for delta in self.clusters.apply(event) {
-            let Some(key) = delta.both().next().map(Key::of) else { continue };
+            let Some(key) = delta.both().next().map(Key::of) else {
+                continue;
+            };
             self.queue(Part::Cluster).add(key.clone());
             let [old, new] = [&delta.old, &delta.new].map(|cluster| {
-                cluster.as_ref().map(|it| (&it.metadata.uid, &it.metadata.deletion_timestamp, &it.spec))
+                cluster
+                    .as_ref()
+                    .map(|it| (&it.metadata.uid, &it.metadata.deletion_timestamp, &it.spec))
             });
             if old != new {
                 self.wake_all(&Term::Cluster(key.clone()));
@@ -251,19 +317,30 @@ impl State {
 
     pub fn on_revision(&mut self, event: Event<ControllerRevision>) {
         for delta in self.revisions.apply(event) {
-            delta.both().for_each(|revision| self.wake_owner(Part::MachineDeployment, &revision.metadata));
+            delta
+                .both()
+                .for_each(|revision| self.wake_owner(Part::MachineDeployment, &revision.metadata));
         }
     }
 
     pub fn on_crd(&mut self, event: Event<Crd>) {
-        for delta in self.crds.apply(event).iter().filter(|delta| delta.old != delta.new) {
-            delta.both().for_each(|crd| drop(self.providers.remove(&crd.id())));
+        for delta in self
+            .crds
+            .apply(event)
+            .iter()
+            .filter(|delta| delta.old != delta.new)
+        {
+            delta
+                .both()
+                .for_each(|crd| drop(self.providers.remove(&crd.id())));
             self.sweep_all();
         }
     }
 
     fn disconnect_if_unused(&mut self, cluster: &Key) {
-        if self.clusters.get(cluster).is_none() && self.machines.count(&Term::Cluster(cluster.clone())) == 0 {
+        if self.clusters.get(cluster).is_none()
+            && self.machines.count(&Term::Cluster(cluster.clone())) == 0
+        {
             self.workloads.remove(cluster);
         }
     }

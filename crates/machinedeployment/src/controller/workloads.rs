@@ -47,7 +47,10 @@ impl Workload {
     }
 
     pub fn sight(&self, provider_id: Option<&str>) -> Sighting {
-        let found: Vec<_> = provider_id.into_iter().flat_map(|id| self.nodes.find(&id.into())).collect();
+        let found: Vec<_> = provider_id
+            .into_iter()
+            .flat_map(|id| self.nodes.find(&id.into()))
+            .collect();
         match (&self.link, &found[..]) {
             (Err(problem), _) if problem.reason == CONNECTING => Sighting::Connecting,
             (Err(problem), _) => Sighting::Unknown(problem.clone(), self.silent_since.elapsed()),
@@ -61,32 +64,53 @@ impl Workload {
 impl Keeper {
     /// The connection to `cluster`, which is started if there is none.
     pub(super) fn workload<'a>(&self, state: &'a mut State, cluster: &Key) -> &'a Workload {
-        state.workloads.entry(cluster.clone()).or_insert_with(|| Workload {
-            nodes: Cache::indexed(
-                |node| Key::global(&node.metadata.name),
-                |node| node.spec.provider_id.iter().map(|id| id.as_str().into()).collect(),
-            ),
-            link: Err(Problem::new(CONNECTING, "connecting to the workload cluster")),
-            silent_since: Instant::now(),
-            permits: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
-            _task: self.process.spawn_while_held(self.clone().follow_secret(cluster.clone())),
-        })
+        state
+            .workloads
+            .entry(cluster.clone())
+            .or_insert_with(|| Workload {
+                nodes: Cache::indexed(
+                    |node| Key::global(&node.metadata.name),
+                    |node| {
+                        node.spec
+                            .provider_id
+                            .iter()
+                            .map(|id| id.as_str().into())
+                            .collect()
+                    },
+                ),
+                link: Err(Problem::new(
+                    CONNECTING,
+                    "connecting to the workload cluster",
+                )),
+                silent_since: Instant::now(),
+                permits: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
+                _task: self
+                    .process
+                    .spawn_while_held(self.clone().follow_secret(cluster.clone())),
+            })
     }
 
     /// Connects anew whenever the kubeconfig changes. Only this one Secret is read.
     async fn follow_secret(self, cluster: Key) {
         let name = format!("{}-kubeconfig", cluster.name);
         let source = Source::json(
-            Collection::of::<Secret>().within(&cluster.namespace).named(&name),
+            Collection::of::<Secret>()
+                .within(&cluster.namespace)
+                .named(&name),
             |secret: Secret| Some(secret.data?.remove("value")?.0),
         );
-        let ((sender, mut kubeconfigs), mut secrets) = (watch::channel(None), Cache::new(|_| Key::default()));
-        let secret_watch = self.process.watch_while_held(self.process.api(), source, move |event| {
-            let is_settled = !matches!(event, Event::Init | Event::InitApply(_));
-            secrets.apply(event);
-            let value = Some(secrets.all().next().and_then(|value| Option::clone(value)));
-            sender.send_if_modified(|known| is_settled && std::mem::replace(known, value.clone()) != value);
-        });
+        let ((sender, mut kubeconfigs), mut secrets) =
+            (watch::channel(None), Cache::new(|_| Key::default()));
+        let secret_watch =
+            self.process
+                .watch_while_held(self.process.api(), source, move |event| {
+                    let is_settled = !matches!(event, Event::Init | Event::InitApply(_));
+                    secrets.apply(event);
+                    let value = Some(secrets.all().next().and_then(|value| Option::clone(value)));
+                    sender.send_if_modified(|known| {
+                        is_settled && std::mem::replace(known, value.clone()) != value
+                    });
+                });
         let mut secret_status = secret_watch.status().clone();
         loop {
             let kubeconfig = kubeconfigs.borrow_and_update().clone();
@@ -98,13 +122,17 @@ impl Keeper {
                         .ok()
                         .and_then(|it| it.problem.clone())
                         .unwrap_or_default(),
-                    Some(None) => format!("the Secret {name} does not exist, or has no key \"value\""),
+                    Some(None) => {
+                        format!("the Secret {name} does not exist, or has no key \"value\"")
+                    }
                     Some(Some(text)) => match connect(&text).await {
                         Ok(api) => self.follow_nodes(&cluster, api).await,
                         Err(error) => format!("the Secret {name}: {error:#}"),
                     },
                 };
-                self.state.lock().set_link(&cluster, Err(Problem::new("KubeconfigUnusable", problem)));
+                self.state
+                    .lock()
+                    .set_link(&cluster, Err(Problem::new("KubeconfigUnusable", problem)));
                 std::future::pending::<()>().await;
             };
             tokio::select! {
@@ -117,14 +145,17 @@ impl Keeper {
     async fn follow_nodes(&self, cluster: &Key, api: Api) -> String {
         let (state, key) = (self.state.clone(), cluster.clone());
         let source = Source::json(Collection::of::<core::Node>(), |node| node);
-        let watch =
-            self.process.watch_while_held(&api, source, move |event| state.lock().on_node(&key, event));
+        let watch = self
+            .process
+            .watch_while_held(&api, source, move |event| state.lock().on_node(&key, event));
         let mut status = watch.status().clone();
         while status.changed().await.is_ok() {
             let problem = status.borrow_and_update().problem.clone();
             self.state.lock().set_link(
                 cluster,
-                problem.map_or(Ok(api.clone()), |why| Err(Problem::new("ConnectionDown", why))),
+                problem.map_or(Ok(api.clone()), |why| {
+                    Err(Problem::new("ConnectionDown", why))
+                }),
             );
         }
         "the watch of its Nodes has ended".into()
@@ -135,11 +166,16 @@ impl Keeper {
 async fn connect(text: &[u8]) -> anyhow::Result<Api> {
     let kubeconfig = Kubeconfig::from_yaml(str::from_utf8(text).context("it is not text")?)
         .map_err(|error| connection::redacted(&error))?;
-    let mut users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
+    let mut users = kubeconfig
+        .auth_infos
+        .iter()
+        .filter_map(|user| user.auth_info.as_ref());
     let reaches_out = users.any(|it| {
         it.exec.is_some()
             || it.auth_provider.is_some()
-            || [&it.token_file, &it.client_certificate, &it.client_key].iter().any(|path| path.is_some())
+            || [&it.token_file, &it.client_certificate, &it.client_key]
+                .iter()
+                .any(|path| path.is_some())
     });
     let has_ca_file = kubeconfig
         .clusters
@@ -151,13 +187,19 @@ async fn connect(text: &[u8]) -> anyhow::Result<Api> {
         "only inline credentials are accepted: no exec, auth-provider or file path"
     );
     let config = connection::from_kubeconfig(kubeconfig, None).await?;
-    let server = config.cluster_url.to_string().parse().map_err(anyhow::Error::msg)?;
+    let server = config
+        .cluster_url
+        .to_string()
+        .parse()
+        .map_err(anyhow::Error::msg)?;
     Api::new(config, &[server], NAME)
 }
 
 impl State {
     fn set_link(&mut self, cluster: &Key, link: Result<Api, Problem>) {
-        let Some(workload) = self.workloads.get_mut(cluster) else { return };
+        let Some(workload) = self.workloads.get_mut(cluster) else {
+            return;
+        };
         if workload.link.is_ok() {
             workload.silent_since = Instant::now();
         }
@@ -168,12 +210,24 @@ impl State {
     }
 
     fn on_node(&mut self, cluster: &Key, event: Event<Node>) {
-        for delta in
-            self.workloads.get_mut(cluster).map(|workload| workload.nodes.apply(event)).unwrap_or_default()
+        for delta in self
+            .workloads
+            .get_mut(cluster)
+            .map(|workload| workload.nodes.apply(event))
+            .unwrap_or_default()
         {
-            if delta.old.as_ref().zip(delta.new.as_ref()).is_none_or(|(old, new)| old.differs(new)) {
-                let ids = delta.both().filter_map(|node| node.spec.provider_id.as_deref());
-                ids.for_each(|id| self.wake(Part::Machine, &Term::Host(cluster.clone(), id.into())));
+            if delta
+                .old
+                .as_ref()
+                .zip(delta.new.as_ref())
+                .is_none_or(|(old, new)| old.differs(new))
+            {
+                let ids = delta
+                    .both()
+                    .filter_map(|node| node.spec.provider_id.as_deref());
+                ids.for_each(|id| {
+                    self.wake(Part::Machine, &Term::Host(cluster.clone(), id.into()))
+                });
             }
         }
     }

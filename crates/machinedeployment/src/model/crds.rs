@@ -15,7 +15,10 @@ pub fn crds() -> [Value; 4] {
 }
 
 fn deployment() -> Value {
-    let mut crd = group(&MachineDeployment::crd(), &[("Phase", "string", ".status.phase")]);
+    let mut crd = group(
+        &MachineDeployment::crd(),
+        &[("Phase", "string", ".status.phase")],
+    );
     let rule = rule(
         "size(self.metadata.name) <= 63",
         "the name is used as a label value, so it has at most 63 characters",
@@ -23,9 +26,17 @@ fn deployment() -> Value {
     extend(&mut crd, "", rule);
     extend(&mut crd, "spec.rollout", json!({ "default": {} }));
     extend(&mut crd, "spec.rollout.strategy", json!({ "default": {} }));
-    extend(&mut crd, "spec.rollout.strategy.type", json!({ "default": "RollingUpdate" }));
+    extend(
+        &mut crd,
+        "spec.rollout.strategy.type",
+        json!({ "default": "RollingUpdate" }),
+    );
     let is_zero = |field| format!("(type(self.{field}) == int && self.{field} == 0)");
-    let not_both = format!("!({} && {})", is_zero("maxSurge"), is_zero("maxUnavailable"));
+    let not_both = format!(
+        "!({} && {})",
+        is_zero("maxSurge"),
+        is_zero("maxUnavailable")
+    );
     let bounds = "spec.rollout.strategy.rollingUpdate";
     extend(
         &mut crd,
@@ -35,13 +46,30 @@ fn deployment() -> Value {
             "maxSurge and maxUnavailable cannot both be 0: no Machine could ever be replaced",
         ),
     );
-    extend(&mut crd, &format!("{bounds}.maxSurge"), json!({ "default": 1 }));
-    extend(&mut crd, &format!("{bounds}.maxUnavailable"), json!({ "default": 0 }));
-    for amount in
-        [&format!("{bounds}.maxSurge"), &format!("{bounds}.maxUnavailable"), "spec.remediation.maxInFlight"]
-    {
+    extend(
+        &mut crd,
+        &format!("{bounds}.maxSurge"),
+        json!({ "default": 1 }),
+    );
+    extend(
+        &mut crd,
+        &format!("{bounds}.maxUnavailable"),
+        json!({ "default": 0 }),
+    );
+    for amount in [
+        &format!("{bounds}.maxSurge"),
+        &format!("{bounds}.maxUnavailable"),
+        "spec.remediation.maxInFlight",
+    ] {
         let is_amount = "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,9}%$')";
-        extend(&mut crd, amount, self::rule(is_amount, "give a whole number, or a percentage such as 25%"));
+        extend(
+            &mut crd,
+            amount,
+            self::rule(
+                is_amount,
+                "give a whole number, or a percentage such as 25%",
+            ),
+        );
     }
     crd
 }
@@ -58,7 +86,11 @@ fn group(crd: &impl serde::Serialize, more_columns: &[(&str, &str, &str)]) -> Va
         ("Ready", "integer", ".status.readyReplicas"),
         ("Available", "integer", ".status.availableReplicas"),
         ("Up-to-date", "integer", ".status.upToDateReplicas"),
-        ("Paused", "string", ".status.conditions[?(@.type==\"Paused\")].status"),
+        (
+            "Paused",
+            "string",
+            ".status.conditions[?(@.type==\"Paused\")].status",
+        ),
         ("Version", "string", ".spec.template.spec.version"),
     ];
     let mut crd = base(crd, &[&columns, more_columns].concat());
@@ -77,7 +109,10 @@ fn group(crd: &impl serde::Serialize, more_columns: &[(&str, &str, &str)]) -> Va
     extend(
         &mut crd,
         "spec.machineNaming.template",
-        rule("self.matches('[{][{] *[.]random *[}][}]')", "the template must contain {{ .random }}"),
+        rule(
+            "self.matches('[{][{] *[.]random *[}][}]')",
+            "the template must contain {{ .random }}",
+        ),
     );
     crd
 }
@@ -96,7 +131,11 @@ fn machine() -> Value {
     let mut crd = base(&Machine::crd(), &columns);
     machine_rules(&mut crd, "spec");
     extend(&mut crd, "spec.deletion", json!({ "default": {} }));
-    extend(&mut crd, "spec.deletion.nodeDeletionTimeoutSeconds", json!({ "default": 10 }));
+    extend(
+        &mut crd,
+        "spec.deletion.nodeDeletionTimeoutSeconds",
+        json!({ "default": 10 }),
+    );
     crd
 }
 
@@ -104,20 +143,30 @@ fn cluster() -> Value {
     let mut crd = base(&Cluster::crd(), &[("Phase", "string", ".status.phase")]);
     extend(&mut crd, "", json!({ "required": [] }));
     for open in ["spec", "status"] {
-        extend(&mut crd, open, json!({ "x-kubernetes-preserve-unknown-fields": true }));
+        extend(
+            &mut crd,
+            open,
+            json!({ "x-kubernetes-preserve-unknown-fields": true }),
+        );
     }
     crd
 }
 
 fn machine_rules(crd: &mut Value, spec: &str) {
     cluster_name_rules(crd, spec);
-    let semver =
-        r"^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
-    extend(crd, &format!("{spec}.version"), json!({ "pattern": semver, "maxLength": 256 }));
+    let semver = r"^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
+    extend(
+        crd,
+        &format!("{spec}.version"),
+        json!({ "pattern": semver, "maxLength": 256 }),
+    );
     extend(
         crd,
         &format!("{spec}.bootstrap"),
-        rule("has(self.configRef) || has(self.dataSecretName)", "give configRef or dataSecretName"),
+        rule(
+            "has(self.configRef) || has(self.dataSecretName)",
+            "give configRef or dataSecretName",
+        ),
     );
 }
 
@@ -127,7 +176,10 @@ fn cluster_name_rules(crd: &mut Value, spec: &str) {
     extend(
         crd,
         &field,
-        rule("self == oldSelf", "clusterName cannot change: make a new object for the other Cluster"),
+        rule(
+            "self == oldSelf",
+            "clusterName cannot change: make a new object for the other Cluster",
+        ),
     );
 }
 
@@ -135,9 +187,12 @@ fn base(crd: &impl serde::Serialize, columns: &[(&str, &str, &str)]) -> Value {
     let mut crd = json!(crd);
     crd["metadata"]["labels"] = json!({ OURS: "true" });
     let version = &mut crd["spec"]["versions"][0];
-    let columns = columns.iter().chain([&("Age", "date", ".metadata.creationTimestamp")]);
-    version["additionalPrinterColumns"] =
-        columns.map(|(name, kind, path)| json!({ "name": name, "type": kind, "jsonPath": path })).collect();
+    let columns = columns
+        .iter()
+        .chain([&("Age", "date", ".metadata.creationTimestamp")]);
+    version["additionalPrinterColumns"] = columns
+        .map(|(name, kind, path)| json!({ "name": name, "type": kind, "jsonPath": path }))
+        .collect();
     drop_derived_defaults(&mut version["schema"]["openAPIV3Schema"]);
     extend(
         &mut crd,
@@ -149,7 +204,9 @@ fn base(crd: &impl serde::Serialize, columns: &[(&str, &str, &str)]) -> Value {
 
 /// What serde falls back on when reading is not a default that the server should store.
 fn drop_derived_defaults(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
     keywords.remove("default");
     keywords.remove("nullable");
     // A field that is held as plain JSON.
@@ -175,7 +232,9 @@ fn rule(rule: &str, message: &str) -> Value {
 /// Sets `keywords` on the schema of the field at `path`.
 fn extend(crd: &mut Value, path: &str, keywords: Value) {
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    let schema = path.split_terminator('.').fold(root, |schema, field| &mut schema["properties"][field]);
+    let schema = path
+        .split_terminator('.')
+        .fold(root, |schema, field| &mut schema["properties"][field]);
     if let (Some(schema), Value::Object(keywords)) = (schema.as_object_mut(), keywords) {
         schema.extend(keywords);
     }

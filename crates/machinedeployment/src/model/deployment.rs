@@ -16,7 +16,12 @@ use super::{GroupSpec, GroupStatus};
     namespaced,
     status = "DeploymentStatus"
 )]
-#[kube(shortname = "md", category = "cluster-api", derive = "PartialEq", derive = "Default")]
+#[kube(
+    shortname = "md",
+    category = "cluster-api",
+    derive = "PartialEq",
+    derive = "Default"
+)]
 #[kube(doc = "A pool of Machines that are replaced gradually when their template changes.")]
 pub struct DeploymentSpec {
     #[serde(flatten)]

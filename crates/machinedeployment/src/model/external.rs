@@ -39,13 +39,16 @@ impl External {
         fn at<T: DeserializeOwned>(object: &Value, pointer: &str) -> Option<T> {
             T::deserialize(object.pointer(pointer)?).ok()
         }
-        object.pointer_mut("/metadata/managedFields").map(Value::take);
+        object
+            .pointer_mut("/metadata/managedFields")
+            .map(Value::take);
         let text = |pointer| at::<String>(&object, pointer).filter(|text| !text.is_empty());
         let flags: &[_] = match contract {
             Contract::V1Beta1 => &["/status/ready"],
-            Contract::V1Beta2 => {
-                &["/status/initialization/dataSecretCreated", "/status/initialization/provisioned"]
-            }
+            Contract::V1Beta2 => &[
+                "/status/initialization/dataSecretCreated",
+                "/status/initialization/provisioned",
+            ],
         };
         let ready = object["status"]["conditions"]
             .as_array()
@@ -53,7 +56,10 @@ impl External {
             .flatten()
             .find(|condition| condition["type"] == "Ready");
         let status = |ready: &Value| {
-            [("True", true), ("False", false)].iter().find(|it| ready["status"] == it.0).map(|it| it.1)
+            [("True", true), ("False", false)]
+                .iter()
+                .find(|it| ready["status"] == it.0)
+                .map(|it| it.1)
         };
         Self {
             metadata: at(&object, "/metadata").unwrap_or_default(),
@@ -63,7 +69,10 @@ impl External {
             provider_id: text("/spec/providerID"),
             addresses: at(&object, "/status/addresses").unwrap_or_default(),
             failure_domain: text("/status/failureDomain").or(text("/spec/failureDomain")),
-            failure: (text("/status/failureReason"), text("/status/failureMessage")),
+            failure: (
+                text("/status/failureReason"),
+                text("/status/failureMessage"),
+            ),
             endpoint: at(&object, "/spec/controlPlaneEndpoint")
                 .filter(|_| text("/spec/controlPlaneEndpoint/host").is_some()),
             versions: (text("/spec/version"), text("/status/version")),

@@ -29,8 +29,13 @@ pub fn difference(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(before), Value::Object(after)) = (old, new) else {
         return (old != new).then(|| new.clone());
     };
-    let removed = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = after.iter().filter_map(|(key, value)| Some((key.clone(), difference(&old[key], value)?)));
+    let removed = before
+        .keys()
+        .filter(|key| !after.contains_key(*key))
+        .map(|key| (key.clone(), Value::Null));
+    let changed = after
+        .iter()
+        .filter_map(|(key, value)| Some((key.clone(), difference(&old[key], value)?)));
     Some(removed.chain(changed).collect::<serde_json::Map<_, _>>())
         .filter(|patch| !patch.is_empty())
         .map(Value::Object)
@@ -51,11 +56,15 @@ mod tests {
 
     #[test]
     fn a_patch_names_only_what_differs() {
-        let old = pruned(&json!({ "a": { "kept": 1, "gone": 2, "empty": {} }, "list": [1], "zero": 0 }));
+        let old =
+            pruned(&json!({ "a": { "kept": 1, "gone": 2, "empty": {} }, "list": [1], "zero": 0 }));
         let new = pruned(
             &json!({ "a": { "kept": 1, "gone": null, "new": "" }, "list": [1, 2], "zero": 0, "none": [] }),
         );
-        assert_eq!(difference(&old, &new), Some(json!({ "a": { "gone": null, "new": "" }, "list": [1, 2] })));
+        assert_eq!(
+            difference(&old, &new),
+            Some(json!({ "a": { "gone": null, "new": "" }, "list": [1, 2] }))
+        );
         assert_eq!(difference(&new, &new), None);
     }
 }

@@ -74,13 +74,22 @@ pub struct Bootstrap {
 #[serde(rename_all = "camelCase")]
 pub struct Reference {
     /// Its API group, without a version.
-    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(
+        length(min = 1, max = 253),
+        regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")
+    )]
     pub api_group: String,
     /// Its kind.
-    #[schemars(length(min = 1, max = 63), regex(pattern = r"^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$"))]
+    #[schemars(
+        length(min = 1, max = 63),
+        regex(pattern = r"^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$")
+    )]
     pub kind: String,
     /// Its name.
-    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(
+        length(min = 1, max = 253),
+        regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")
+    )]
     pub name: String,
 }
 
@@ -206,7 +215,9 @@ pub struct DeletionTimes {
 
 impl Machine {
     pub fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
+        self.status
+            .as_ref()
+            .map_or(&[], |status| &status.conditions)
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
@@ -230,15 +241,26 @@ impl Machine {
 impl MachineSpec {
     /// The bootstrap config, if any, and then the infrastructure.
     pub fn references(&self) -> impl Iterator<Item = &Reference> {
-        self.bootstrap.config_ref.iter().chain([&self.infrastructure_ref])
+        self.bootstrap
+            .config_ref
+            .iter()
+            .chain([&self.infrastructure_ref])
     }
 }
 
 impl Reference {
     /// The clone called `name` of the template that this refers to.
     pub fn cloned_as(&self, name: &str) -> Self {
-        let kind = self.kind.strip_suffix("Template").unwrap_or(&self.kind).to_owned();
-        Self { api_group: self.api_group.clone(), kind, name: name.to_owned() }
+        let kind = self
+            .kind
+            .strip_suffix("Template")
+            .unwrap_or(&self.kind)
+            .to_owned();
+        Self {
+            api_group: self.api_group.clone(),
+            kind,
+            name: name.to_owned(),
+        }
     }
 }
 

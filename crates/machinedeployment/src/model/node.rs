@@ -65,7 +65,11 @@ pub struct AttachedVolume {
 impl Node {
     /// Whether a condition holds; none if it is absent or unknown.
     pub fn holds(&self, kind: &str) -> Option<bool> {
-        let condition = self.status.conditions.iter().find(|condition| condition.r#type == kind)?;
+        let condition = self
+            .status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == kind)?;
         (condition.status != "Unknown").then(|| condition.status == "True")
     }
 
@@ -80,7 +84,18 @@ impl Node {
     /// Whether anything but a heartbeat tells the two apart.
     pub fn differs(&self, other: &Self) -> bool {
         let (own, others) = (&self.metadata, &other.metadata);
-        (&own.uid, &own.labels, &own.annotations, &self.spec, &self.status)
-            != (&others.uid, &others.labels, &others.annotations, &other.spec, &other.status)
+        (
+            &own.uid,
+            &own.labels,
+            &own.annotations,
+            &self.spec,
+            &self.status,
+        ) != (
+            &others.uid,
+            &others.labels,
+            &others.annotations,
+            &other.spec,
+            &other.status,
+        )
     }
 }

@@ -45,13 +45,25 @@ pub fn add<K: Object>(meta: &mut ObjectMeta, owner: &K, as_controller: bool) {
 
 /// Removes every owner of kind `K`.
 pub fn remove<K: Object>(meta: &mut ObjectMeta) {
-    meta.owner_references.iter_mut().for_each(|owners| owners.retain(|owner| owner.kind != K::kind(&())));
+    meta.owner_references
+        .iter_mut()
+        .for_each(|owners| owners.retain(|owner| owner.kind != K::kind(&())));
 }
 
 pub fn set_finalizer(meta: &mut ObjectMeta, name: &str, present: bool) {
-    match meta.finalizers.iter().flatten().position(|finalizer| finalizer == name) {
-        Some(position) if !present => drop(meta.finalizers.get_or_insert_default().remove(position)),
-        None if present => meta.finalizers.get_or_insert_default().push(name.to_owned()),
+    match meta
+        .finalizers
+        .iter()
+        .flatten()
+        .position(|finalizer| finalizer == name)
+    {
+        Some(position) if !present => {
+            drop(meta.finalizers.get_or_insert_default().remove(position))
+        }
+        None if present => meta
+            .finalizers
+            .get_or_insert_default()
+            .push(name.to_owned()),
         _ => {}
     }
 }
@@ -62,10 +74,17 @@ pub fn is_deleting(object: &impl Object) -> bool {
 
 /// The garbage collector is to release the object's children, as `kubectl delete --cascade=orphan` asks.
 pub fn is_orphaning(object: &impl Object) -> bool {
-    object.finalizers().iter().any(|finalizer| finalizer == "orphan")
+    object
+        .finalizers()
+        .iter()
+        .any(|finalizer| finalizer == "orphan")
 }
 
 /// When an object was created, in Unix seconds.
 pub fn created(object: &impl Object) -> i64 {
-    object.meta().creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
+    object
+        .meta()
+        .creation_timestamp
+        .as_ref()
+        .map_or(0, |time| time.0.as_second())
 }

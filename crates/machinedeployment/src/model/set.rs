@@ -116,14 +116,21 @@ pub struct VersionCount {
 
 impl GroupSpec {
     pub fn wanted(&self) -> usize {
-        self.replicas.and_then(|replicas| replicas.try_into().ok()).unwrap_or(0)
+        self.replicas
+            .and_then(|replicas| replicas.try_into().ok())
+            .unwrap_or(0)
     }
 }
 
 impl MachineSet {
     /// A number kept in an annotation.
     pub fn number(&self, annotation: &str) -> Option<usize> {
-        self.annotations().get(annotation)?.parse::<u32>().ok()?.try_into().ok()
+        self.annotations()
+            .get(annotation)?
+            .parse::<u32>()
+            .ok()?
+            .try_into()
+            .ok()
     }
 
     /// Names kept in an annotation.
@@ -137,6 +144,8 @@ impl MachineSet {
     }
 
     pub fn may_create(&self) -> bool {
-        self.annotations().get(names::DISABLE_CREATE).is_none_or(|value| value != "true")
+        self.annotations()
+            .get(names::DISABLE_CREATE)
+            .is_none_or(|value| value != "true")
     }
 }

@@ -17,35 +17,72 @@ pub fn plan(
 ) -> Cluster {
     let mut cluster = stored.clone();
     let status = cluster.status.get_or_insert_default();
-    let (steps, mut editor) =
-        (&mut status.initialization, Editor::new(&mut status.conditions, stored.metadata.generation, now));
+    let (steps, mut editor) = (
+        &mut status.initialization,
+        Editor::new(&mut status.conditions, stored.metadata.generation, now),
+    );
     match infrastructure {
-        None | Some(Ok(External { initialized: true, .. })) => {
+        None
+        | Some(Ok(External {
+            initialized: true, ..
+        })) => {
             steps.infrastructure_provisioned = Some(true);
             editor.set("InfrastructureReady", true, "Ready", "");
         }
         Some(Ok(_)) => {
-            editor.set("InfrastructureReady", false, "NotReady", "waiting for the infrastructure cluster");
+            editor.set(
+                "InfrastructureReady",
+                false,
+                "NotReady",
+                "waiting for the infrastructure cluster",
+            );
         }
-        Some(Err(problem)) => editor.set("InfrastructureReady", false, problem.reason, &problem.message),
+        Some(Err(problem)) => editor.set(
+            "InfrastructureReady",
+            false,
+            problem.reason,
+            &problem.message,
+        ),
     }
     match connection {
         Err(problem) if steps.control_plane_initialized != Some(true) => {
-            editor.set("ControlPlaneInitialized", false, problem.reason, &problem.message);
+            editor.set(
+                "ControlPlaneInitialized",
+                false,
+                problem.reason,
+                &problem.message,
+            );
         }
         _ => {
             steps.control_plane_initialized = Some(true);
             editor.set("ControlPlaneInitialized", true, "Initialized", "");
         }
     }
-    let phase = if steps.infrastructure_provisioned == Some(true) { "Provisioned" } else { "Provisioning" };
-    status.phase = Some(if owners::is_deleting(stored) { "Deleting" } else { phase }.into());
+    let phase = if steps.infrastructure_provisioned == Some(true) {
+        "Provisioned"
+    } else {
+        "Provisioning"
+    };
+    status.phase = Some(
+        if owners::is_deleting(stored) {
+            "Deleting"
+        } else {
+            phase
+        }
+        .into(),
+    );
     status.observed_generation = stored.metadata.generation;
     if !owners::is_deleting(stored) {
         owners::set_finalizer(&mut cluster.metadata, names::CLUSTER_FINALIZER, true);
         let endpoint = &mut cluster.spec.control_plane_endpoint;
-        if let Some(Ok(External { initialized: true, endpoint: Some(found), .. })) = infrastructure
-            && endpoint.as_ref().is_none_or(|endpoint| endpoint.host.is_none())
+        if let Some(Ok(External {
+            initialized: true,
+            endpoint: Some(found),
+            ..
+        })) = infrastructure
+            && endpoint
+                .as_ref()
+                .is_none_or(|endpoint| endpoint.host.is_none())
         {
             *endpoint = Some(found.clone());
         }
@@ -61,6 +98,8 @@ pub fn own(infrastructure: &ObjectMeta, cluster: &Cluster) -> ObjectMeta {
         cluster,
         owners::controller(infrastructure).is_none_or(|owner| owner.kind == "Cluster"),
     );
-    meta.labels.get_or_insert_default().insert(names::CLUSTER_NAME.into(), cluster.name_any());
+    meta.labels
+        .get_or_insert_default()
+        .insert(names::CLUSTER_NAME.into(), cluster.name_any());
     meta
 }

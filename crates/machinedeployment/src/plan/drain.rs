@@ -55,10 +55,14 @@ pub enum Fate {
 
 fn any_matches(alternatives: &[Selectors], own: &Map, outer: &Map) -> bool {
     let matches = |selector: &Option<LabelSelector>, labels| {
-        selector.clone().is_none_or(|it| Selector::try_from(it).is_ok_and(|it| it.matches(labels)))
+        selector
+            .clone()
+            .is_none_or(|it| Selector::try_from(it).is_ok_and(|it| it.matches(labels)))
     };
     alternatives.is_empty()
-        || alternatives.iter().any(|it| matches(&it.selector, own) && matches(&it.outer, outer))
+        || alternatives
+            .iter()
+            .any(|it| matches(&it.selector, own) && matches(&it.outer, outer))
 }
 
 impl Rule {
@@ -81,20 +85,31 @@ impl Fate {
 /// `rules` are the Machine's, by name: the first that matches decides.
 pub fn fate(pod: &Pod, has_daemon_set: bool, namespace_labels: &Map, rules: &[Rule]) -> Fate {
     let is_finished = matches!(
-        pod.status.as_ref().and_then(|status| status.phase.as_deref()),
+        pod.status
+            .as_ref()
+            .and_then(|status| status.phase.as_deref()),
         Some("Succeeded" | "Failed")
     );
     let rule = rules
         .iter()
         .find(|rule| any_matches(&rule.spec.pods, pod.labels(), namespace_labels))
         .map(|rule| &rule.spec.drain);
-    let label = pod.labels().get("cluster.x-k8s.io/drain").map(|value| value.to_lowercase());
+    let label = pod
+        .labels()
+        .get("cluster.x-k8s.io/drain")
+        .map(|value| value.to_lowercase());
     match label
         .as_deref()
         .filter(|it| ["skip", "wait-completed"].contains(it))
         .or(rule.map(|rule| &*rule.behavior))
     {
-        _ if has_daemon_set || pod.annotations().contains_key("kubernetes.io/config.mirror") => Fate::Spared,
+        _ if has_daemon_set
+            || pod
+                .annotations()
+                .contains_key("kubernetes.io/config.mirror") =>
+        {
+            Fate::Spared
+        }
         Some("skip" | "Skip") => Fate::Spared,
         Some("wait-completed" | "WaitCompleted") if is_finished => Fate::Spared,
         Some("wait-completed" | "WaitCompleted") => Fate::Awaited,

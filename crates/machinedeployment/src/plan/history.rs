@@ -23,9 +23,19 @@ struct Recorded {
 
 /// `spec` as it would be after returning to `revision`; none if that is unreadable.
 pub fn restore(spec: &MachineSpec, revision: &ControllerRevision) -> Option<MachineSpec> {
-    let Recorded { version, infrastructure_ref, bootstrap, failure_domain } =
-        Recorded::deserialize(&revision.data.0).ok()?;
-    Some(MachineSpec { bootstrap, infrastructure_ref, version, failure_domain, ..spec.clone() })
+    let Recorded {
+        version,
+        infrastructure_ref,
+        bootstrap,
+        failure_domain,
+    } = Recorded::deserialize(&revision.data.0).ok()?;
+    Some(MachineSpec {
+        bootstrap,
+        infrastructure_ref,
+        version,
+        failure_domain,
+        ..spec.clone()
+    })
 }
 
 pub fn number(revision: &ControllerRevision) -> i64 {
@@ -55,17 +65,23 @@ pub fn record(
 ) -> ControllerRevision {
     let mut revision = existing.cloned().unwrap_or_else(|| {
         let mut new = ControllerRevision {
-            data: RawExtension(template::replacing_fields(&deployment.spec.group.template.spec)),
+            data: RawExtension(template::replacing_fields(
+                &deployment.spec.group.template.spec,
+            )),
             ..Default::default()
         };
-        (new.metadata.name, new.metadata.namespace) = (Some(name(deployment)), deployment.namespace());
-        new.labels_mut().insert(names::HISTORY_OF.into(), deployment.name_any());
+        (new.metadata.name, new.metadata.namespace) =
+            (Some(name(deployment)), deployment.namespace());
+        new.labels_mut()
+            .insert(names::HISTORY_OF.into(), deployment.name_any());
         owners::add(&mut new.metadata, deployment, true);
         new
     });
     revision.revision = trimtab_common::metrics::level(number).into();
     if completed {
-        revision.annotations_mut().insert(names::COMPLETED.into(), "true".into());
+        revision
+            .annotations_mut()
+            .insert(names::COMPLETED.into(), "true".into());
     }
     revision
 }
@@ -83,10 +99,16 @@ pub fn last_good<'a>(
         .max_by_key(|revision| number(revision))
 }
 
-pub fn expired(deployment: &MachineDeployment, revisions: &[&ControllerRevision]) -> Vec<ControllerRevision> {
+pub fn expired(
+    deployment: &MachineDeployment,
+    revisions: &[&ControllerRevision],
+) -> Vec<ControllerRevision> {
     let mut newest_first = revisions.to_vec();
     newest_first.sort_by_key(|revision| -number(revision));
-    let spared = [Some(name(deployment)), last_good(deployment, revisions).map(ResourceExt::name_any)];
+    let spared = [
+        Some(name(deployment)),
+        last_good(deployment, revisions).map(ResourceExt::name_any),
+    ];
     newest_first
         .into_iter()
         .skip(KEPT)

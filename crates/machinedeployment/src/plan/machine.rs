@@ -10,8 +10,8 @@ use trimtab_common::conditions::{self, Editor, stored_time};
 
 use super::{Problem, inherit, standing::Claim, summary, template, validation};
 use crate::model::{
-    Cluster, External, Machine, MachineDeployment, MachineSet, Node, NodeRef, Reference, json::for_v1beta1,
-    names, owners,
+    Cluster, External, Machine, MachineDeployment, MachineSet, Node, NodeRef, Reference,
+    json::for_v1beta1, names, owners,
 };
 
 /// While a workload cluster is silent, what was last known of its Nodes stands for this long.
@@ -62,14 +62,18 @@ pub fn plan(view: &View) -> Plan {
         again: None,
     };
     let pause = view.claim.pause(&stored.metadata, view.cluster);
-    let problem =
-        if pause.is_none() && !owners::is_deleting(stored) { keep(view, &mut plan).err() } else { None };
+    let problem = if pause.is_none() && !owners::is_deleting(stored) {
+        keep(view, &mut plan).err()
+    } else {
+        None
+    };
     let mut editor = Editor::new(
         &mut plan.machine.status.get_or_insert_default().conditions,
         stored.metadata.generation,
         view.now,
     );
-    view.claim.report_pause(&stored.metadata, pause.as_deref(), &mut editor);
+    view.claim
+        .report_pause(&stored.metadata, pause.as_deref(), &mut editor);
     if pause.is_none() {
         summary::report_problem(&mut editor, problem.as_ref());
         plan.is_active = problem.is_none();
@@ -84,7 +88,9 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     validation::check_same_cluster(&machine.metadata, &machine.spec.cluster_name)?;
     validation::default_machine(&mut machine.metadata, &mut machine.spec);
     validation::check_machine(&machine.spec)?;
-    let cluster = view.cluster.ok_or_else(|| Problem::no_cluster(&machine.spec.cluster_name))?;
+    let cluster = view
+        .cluster
+        .ok_or_else(|| Problem::no_cluster(&machine.spec.cluster_name))?;
     machine.spec.deletion.node_deletion.get_or_insert(10);
     owners::set_finalizer(&mut machine.metadata, names::MACHINE_FINALIZER, true);
     if owners::controller(&machine.metadata).is_none() {
@@ -92,13 +98,15 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     }
     let (labels, annotations) = inherit::inherited(&machine.metadata);
     let mut clones = Vec::new();
-    for (reference, clone) in
-        machine.spec.references().zip(view.bootstrap.iter().chain([&view.infrastructure]))
+    for (reference, clone) in machine
+        .spec
+        .references()
+        .zip(view.bootstrap.iter().chain([&view.infrastructure]))
     {
         let Ok(clone) = clone else { continue };
-        if let Some(other) = owners::controller(&clone.metadata)
-            .filter(|it| it.kind != "MachineSet" && (&*it.kind, &it.name) != ("Machine", &machine.name_any()))
-        {
+        if let Some(other) = owners::controller(&clone.metadata).filter(|it| {
+            it.kind != "MachineSet" && (&*it.kind, &it.name) != ("Machine", &machine.name_any())
+        }) {
             return Err(Problem::new(
                 "ReferenceTaken",
                 format!("{reference} belongs to {} {}", other.kind, other.name),
@@ -116,9 +124,16 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
 
 /// Copies what the providers and the Node report.
 fn observe(view: &View, plan: &mut Plan) {
-    let (spec, status) = (&mut plan.machine.spec, plan.machine.status.get_or_insert_default());
+    let (spec, status) = (
+        &mut plan.machine.spec,
+        plan.machine.status.get_or_insert_default(),
+    );
     let steps = &mut status.initialization;
-    if let Some(Ok(External { initialized: true, data_secret_name: Some(name), .. })) = &view.bootstrap
+    if let Some(Ok(External {
+        initialized: true,
+        data_secret_name: Some(name),
+        ..
+    })) = &view.bootstrap
         && plan.is_active
     {
         spec.bootstrap.data_secret_name = Some(name.clone());
@@ -132,7 +147,8 @@ fn observe(view: &View, plan: &mut Plan) {
         && (host.initialized || steps.infrastructure_provisioned == Some(true))
     {
         spec.provider_id.clone_from(&host.provider_id);
-        (status.addresses, status.failure_domain) = (host.addresses.clone(), host.failure_domain.clone());
+        (status.addresses, status.failure_domain) =
+            (host.addresses.clone(), host.failure_domain.clone());
         steps.infrastructure_provisioned = Some(true);
     }
     if let Some(failed) = view
@@ -147,32 +163,61 @@ fn observe(view: &View, plan: &mut Plan) {
             (json!(failed.failure.0), json!(failed.failure.1));
     }
     if let Sighting::Found(node) = view.node {
-        status.node_ref = Some(NodeRef { name: node.metadata.name.clone() });
+        status.node_ref = Some(NodeRef {
+            name: node.metadata.name.clone(),
+        });
         status.node_info = Some(node.status.node_info.clone());
     }
-    let phase = match (&status.node_ref, &spec.provider_id, steps.bootstrap_data_secret_created) {
+    let phase = match (
+        &status.node_ref,
+        &spec.provider_id,
+        steps.bootstrap_data_secret_created,
+    ) {
         _ if owners::is_deleting(view.machine) => "Deleting",
         (Some(_), ..) => "Running",
         (_, Some(_), _) => "Provisioned",
         (_, _, Some(true)) => "Provisioning",
         _ => "Pending",
     };
-    if status.phase.replace(phase.into()).is_none_or(|before| before != phase) {
+    if status
+        .phase
+        .replace(phase.into())
+        .is_none_or(|before| before != phase)
+    {
         status.last_updated = Some(stored_time(view.now));
     }
     status.observed_generation = view.machine.metadata.generation;
 }
 
 fn set_conditions(view: &View, plan: &mut Plan) {
-    let (spec, status) = (&plan.machine.spec, plan.machine.status.get_or_insert_default());
+    let (spec, status) = (
+        &plan.machine.spec,
+        plan.machine.status.get_or_insert_default(),
+    );
     let (deleting, had_node) = (owners::is_deleting(view.machine), status.node_ref.is_some());
-    let mut editor = Editor::new(&mut status.conditions, view.machine.metadata.generation, view.now);
+    let mut editor = Editor::new(
+        &mut status.conditions,
+        view.machine.metadata.generation,
+        view.now,
+    );
     match (&spec.bootstrap.config_ref, &view.bootstrap) {
-        (Some(reference), Some(clone)) => mirror(&mut editor, "BootstrapConfigReady", reference, clone),
+        (Some(reference), Some(clone)) => {
+            mirror(&mut editor, "BootstrapConfigReady", reference, clone)
+        }
         _ => editor.set("BootstrapConfigReady", true, "DataSecretProvided", ""),
     }
-    mirror(&mut editor, "InfrastructureReady", &spec.infrastructure_ref, &view.infrastructure);
-    plan.again = describe_node(&mut editor, view.node, spec.provider_id.as_deref(), had_node);
+    mirror(
+        &mut editor,
+        "InfrastructureReady",
+        &spec.infrastructure_ref,
+        &view.infrastructure,
+    );
+    plan.again = describe_node(
+        &mut editor,
+        view.node,
+        spec.provider_id.as_deref(),
+        had_node,
+    );
     if !deleting {
         editor.set("Deleting", false, "NotDeleting", "");
         if view.machine.holds("HealthCheckSucceeded") == Some(true)
@@ -182,20 +227,29 @@ fn set_conditions(view: &View, plan: &mut Plan) {
         }
     }
 
-    let checked =
-        conditions::find(editor.current(), "HealthCheckSucceeded").map(|_| ("HealthCheckSucceeded", true));
-    let gates = spec
-        .readiness_gates
-        .iter()
-        .map(|gate| (&*gate.condition_type, gate.polarity.as_deref() != Some("Negative")));
+    let checked = conditions::find(editor.current(), "HealthCheckSucceeded")
+        .map(|_| ("HealthCheckSucceeded", true));
+    let gates = spec.readiness_gates.iter().map(|gate| {
+        (
+            &*gate.condition_type,
+            gate.polarity.as_deref() != Some("Negative"),
+        )
+    });
     let needed = ["BootstrapConfigReady", "InfrastructureReady", "NodeHealthy"]
         .map(|kind| (kind, true))
         .into_iter()
         .chain(checked)
         .chain(gates);
-    let verdicts = needed
-        .map(|(kind, wanted)| (kind, conditions::holds(editor.current(), kind).map(|holds| holds == wanted)));
-    match verdicts.filter(|(_, good)| *good != Some(true)).min_by_key(|(_, good)| good.is_none()) {
+    let verdicts = needed.map(|(kind, wanted)| {
+        (
+            kind,
+            conditions::holds(editor.current(), kind).map(|holds| holds == wanted),
+        )
+    });
+    match verdicts
+        .filter(|(_, good)| *good != Some(true))
+        .min_by_key(|(_, good)| good.is_none())
+    {
         _ if deleting => editor.set("Ready", false, "NotReady", "it is being deleted"),
         None => editor.set("Ready", true, "Ready", ""),
         Some((kind, good)) => {
@@ -204,7 +258,11 @@ fn set_conditions(view: &View, plan: &mut Plan) {
             editor.set(
                 "Ready",
                 good,
-                if good.is_some() { "NotReady" } else { "ReadyUnknown" },
+                if good.is_some() {
+                    "NotReady"
+                } else {
+                    "ReadyUnknown"
+                },
                 &format!("{kind}: {why}"),
             );
         }
@@ -217,9 +275,14 @@ fn set_conditions(view: &View, plan: &mut Plan) {
         .min_ready_seconds
         .filter(|seconds| *seconds > 0)
         .map(|seconds| Duration::from_secs(u64::from(seconds.unsigned_abs()) + 1));
-    match ready_since
-        .map(|since| period?.checked_sub(view.now.duration_since(since).try_into().unwrap_or_default()))
-    {
+    match ready_since.map(|since| {
+        period?.checked_sub(
+            view.now
+                .duration_since(since)
+                .try_into()
+                .unwrap_or_default(),
+        )
+    }) {
         None => editor.set("Available", false, "NotReady", ""),
         Some(None) => editor.set("Available", true, "Available", ""),
         Some(left) => {
@@ -233,7 +296,9 @@ fn set_conditions(view: &View, plan: &mut Plan) {
         }
     }
 
-    let Some((set, deployment)) = view.parents else { return };
+    let Some((set, deployment)) = view.parents else {
+        return;
+    };
     let mut causes = template::outdated_by(set, deployment, view.now);
     plan.is_outdated = !causes.is_empty();
     let kubelet = status
@@ -241,28 +306,51 @@ fn set_conditions(view: &View, plan: &mut Plan) {
         .as_ref()
         .and_then(|info| info["kubeletVersion"].as_str())
         .and_then(validation::version);
-    if let (Some(kubelet), Some(wanted)) = (kubelet, spec.version.as_deref().and_then(validation::version))
-        && (kubelet.major, kubelet.minor, kubelet.patch) != (wanted.major, wanted.minor, wanted.patch)
+    if let (Some(kubelet), Some(wanted)) = (
+        kubelet,
+        spec.version.as_deref().and_then(validation::version),
+    ) && (kubelet.major, kubelet.minor, kubelet.patch)
+        != (wanted.major, wanted.minor, wanted.patch)
     {
         causes.push(format!("its kubelet is v{kubelet}, not v{wanted}"));
     }
     editor.set(
         "UpToDate",
         causes.is_empty(),
-        if causes.is_empty() { "UpToDate" } else { "NotUpToDate" },
+        if causes.is_empty() {
+            "UpToDate"
+        } else {
+            "NotUpToDate"
+        },
         &causes.join("; "),
     );
 }
 
 /// A clone's `Ready` or, without that, its contract flag.
-fn mirror(editor: &mut Editor, kind: &str, reference: &Reference, clone: &Result<&External, Problem>) {
-    match clone.as_ref().map(|clone| clone.ready.clone().unwrap_or((Some(clone.initialized), String::new())))
-    {
+fn mirror(
+    editor: &mut Editor,
+    kind: &str,
+    reference: &Reference,
+    clone: &Result<&External, Problem>,
+) {
+    match clone.as_ref().map(|clone| {
+        clone
+            .ready
+            .clone()
+            .unwrap_or((Some(clone.initialized), String::new()))
+    }) {
         Ok((Some(true), _)) => editor.set(kind, true, "Ready", ""),
         Ok((status, message)) if message.is_empty() => {
-            editor.set(kind, status, "NotReady", &format!("waiting for {reference}"));
+            editor.set(
+                kind,
+                status,
+                "NotReady",
+                &format!("waiting for {reference}"),
+            );
         }
-        Ok((status, message)) => editor.set(kind, status, "NotReady", &format!("{reference}: {message}")),
+        Ok((status, message)) => {
+            editor.set(kind, status, "NotReady", &format!("{reference}: {message}"))
+        }
         Err(problem) => editor.set(kind, false, problem.reason, &problem.message),
     }
 }
@@ -277,8 +365,12 @@ fn describe_node(
     let id = provider_id.unwrap_or_default();
     let (status, reason, message) = match node {
         Sighting::Found(node) => {
-            let wanted =
-                [("Ready", true), ("MemoryPressure", false), ("DiskPressure", false), ("PIDPressure", false)];
+            let wanted = [
+                ("Ready", true),
+                ("MemoryPressure", false),
+                ("DiskPressure", false),
+                ("PIDPressure", false),
+            ];
             for (kind, needed) in [("NodeReady", &wanted[..1]), ("NodeHealthy", &wanted)] {
                 let bad = needed
                     .iter()
@@ -306,15 +398,31 @@ fn describe_node(
         Sighting::Unknown(_, silent_for) if had_node && *silent_for < NODE_GRACE => {
             return NODE_GRACE.checked_sub(*silent_for);
         }
-        _ if provider_id.is_none() => (None, "NodeDoesNotExist", "waiting for a provider ID".to_owned()),
+        _ if provider_id.is_none() => (
+            None,
+            "NodeDoesNotExist",
+            "waiting for a provider ID".to_owned(),
+        ),
         Sighting::Unknown(problem, _) => (None, problem.reason, problem.message.clone()),
-        Sighting::Ambiguous => (None, "NodeAmbiguous", format!("several Nodes have the provider ID {id}")),
-        Sighting::Missing if had_node => (Some(false), "NodeDeleted", "its Node has been deleted".to_owned()),
-        Sighting::Missing => {
-            (None, "NodeDoesNotExist", format!("waiting for a Node with the provider ID {id}"))
-        }
+        Sighting::Ambiguous => (
+            None,
+            "NodeAmbiguous",
+            format!("several Nodes have the provider ID {id}"),
+        ),
+        Sighting::Missing if had_node => (
+            Some(false),
+            "NodeDeleted",
+            "its Node has been deleted".to_owned(),
+        ),
+        Sighting::Missing => (
+            None,
+            "NodeDoesNotExist",
+            format!("waiting for a Node with the provider ID {id}"),
+        ),
     };
-    ["NodeReady", "NodeHealthy"].into_iter().for_each(|kind| editor.set(kind, status, reason, &message));
+    ["NodeReady", "NodeHealthy"]
+        .into_iter()
+        .for_each(|kind| editor.set(kind, status, reason, &message));
     None
 }
 
@@ -357,16 +465,28 @@ impl Stage {
     /// Whether the stage applies now. If so, and it is timed, its start is recorded.
     /// `tends_node`: the Machine may have a Node, and its cluster is not going away.
     pub fn enter(self, machine: &mut Machine, tends_node: bool, now: Timestamp) -> bool {
-        let is_excluded =
-            |suffix| machine.annotations().contains_key(&format!("machine.cluster.x-k8s.io/{suffix}"));
-        let (no_drain, no_wait) =
-            (is_excluded("exclude-node-draining"), is_excluded("exclude-wait-for-node-volume-detach"));
-        let (limits, times) = (&machine.spec.deletion, &mut machine.status.get_or_insert_default().deletion);
+        let is_excluded = |suffix| {
+            machine
+                .annotations()
+                .contains_key(&format!("machine.cluster.x-k8s.io/{suffix}"))
+        };
+        let (no_drain, no_wait) = (
+            is_excluded("exclude-node-draining"),
+            is_excluded("exclude-wait-for-node-volume-detach"),
+        );
+        let (limits, times) = (
+            &machine.spec.deletion,
+            &mut machine.status.get_or_insert_default().deletion,
+        );
         let may_drain = tends_node && times.pre_terminate_hook.is_none();
         let (applies, start, limit) = match self {
             Self::PreDrainHook => (may_drain, &mut times.pre_drain_hook, None),
             Self::Drain => (may_drain && !no_drain, &mut times.drain, limits.drain),
-            Self::VolumeDetach => (may_drain && !no_wait, &mut times.volume_detach, limits.volume_detach),
+            Self::VolumeDetach => (
+                may_drain && !no_wait,
+                &mut times.volume_detach,
+                limits.volume_detach,
+            ),
             Self::PreTerminateHook => (true, &mut times.pre_terminate_hook, None),
             Self::Infrastructure | Self::Bootstrap => return true,
             Self::Node => return tends_node,
@@ -378,11 +498,24 @@ impl Stage {
     pub fn hooks(self, machine: &Machine) -> Option<String> {
         let prefix = format!(
             "pre-{}.delete.hook.machine.cluster.x-k8s.io",
-            if self == Self::PreDrainHook { "drain" } else { "terminate" }
+            if self == Self::PreDrainHook {
+                "drain"
+            } else {
+                "terminate"
+            }
         );
-        let hooks: Vec<_> =
-            machine.annotations().keys().filter(|key| key.starts_with(&prefix)).map(String::as_str).collect();
-        (!hooks.is_empty()).then(|| format!("waiting for the removal of the annotation {}", hooks.join(", ")))
+        let hooks: Vec<_> = machine
+            .annotations()
+            .keys()
+            .filter(|key| key.starts_with(&prefix))
+            .map(String::as_str)
+            .collect();
+        (!hooks.is_empty()).then(|| {
+            format!(
+                "waiting for the removal of the annotation {}",
+                hooks.join(", ")
+            )
+        })
     }
 }
 

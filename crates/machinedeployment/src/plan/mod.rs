@@ -35,11 +35,17 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self {
+            reason,
+            message: message.into(),
+        }
     }
 
     pub fn no_cluster(name: &str) -> Self {
-        Self::new("ClusterNotFound", format!("the Cluster {name} does not exist"))
+        Self::new(
+            "ClusterNotFound",
+            format!("the Cluster {name} does not exist"),
+        )
     }
 }
 

@@ -9,18 +9,31 @@ use crate::model::{External, MachineSet, names};
 const SKEW: u64 = 3;
 
 pub fn check(set: &MachineSet, control_plane: &External) -> Result<(), Problem> {
-    let Some(wanted) = control_plane.versions.0.as_deref().and_then(version) else { return Ok(()) };
+    let Some(wanted) = control_plane.versions.0.as_deref().and_then(version) else {
+        return Ok(());
+    };
     let running = control_plane.versions.1.as_deref().and_then(version);
     let spec = &set.spec.template.spec;
-    let own = spec.version.as_deref().and_then(version).map(|own| (own.major, own.minor));
-    let is_kubeadm =
-        spec.bootstrap.config_ref.as_ref().is_some_and(|config| config.kind == "KubeadmConfigTemplate");
+    let own = spec
+        .version
+        .as_deref()
+        .and_then(version)
+        .map(|own| (own.major, own.minor));
+    let is_kubeadm = spec
+        .bootstrap
+        .config_ref
+        .as_ref()
+        .is_some_and(|config| config.kind == "KubeadmConfigTemplate");
     let is_too_far = own.is_some_and(|own| {
         own > (wanted.major, wanted.minor)
             || (own.0, own.1.saturating_add(SKEW)) < (wanted.major, wanted.minor)
     });
     let checks = [
-        ("ControlPlaneIsStable", running.is_none(), "the control plane is provisioning"),
+        (
+            "ControlPlaneIsStable",
+            running.is_none(),
+            "the control plane is provisioning",
+        ),
         (
             "ControlPlaneIsStable",
             running.is_some_and(|running| running < wanted),
@@ -48,7 +61,10 @@ pub fn check(set: &MachineSet, control_plane: &External) -> Result<(), Problem> 
         .into_iter()
         .find(|(name, fails, _)| *fails && !skipped.contains(name) && !skipped.contains(&"All"));
     failed.map_or(Ok(()), |(name, _, why)| {
-        Err(Problem::new("PreflightCheckFailed", format!("{why} (v{wanted}; preflight check {name})")))
+        Err(Problem::new(
+            "PreflightCheckFailed",
+            format!("{why} (v{wanted}; preflight check {name})"),
+        ))
     })
 }
 
@@ -63,17 +79,44 @@ mod tests {
             ("v1.31.0", Some("v1.34.1"), "Other", "", None),
             ("v1.34.0", None, "Other", "", Some("provisioning")),
             ("v1.33.0", Some("v1.33.9"), "Other", "", Some("upgrading")),
-            ("v1.35.0", Some("v1.34.1"), "Other", "", Some("KubernetesVersionSkew")),
-            ("v1.30.0", Some("v1.34.1"), "Other", "", Some("KubernetesVersionSkew")),
-            ("v1.33.0", Some("v1.34.1"), "KubeadmConfigTemplate", "", Some("KubeadmVersionSkew")),
-            ("v1.33.0", None, "KubeadmConfigTemplate", "KubeadmVersionSkew, ControlPlaneIsStable", None),
+            (
+                "v1.35.0",
+                Some("v1.34.1"),
+                "Other",
+                "",
+                Some("KubernetesVersionSkew"),
+            ),
+            (
+                "v1.30.0",
+                Some("v1.34.1"),
+                "Other",
+                "",
+                Some("KubernetesVersionSkew"),
+            ),
+            (
+                "v1.33.0",
+                Some("v1.34.1"),
+                "KubeadmConfigTemplate",
+                "",
+                Some("KubeadmVersionSkew"),
+            ),
+            (
+                "v1.33.0",
+                None,
+                "KubeadmConfigTemplate",
+                "KubeadmVersionSkew, ControlPlaneIsStable",
+                None,
+            ),
             ("v1.35.0", None, "Other", "All", None),
         ] {
             let mut set = MachineSet::default();
-            set.annotations_mut().insert(names::SKIP_PREFLIGHT.into(), skip.into());
+            set.annotations_mut()
+                .insert(names::SKIP_PREFLIGHT.into(), skip.into());
             set.spec.template.spec.version = Some(own.into());
-            set.spec.template.spec.bootstrap.config_ref =
-                Some(Reference { kind: bootstrap.into(), ..Reference::default() });
+            set.spec.template.spec.bootstrap.config_ref = Some(Reference {
+                kind: bootstrap.into(),
+                ..Reference::default()
+            });
             let outcome = check(
                 &set,
                 &External {

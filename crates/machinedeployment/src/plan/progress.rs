@@ -10,14 +10,19 @@ use crate::model::{Machine, MachineDeployment, names, owners};
 
 /// The annotation's deadline, if there is one.
 pub fn deadline(deployment: &MachineDeployment) -> Result<Option<Duration>, Problem> {
-    let Some(text) = deployment.annotations().get(names::PROGRESS_DEADLINE) else { return Ok(None) };
+    let Some(text) = deployment.annotations().get(names::PROGRESS_DEADLINE) else {
+        return Ok(None);
+    };
     let parsed = text
         .trim()
         .parse::<u32>()
         .map(|seconds| Duration::from_secs(seconds.into()))
         .or_else(|_| trimtab_common::cli::duration(text));
     parsed.map(Some).map_err(|why| {
-        Problem::new("InvalidAnnotation", format!("{} is {text:?}: {why}", names::PROGRESS_DEADLINE))
+        Problem::new(
+            "InvalidAnnotation",
+            format!("{} is {text:?}: {why}", names::PROGRESS_DEADLINE),
+        )
     })
 }
 
@@ -50,7 +55,11 @@ impl Mark {
     /// How long until `deadline` has passed; none if it has.
     pub fn time_left(&self, deadline: Duration, now: Timestamp) -> Option<Duration> {
         deadline
-            .checked_sub(now.duration_since(self.since).try_into().unwrap_or_default())
+            .checked_sub(
+                now.duration_since(self.since)
+                    .try_into()
+                    .unwrap_or_default(),
+            )
             .filter(|left| !left.is_zero())
     }
 }
@@ -62,7 +71,10 @@ impl std::fmt::Display for Mark {
 }
 
 /// The Machine that a rollout is waiting for, its reason in a word, and why. `new` are the current set's.
-pub fn blocker<'a>(new: &[&'a Machine], all: &[&'a Machine]) -> Option<(&'a Machine, String, String)> {
+pub fn blocker<'a>(
+    new: &[&'a Machine],
+    all: &[&'a Machine],
+) -> Option<(&'a Machine, String, String)> {
     let oldest = |machines: &[&'a Machine], wanted: fn(&Machine) -> bool| {
         machines
             .iter()
@@ -70,15 +82,17 @@ pub fn blocker<'a>(new: &[&'a Machine], all: &[&'a Machine]) -> Option<(&'a Mach
             .filter(|machine| wanted(machine))
             .min_by_key(|&machine| (owners::created(machine), &machine.metadata.name))
     };
-    let (machine, conditions) = match oldest(new, |it| !it.is_available() && !owners::is_deleting(it)) {
-        Some(machine) => (machine, &["Ready", "Available"][..]),
-        None => (oldest(all, owners::is_deleting)?, &["Deleting"][..]),
-    };
+    let (machine, conditions) =
+        match oldest(new, |it| !it.is_available() && !owners::is_deleting(it)) {
+            Some(machine) => (machine, &["Ready", "Available"][..]),
+            None => (oldest(all, owners::is_deleting)?, &["Deleting"][..]),
+        };
     let telling = conditions
         .iter()
         .filter_map(|kind| machine.condition(kind))
         .find(|condition| !condition.message.is_empty());
-    let (reason, message) = telling
-        .map_or(("NoStatus", "it has no status yet"), |condition| (&condition.reason, &condition.message));
+    let (reason, message) = telling.map_or(("NoStatus", "it has no status yet"), |condition| {
+        (&condition.reason, &condition.message)
+    });
     Some((machine, reason.to_owned(), message.to_owned()))
 }

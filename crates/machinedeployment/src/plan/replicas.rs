@@ -25,7 +25,12 @@ impl<Name: Clone + PartialEq> Reserved<Name> {
     pub fn outstanding(&self, members: &[Member<Name>]) -> Self {
         let member = |name: &Name| members.iter().find(|member| member.name == *name);
         Self {
-            creating: self.creating.iter().filter(|name| member(name).is_none()).cloned().collect(),
+            creating: self
+                .creating
+                .iter()
+                .filter(|name| member(name).is_none())
+                .cloned()
+                .collect(),
             deleting: self
                 .deleting
                 .iter()
@@ -48,11 +53,19 @@ impl<Name: Clone + PartialEq> Reserved<Name> {
             .filter(|member| !member.deleting && !next.deleting.contains(&member.name))
             .collect();
         next.creating.truncate(wanted.saturating_sub(living.len()));
-        let surplus = living.len().saturating_sub(wanted).min(BATCH.saturating_sub(next.deleting.len()));
-        next.deleting.extend(living[..surplus].iter().map(|member| member.name.clone()));
+        let surplus = living
+            .len()
+            .saturating_sub(wanted)
+            .min(BATCH.saturating_sub(next.deleting.len()));
+        next.deleting
+            .extend(living[..surplus].iter().map(|member| member.name.clone()));
         // A Machine that is being deleted holds its place until it has gone.
-        let missing = wanted.saturating_sub(members.len()).min(BATCH).saturating_sub(next.creating.len());
-        next.creating.extend(std::iter::from_fn(new_name).take(missing));
+        let missing = wanted
+            .saturating_sub(members.len())
+            .min(BATCH)
+            .saturating_sub(next.creating.len());
+        next.creating
+            .extend(std::iter::from_fn(new_name).take(missing));
         next
     }
 }

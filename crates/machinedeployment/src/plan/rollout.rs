@@ -50,7 +50,11 @@ pub struct Resize {
 
 impl Bounds {
     pub fn most(self) -> usize {
-        if self.replicas == 0 { 0 } else { self.replicas + self.surge }
+        if self.replicas == 0 {
+            0
+        } else {
+            self.replicas + self.surge
+        }
     }
 
     pub fn least_available(self) -> usize {
@@ -70,13 +74,21 @@ impl Set {
     }
 
     pub fn available_at(&self, wanted: usize) -> usize {
-        self.kept(wanted).iter().filter(|machine| machine.available).count()
+        self.kept(wanted)
+            .iter()
+            .filter(|machine| machine.available)
+            .count()
     }
 
     /// What goes if it wants one fewer than `wanted`. A place that is not filled yet counts as unavailable.
     fn next_to_go(&self, wanted: usize) -> Option<Living> {
-        (wanted > 0)
-            .then(|| if wanted > self.living.len() { Living::default() } else { self.kept(wanted)[0] })
+        (wanted > 0).then(|| {
+            if wanted > self.living.len() {
+                Living::default()
+            } else {
+                self.kept(wanted)[0]
+            }
+        })
     }
 }
 
@@ -101,9 +113,14 @@ pub fn plan(mode: Mode, bounds: Bounds, sets: &[Set]) -> Vec<Resize> {
         (Mode::OnDelete, Some(current)) => planner.follow_deletions(current),
         (_, current) => planner.scale_only(current, gave_up_marked),
     }
-    let resizes =
-        (0..sets.len()).map(|set| Resize { set, wanted: planner.wanted[set], reason: planner.reasons[set] });
-    let mut resizes: Vec<_> = resizes.filter(|resize| resize.wanted != sets[resize.set].wanted).collect();
+    let resizes = (0..sets.len()).map(|set| Resize {
+        set,
+        wanted: planner.wanted[set],
+        reason: planner.reasons[set],
+    });
+    let mut resizes: Vec<_> = resizes
+        .filter(|resize| resize.wanted != sets[resize.set].wanted)
+        .collect();
     resizes.sort_by_key(|resize| resize.wanted > sets[resize.set].wanted);
     resizes
 }
@@ -126,24 +143,44 @@ impl Planner<'_> {
 
     /// Grows `set` towards `goal` as far as `limit` places in all allow.
     fn grow(&mut self, set: usize, goal: usize, limit: usize, reason: &'static str) {
-        let occupied =
-            self.sets.iter().zip(&self.wanted).map(|(set, wanted)| set.occupied().max(*wanted)).sum();
+        let occupied = self
+            .sets
+            .iter()
+            .zip(&self.wanted)
+            .map(|(set, wanted)| set.occupied().max(*wanted))
+            .sum();
         let is_losing_marked =
             self.wanted[set] < self.sets[set].living.len() && self.sets[set].living[0].marked;
         if goal > self.wanted[set] && !is_losing_marked {
-            self.resize(set, goal.min(self.wanted[set] + limit.saturating_sub(occupied)), reason);
+            self.resize(
+                set,
+                goal.min(self.wanted[set] + limit.saturating_sub(occupied)),
+                reason,
+            );
         }
     }
 
     /// Replicas that were given up come out of marked Machines, whichever set has them: cluster-autoscaler
     /// has drained exactly those. Returns how many did.
     fn give_up_marked(&mut self) -> usize {
-        let before = self.sets.iter().filter_map(|set| set.sized_for).map(|(replicas, _)| replicas).min();
+        let before = self
+            .sets
+            .iter()
+            .filter_map(|set| set.sized_for)
+            .map(|(replicas, _)| replicas)
+            .min();
         let mut given_up = 0;
         for (position, set) in self.sets.iter().enumerate() {
             let leaving_anyway = set.living.len().saturating_sub(set.wanted);
-            let marked = set.living[leaving_anyway..].iter().filter(|machine| machine.marked).count();
-            let fewer = marked.min(before.unwrap_or(0).saturating_sub(self.bounds.replicas + given_up));
+            let marked = set.living[leaving_anyway..]
+                .iter()
+                .filter(|machine| machine.marked)
+                .count();
+            let fewer = marked.min(
+                before
+                    .unwrap_or(0)
+                    .saturating_sub(self.bounds.replicas + given_up),
+            );
             if fewer > 0 {
                 self.resize(
                     position,
@@ -166,7 +203,12 @@ impl Planner<'_> {
             self.wanted[current].min(replicas),
             "it has more than the deployment's replicas",
         );
-        self.grow(current, replicas, self.bounds.most(), "there is room within maxSurge");
+        self.grow(
+            current,
+            replicas,
+            self.bounds.most(),
+            "there is room within maxSurge",
+        );
 
         let (sets, least) = (self.sets, self.bounds.least_available());
         let old = || (0..sets.len()).filter(|&set| set != current);
@@ -176,14 +218,17 @@ impl Planner<'_> {
         let available: usize = (0..sets.len()).map(|set| self.sure_to_stay(set)).sum();
         let mut spare = available.saturating_sub(least);
         while budget > 0 {
-            let choices = old().filter_map(|set| Some((set, sets[set].next_to_go(self.wanted[set])?)));
+            let choices =
+                old().filter_map(|set| Some((set, sets[set].next_to_go(self.wanted[set])?)));
             let affordable = choices.filter(|(_, machine)| !machine.available || spare > 0);
             let Some((set, machine)) =
                 affordable.min_by_key(|(_, machine)| (machine.available, !machine.marked))
             else {
                 break;
             };
-            let step = self.wanted[set].saturating_sub(sets[set].living.len()).clamp(1, budget);
+            let step = self.wanted[set]
+                .saturating_sub(sets[set].living.len())
+                .clamp(1, budget);
             let reason = if machine.available {
                 "enough Machines stay available"
             } else {
@@ -201,8 +246,15 @@ impl Planner<'_> {
             sets[set].available_at(sets[set].wanted) < sets[set].wanted
                 && sets[set].living.first().is_some_and(|it| it.marked)
         };
-        if let Some(set) = old().find(is_stuck).filter(|_| is_still && unproven == 0 && budget > 0) {
-            self.resize(set, self.wanted[set] - 1, "a marked Machine stands before its unavailable ones");
+        if let Some(set) = old()
+            .find(is_stuck)
+            .filter(|_| is_still && unproven == 0 && budget > 0)
+        {
+            self.resize(
+                set,
+                self.wanted[set] - 1,
+                "a marked Machine stands before its unavailable ones",
+            );
         }
     }
 
@@ -220,16 +272,27 @@ impl Planner<'_> {
         }
         for set in order {
             let excess = self.total().saturating_sub(replicas);
-            self.resize(set, self.wanted[set].saturating_sub(excess), "the deployment has fewer replicas");
+            self.resize(
+                set,
+                self.wanted[set].saturating_sub(excess),
+                "the deployment has fewer replicas",
+            );
         }
-        self.grow(current, replicas, replicas, "it fills the gap to the deployment's replicas");
+        self.grow(
+            current,
+            replicas,
+            replicas,
+            "it fills the gap to the deployment's replicas",
+        );
     }
 
     /// Follows a change of replicas without moving the rollout on.
     fn scale_only(&mut self, current: Option<usize>, gave_up_marked: usize) {
         const SCALED: &str = "the deployment was scaled";
         let (sets, Bounds { replicas, .. }, most) = (self.sets, self.bounds, self.bounds.most());
-        let active: Vec<_> = (0..sets.len()).filter(|&set| self.wanted[set] > 0).collect();
+        let active: Vec<_> = (0..sets.len())
+            .filter(|&set| self.wanted[set] > 0)
+            .collect();
         let Some(largest) = active
             .iter()
             .copied()
@@ -239,10 +302,14 @@ impl Planner<'_> {
         else {
             return;
         };
-        let complete = current
-            .filter(|&set| self.wanted[set] == replicas && sets[set].available_at(replicas) == replicas);
-        let was_scaled =
-            |set: &usize| sets[*set].sized_for.is_some_and(|(before, _)| before != replicas + gave_up_marked);
+        let complete = current.filter(|&set| {
+            self.wanted[set] == replicas && sets[set].available_at(replicas) == replicas
+        });
+        let was_scaled = |set: &usize| {
+            sets[*set]
+                .sized_for
+                .is_some_and(|(before, _)| before != replicas + gave_up_marked)
+        };
         if active.len() <= 1 {
             self.resize(largest, self.wanted[largest].min(replicas), SCALED);
         } else if let Some(complete) = complete {
@@ -260,13 +327,27 @@ impl Planner<'_> {
             for &set in &active {
                 let excess = goals.iter().sum::<usize>().saturating_sub(most);
                 goals[set] = goals[set].saturating_sub(excess);
-                self.resize(set, self.wanted[set].min(goals[set]), "it keeps its share of the deployment");
+                self.resize(
+                    set,
+                    self.wanted[set].min(goals[set]),
+                    "it keeps its share of the deployment",
+                );
             }
-            active
-                .iter()
-                .for_each(|&set| self.grow(set, goals[set], most, "it keeps its share of the deployment"));
+            active.iter().for_each(|&set| {
+                self.grow(
+                    set,
+                    goals[set],
+                    most,
+                    "it keeps its share of the deployment",
+                )
+            });
         }
-        self.grow(largest, self.wanted[largest] + replicas.saturating_sub(self.total()), most, SCALED);
+        self.grow(
+            largest,
+            self.wanted[largest] + replicas.saturating_sub(self.total()),
+            most,
+            SCALED,
+        );
     }
 }
 
@@ -279,9 +360,18 @@ mod tests {
         let living = machines
             .chars()
             .filter(|it| *it != 'd')
-            .map(|it| Living { available: it != 'u', marked: it == 'M' })
+            .map(|it| Living {
+                available: it != 'u',
+                marked: it == 'M',
+            })
             .collect();
-        Set { is_current: false, wanted, existing: machines.len(), living, sized_for: Some(sized_for) }
+        Set {
+            is_current: false,
+            wanted,
+            existing: machines.len(),
+            living,
+            sized_for: Some(sized_for),
+        }
     }
 
     #[test]
@@ -289,33 +379,198 @@ mod tests {
         use Mode::*;
         // Replicas, surge, unavailable; the replicas before; the old set; the current one; their new sizes.
         for (case, mode, (replicas, surge, unavailable), before, old, new, expected) in [
-            ("#340: a deleting Machine holds its place", Rolling, (3, 1, 0), 3, (2, "dAA"), (1, "A"), [2, 1]),
-            ("#3417: gone before its successor", Rolling, (3, 0, 1), 3, (2, "dAA"), (0, ""), [2, 0]),
-            ("#3417: and then replaced", Rolling, (3, 0, 1), 3, (2, "AA"), (0, ""), [2, 1]),
-            ("#8987: a slow drain holds no other back", Rolling, (3, 2, 0), 3, (2, "dAA"), (2, "AA"), [1, 2]),
-            ("#13020: a broken template stalls", Rolling, (3, 1, 0), 3, (3, "uuu"), (1, "u"), [3, 1]),
-            ("#12815: no flipping", OnDelete, (3, 0, 0), 3, (2, "AAA"), (1, "A"), [2, 1]),
-            ("#8629: a held deployment scales", Held, (2, 1, 0), 1, (0, ""), (1, "A"), [0, 2]),
-            ("#3568: and does not roll", Held, (3, 1, 0), 3, (2, "A"), (1, "A"), [2, 1]),
-            ("autoscaler#8494: marked in the old set", Rolling, (3, 1, 0), 4, (3, "MAA"), (2, "uA"), [2, 2]),
-            ("autoscaler#8494: marked in the new set", Rolling, (3, 1, 0), 4, (3, "AAA"), (2, "Mu"), [3, 1]),
-            ("autoscaler#8494: while held", Held, (3, 1, 0), 4, (3, "AAA"), (2, "MA"), [3, 1]),
-            ("a mark is not grown over", Rolling, (3, 3, 0), 3, (3, "AAA"), (1, "Mu"), [3, 1]),
-            ("unavailable Machines go first", Rolling, (3, 1, 0), 3, (3, "uAA"), (1, "A"), [2, 1]),
-            ("a mark before them is no deadlock", Rolling, (3, 1, 0), 3, (3, "MuA"), (1, "A"), [2, 1]),
-            ("in proportion, up", Held, (15, 3, 0), 10, (8, "AAAAAAAA"), (5, "uuuuu"), [11, 7]),
-            ("in proportion, down", Held, (5, 3, 0), 10, (8, "AAAAAAAA"), (5, "uuuuu"), [5, 3]),
-            ("to zero", Held, (0, 3, 0), 10, (8, "AAAAAAAA"), (5, "uuuuu"), [0, 0]),
-            ("on delete: the gap is filled", OnDelete, (3, 0, 0), 3, (2, "AA"), (0, ""), [2, 1]),
-            ("on delete: old sets give way", OnDelete, (2, 0, 0), 3, (2, "AA"), (1, "A"), [1, 1]),
+            (
+                "#340: a deleting Machine holds its place",
+                Rolling,
+                (3, 1, 0),
+                3,
+                (2, "dAA"),
+                (1, "A"),
+                [2, 1],
+            ),
+            (
+                "#3417: gone before its successor",
+                Rolling,
+                (3, 0, 1),
+                3,
+                (2, "dAA"),
+                (0, ""),
+                [2, 0],
+            ),
+            (
+                "#3417: and then replaced",
+                Rolling,
+                (3, 0, 1),
+                3,
+                (2, "AA"),
+                (0, ""),
+                [2, 1],
+            ),
+            (
+                "#8987: a slow drain holds no other back",
+                Rolling,
+                (3, 2, 0),
+                3,
+                (2, "dAA"),
+                (2, "AA"),
+                [1, 2],
+            ),
+            (
+                "#13020: a broken template stalls",
+                Rolling,
+                (3, 1, 0),
+                3,
+                (3, "uuu"),
+                (1, "u"),
+                [3, 1],
+            ),
+            (
+                "#12815: no flipping",
+                OnDelete,
+                (3, 0, 0),
+                3,
+                (2, "AAA"),
+                (1, "A"),
+                [2, 1],
+            ),
+            (
+                "#8629: a held deployment scales",
+                Held,
+                (2, 1, 0),
+                1,
+                (0, ""),
+                (1, "A"),
+                [0, 2],
+            ),
+            (
+                "#3568: and does not roll",
+                Held,
+                (3, 1, 0),
+                3,
+                (2, "A"),
+                (1, "A"),
+                [2, 1],
+            ),
+            (
+                "autoscaler#8494: marked in the old set",
+                Rolling,
+                (3, 1, 0),
+                4,
+                (3, "MAA"),
+                (2, "uA"),
+                [2, 2],
+            ),
+            (
+                "autoscaler#8494: marked in the new set",
+                Rolling,
+                (3, 1, 0),
+                4,
+                (3, "AAA"),
+                (2, "Mu"),
+                [3, 1],
+            ),
+            (
+                "autoscaler#8494: while held",
+                Held,
+                (3, 1, 0),
+                4,
+                (3, "AAA"),
+                (2, "MA"),
+                [3, 1],
+            ),
+            (
+                "a mark is not grown over",
+                Rolling,
+                (3, 3, 0),
+                3,
+                (3, "AAA"),
+                (1, "Mu"),
+                [3, 1],
+            ),
+            (
+                "unavailable Machines go first",
+                Rolling,
+                (3, 1, 0),
+                3,
+                (3, "uAA"),
+                (1, "A"),
+                [2, 1],
+            ),
+            (
+                "a mark before them is no deadlock",
+                Rolling,
+                (3, 1, 0),
+                3,
+                (3, "MuA"),
+                (1, "A"),
+                [2, 1],
+            ),
+            (
+                "in proportion, up",
+                Held,
+                (15, 3, 0),
+                10,
+                (8, "AAAAAAAA"),
+                (5, "uuuuu"),
+                [11, 7],
+            ),
+            (
+                "in proportion, down",
+                Held,
+                (5, 3, 0),
+                10,
+                (8, "AAAAAAAA"),
+                (5, "uuuuu"),
+                [5, 3],
+            ),
+            (
+                "to zero",
+                Held,
+                (0, 3, 0),
+                10,
+                (8, "AAAAAAAA"),
+                (5, "uuuuu"),
+                [0, 0],
+            ),
+            (
+                "on delete: the gap is filled",
+                OnDelete,
+                (3, 0, 0),
+                3,
+                (2, "AA"),
+                (0, ""),
+                [2, 1],
+            ),
+            (
+                "on delete: old sets give way",
+                OnDelete,
+                (2, 0, 0),
+                3,
+                (2, "AA"),
+                (1, "A"),
+                [1, 1],
+            ),
         ] {
             let sized_for = (before, before + surge);
-            let sets =
-                [set(old.0, old.1, sized_for), Set { is_current: true, ..set(new.0, new.1, sized_for) }];
+            let sets = [
+                set(old.0, old.1, sized_for),
+                Set {
+                    is_current: true,
+                    ..set(new.0, new.1, sized_for)
+                },
+            ];
             let mut sizes = [old.0, new.0];
-            plan(mode, Bounds { replicas, surge, unavailable }, &sets)
-                .iter()
-                .for_each(|resize| sizes[resize.set] = resize.wanted);
+            plan(
+                mode,
+                Bounds {
+                    replicas,
+                    surge,
+                    unavailable,
+                },
+                &sets,
+            )
+            .iter()
+            .for_each(|resize| sizes[resize.set] = resize.wanted);
             assert_eq!(sizes, expected, "{case}");
         }
     }

@@ -49,8 +49,11 @@ impl Plan {
     /// Adds to the status that the API server has refused one of the plan's writes.
     pub fn report_refusal(&mut self, stored: &MachineSet, message: String, now: Timestamp) {
         // The plan has removed `Stalled`. Where the stored set has it, setting it again is no transition.
-        let before =
-            stored.status.iter().flat_map(|status| &status.conditions).filter(|it| it.type_ == "Stalled");
+        let before = stored
+            .status
+            .iter()
+            .flat_map(|status| &status.conditions)
+            .filter(|it| it.type_ == "Stalled");
         let conditions = &mut self.set.status.get_or_insert_default().conditions;
         conditions.retain(|condition| condition.type_ != "Stalled");
         conditions.extend(before.cloned());
@@ -61,11 +64,17 @@ impl Plan {
 
 /// Machines in the order in which they go. A set that is being replaced gives up unavailable ones before
 /// available ones, which the rollout's arithmetic counts on.
-pub fn deletion_order<'a>(set: &MachineSet, machines: &[&'a Machine], is_old: bool) -> Vec<&'a Machine> {
+pub fn deletion_order<'a>(
+    set: &MachineSet,
+    machines: &[&'a Machine],
+    is_old: bool,
+) -> Vec<&'a Machine> {
     let mut ordered = machines.to_vec();
     ordered.sort_by_cached_key(|&machine| {
         let is_healthy = machine.node_name().is_some()
-            && ["NodeHealthy", "HealthCheckSucceeded"].iter().all(|it| machine.holds(it) != Some(false));
+            && ["NodeHealthy", "HealthCheckSucceeded"]
+                .iter()
+                .all(|it| machine.holds(it) != Some(false));
         let age = match set.spec.deletion.order.as_deref() {
             Some("Oldest") => owners::created(machine),
             Some("Newest") => -owners::created(machine),
@@ -90,12 +99,18 @@ pub fn is_marked(machine: &Machine) -> bool {
 pub fn members(ordered: &[&Machine]) -> Vec<Member<String>> {
     ordered
         .iter()
-        .map(|&machine| Member { name: machine.name_any(), deleting: owners::is_deleting(machine) })
+        .map(|&machine| Member {
+            name: machine.name_any(),
+            deleting: owners::is_deleting(machine),
+        })
         .collect()
 }
 
 pub fn reserved(set: &MachineSet) -> Reserved<String> {
-    Reserved { creating: set.names(names::CREATING), deleting: set.names(names::DELETING) }
+    Reserved {
+        creating: set.names(names::CREATING),
+        deleting: set.names(names::DELETING),
+    }
 }
 
 pub fn plan(view: &View) -> Plan {
@@ -106,8 +121,10 @@ pub fn plan(view: &View) -> Plan {
         delete: Vec::new(),
         may_tidy: false,
     };
-    let (pause, deleting) =
-        (view.claim.pause(&view.set.metadata, view.cluster), owners::is_deleting(view.set));
+    let (pause, deleting) = (
+        view.claim.pause(&view.set.metadata, view.cluster),
+        owners::is_deleting(view.set),
+    );
     let problem = match &pause {
         Some(_) => None,
         None if deleting => {
@@ -116,18 +133,34 @@ pub fn plan(view: &View) -> Plan {
         }
         None => keep(view, &mut plan).err(),
     };
-    let selector =
-        Selector::try_from(plan.set.spec.selector.clone()).ok().filter(|selector| !selector.selects_all());
-    let (wanted, status) = (plan.set.spec.wanted(), plan.set.status.get_or_insert_default());
-    let summary = Summary { machines: &view.machines, wanted, deleting, obstacle: problem.as_ref() };
-    let mut editor = Editor::new(&mut status.conditions, view.set.metadata.generation, view.now);
-    view.claim.report_pause(&view.set.metadata, pause.as_deref(), &mut editor);
+    let selector = Selector::try_from(plan.set.spec.selector.clone())
+        .ok()
+        .filter(|selector| !selector.selects_all());
+    let (wanted, status) = (
+        plan.set.spec.wanted(),
+        plan.set.status.get_or_insert_default(),
+    );
+    let summary = Summary {
+        machines: &view.machines,
+        wanted,
+        deleting,
+        obstacle: problem.as_ref(),
+    };
+    let mut editor = Editor::new(
+        &mut status.conditions,
+        view.set.metadata.generation,
+        view.now,
+    );
+    view.claim
+        .report_pause(&view.set.metadata, pause.as_deref(), &mut editor);
     if pause.is_none() {
         summary::report_problem(&mut editor, problem.as_ref());
         summary.set_conditions(&mut editor);
         summary.set_counts(status);
-        (status.selector, status.observed_generation) =
-            (selector.map(|it| it.to_string()), view.set.metadata.generation);
+        (status.selector, status.observed_generation) = (
+            selector.map(|it| it.to_string()),
+            view.set.metadata.generation,
+        );
     }
     plan
 }
@@ -156,11 +189,20 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     let previous = set.status.as_ref().map(|_| view.machines.len());
     validation::default_group(&mut set.metadata, &mut set.spec, names::SET_NAME, previous);
     let selector = validation::check_group(&set.spec)?;
-    let cluster = view.cluster.ok_or_else(|| Problem::no_cluster(&set.spec.cluster_name))?;
-    if let Some(other) = view.machines.iter().find(|machine| !view.claim.covers(&machine.metadata)) {
+    let cluster = view
+        .cluster
+        .ok_or_else(|| Problem::no_cluster(&set.spec.cluster_name))?;
+    if let Some(other) = view
+        .machines
+        .iter()
+        .find(|machine| !view.claim.covers(&machine.metadata))
+    {
         return Err(Problem::new(
             "NotHandedOver",
-            format!("its Machine {} lacks the watch-filter label or the pause mark", other.name_any()),
+            format!(
+                "its Machine {} lacks the watch-filter label or the pause mark",
+                other.name_any()
+            ),
         ));
     }
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
@@ -170,26 +212,50 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     plan.set = set;
 
     // Counts mean nothing until it is settled which Machines are the set's.
-    let matches = |machine: &Machine| validation::selects(&selector, machine.metadata.labels.as_ref());
-    for &machine in view.machines.iter().filter(|it| !matches(it) && !owners::is_deleting(**it)) {
-        edit(plan, machine, "it no longer matches its set's selector", |_, it| {
-            owners::remove::<MachineSet>(&mut it.metadata);
-        });
+    let matches =
+        |machine: &Machine| validation::selects(&selector, machine.metadata.labels.as_ref());
+    for &machine in view
+        .machines
+        .iter()
+        .filter(|it| !matches(it) && !owners::is_deleting(**it))
+    {
+        edit(
+            plan,
+            machine,
+            "it no longer matches its set's selector",
+            |_, it| {
+                owners::remove::<MachineSet>(&mut it.metadata);
+            },
+        );
     }
-    let is_adoptable =
-        |it: &&&Machine| matches(it) && !owners::is_deleting(**it) && view.claim.covers(&it.metadata);
+    let is_adoptable = |it: &&&Machine| {
+        matches(it) && !owners::is_deleting(**it) && view.claim.covers(&it.metadata)
+    };
     for &machine in view.orphans.iter().filter(is_adoptable) {
-        edit(plan, machine, "it has no owner, and matches the set's selector", |set, it| {
-            owners::remove::<Cluster>(&mut it.metadata);
-            owners::add(&mut it.metadata, set, true);
-        });
+        edit(
+            plan,
+            machine,
+            "it has no owner, and matches the set's selector",
+            |set, it| {
+                owners::remove::<Cluster>(&mut it.metadata);
+                owners::add(&mut it.metadata, set, true);
+            },
+        );
     }
     if !plan.edits.is_empty() {
         return Ok(());
     }
-    for &machine in view.machines.iter().filter(|machine| view.claim.pause(&machine.metadata, None).is_none())
+    for &machine in view
+        .machines
+        .iter()
+        .filter(|machine| view.claim.pause(&machine.metadata, None).is_none())
     {
-        edit(plan, machine, "its set's template has changed in place", inherit_from);
+        edit(
+            plan,
+            machine,
+            "its set's template has changed in place",
+            inherit_from,
+        );
     }
     plan.may_tidy = true;
     scale(view, plan)
@@ -202,12 +268,24 @@ fn edit(
     change: impl FnOnce(&MachineSet, &mut Machine),
 ) {
     // The status is not the set's to change, and is most of a Machine's size.
-    let old = Machine { metadata: machine.metadata.clone(), spec: machine.spec.clone(), status: None };
+    let old = Machine {
+        metadata: machine.metadata.clone(),
+        spec: machine.spec.clone(),
+        status: None,
+    };
     let mut new = old.clone();
     change(&plan.set, &mut new);
-    if (new.labels(), new.annotations(), new.owner_references(), &new.spec)
-        != (old.labels(), old.annotations(), old.owner_references(), &old.spec)
-    {
+    if (
+        new.labels(),
+        new.annotations(),
+        new.owner_references(),
+        &new.spec,
+    ) != (
+        old.labels(),
+        old.annotations(),
+        old.owner_references(),
+        &old.spec,
+    ) {
         plan.edits.push((old, new, reason));
     }
 }
@@ -223,7 +301,12 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     before.creating.retain(|name| !(view.is_name_taken)(name));
     let seed = format!("{:?} {:?}", set.metadata.uid, set.metadata.resource_version);
     let names = (0..1000).filter_map(|number| {
-        validation::machine_name(&set.spec, &set.name_any(), &suffix(&format!("{seed} {number}"), 5)).ok()
+        validation::machine_name(
+            &set.spec,
+            &set.name_any(),
+            &suffix(&format!("{seed} {number}"), 5),
+        )
+        .ok()
     });
     let mut taken: std::collections::BTreeSet<_> = before.creating.iter().cloned().collect();
     let mut names = names.filter(|name| !(view.is_name_taken)(name) && taken.insert(name.clone()));
@@ -231,38 +314,75 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     if !may_create {
         before.creating.clear();
     }
-    let mut next = before.next(set.spec.wanted(), &members(&ordered), || names.next().filter(|_| may_create));
+    let mut next = before.next(set.spec.wanted(), &members(&ordered), || {
+        names.next().filter(|_| may_create)
+    });
     let sick = to_remediate(view, &ordered, &next.deleting);
     if !is_old && view.obstacle.is_none() {
-        next.deleting.extend(sick.iter().map(|machine| machine.name_any()));
+        next.deleting
+            .extend(sick.iter().map(|machine| machine.name_any()));
     }
     let is_held_up = view.machines.len() < set.spec.wanted() || !sick.is_empty();
 
-    plan.create = next.creating.iter().map(|name| new_machine(set, name, view.claim)).collect();
-    let doomed = ordered.iter().filter(|machine| next.deleting.contains(&machine.name_any()));
+    plan.create = next
+        .creating
+        .iter()
+        .map(|name| new_machine(set, name, view.claim))
+        .collect();
+    let doomed = ordered
+        .iter()
+        .filter(|machine| next.deleting.contains(&machine.name_any()));
     plan.delete = doomed
         .map(|&it| {
             (
                 it.clone(),
-                if needs_remediation(it) { "it has failed its health check" } else { "its set has too many" },
+                if needs_remediation(it) {
+                    "it has failed its health check"
+                } else {
+                    "its set has too many"
+                },
             )
         })
         .collect();
-    inherit::keep_record(plan.set.annotations_mut(), names::CREATING, next.creating.join(","));
-    inherit::keep_record(plan.set.annotations_mut(), names::DELETING, next.deleting.join(","));
-    view.obstacle.clone().filter(|_| is_held_up).map_or(Ok(()), Err)
+    inherit::keep_record(
+        plan.set.annotations_mut(),
+        names::CREATING,
+        next.creating.join(","),
+    );
+    inherit::keep_record(
+        plan.set.annotations_mut(),
+        names::DELETING,
+        next.deleting.join(","),
+    );
+    view.obstacle
+        .clone()
+        .filter(|_| is_held_up)
+        .map_or(Ok(()), Err)
 }
 
 /// Those marked for it first, then the newest, as many as `maxInFlight` leaves room for.
 fn to_remediate<'a>(view: &View, machines: &[&'a Machine], doomed: &[String]) -> Vec<&'a Machine> {
-    let is_leaving = |machine: &Machine| owners::is_deleting(machine) || doomed.contains(&machine.name_any());
-    let (in_flight, mut waiting): (Vec<_>, Vec<_>) =
-        machines.iter().copied().filter(|it| needs_remediation(it)).partition(|it| is_leaving(it));
+    let is_leaving =
+        |machine: &Machine| owners::is_deleting(machine) || doomed.contains(&machine.name_any());
+    let (in_flight, mut waiting): (Vec<_>, Vec<_>) = machines
+        .iter()
+        .copied()
+        .filter(|it| needs_remediation(it))
+        .partition(|it| is_leaving(it));
     let limit = view.deployment.and_then(|it| {
-        validation::amount("", it.spec.remediation.max_in_flight.as_ref()?, it.spec.group.wanted(), true).ok()
+        validation::amount(
+            "",
+            it.spec.remediation.max_in_flight.as_ref()?,
+            it.spec.group.wanted(),
+            true,
+        )
+        .ok()
     });
     waiting.sort_by_key(|&machine| {
-        (!machine.annotations().contains_key(names::REMEDIATE_MACHINE), Reverse(owners::created(machine)))
+        (
+            !machine.annotations().contains_key(names::REMEDIATE_MACHINE),
+            Reverse(owners::created(machine)),
+        )
     });
     waiting.truncate(limit.map_or(usize::MAX, |limit| limit.saturating_sub(in_flight.len())));
     waiting
@@ -270,9 +390,14 @@ fn to_remediate<'a>(view: &View, machines: &[&'a Machine], doomed: &[String]) ->
 
 fn inherit_from(set: &MachineSet, machine: &mut Machine) {
     let template = &set.spec.template;
-    let mut labels = Map::from([(names::SET_NAME.to_owned(), validation::as_label(&set.name_any()))]);
+    let mut labels = Map::from([(
+        names::SET_NAME.to_owned(),
+        validation::as_label(&set.name_any()),
+    )]);
     labels.extend(
-        set.labels().get_key_value(names::DEPLOYMENT_NAME).map(|(key, value)| (key.clone(), value.clone())),
+        set.labels()
+            .get_key_value(names::DEPLOYMENT_NAME)
+            .map(|(key, value)| (key.clone(), value.clone())),
     );
     labels.extend(template.metadata.labels.clone());
     let mut annotations = template.metadata.annotations.clone();
@@ -284,10 +409,16 @@ fn inherit_from(set: &MachineSet, machine: &mut Machine) {
 
 fn new_machine(set: &MachineSet, name: &str, claim: &Claim) -> Machine {
     let mut machine = Machine::new(name, set.spec.template.spec.clone());
-    machine.metadata.namespace.clone_from(&set.metadata.namespace);
+    machine
+        .metadata
+        .namespace
+        .clone_from(&set.metadata.namespace);
     machine.spec.infrastructure_ref = machine.spec.infrastructure_ref.cloned_as(name);
-    machine.spec.bootstrap.config_ref =
-        machine.spec.bootstrap.config_ref.map(|template| template.cloned_as(name));
+    machine.spec.bootstrap.config_ref = machine
+        .spec
+        .bootstrap
+        .config_ref
+        .map(|template| template.cloned_as(name));
     inherit_from(set, &mut machine);
     owners::add(&mut machine.metadata, set, true);
     owners::set_finalizer(&mut machine.metadata, names::MACHINE_FINALIZER, true);
@@ -303,7 +434,9 @@ pub fn clone_of(
     machine: &Machine,
     set: &MachineSet,
 ) -> Value {
-    let mut clone = Some(template["spec"]["template"].clone()).filter(Value::is_object).unwrap_or(json!({}));
+    let mut clone = Some(template["spec"]["template"].clone())
+        .filter(Value::is_object)
+        .unwrap_or(json!({}));
     let own: ObjectMeta = serde_json::from_value(clone["metadata"].take()).unwrap_or_default();
     let mut meta = ObjectMeta {
         name: machine.metadata.name.clone(),
@@ -315,11 +448,19 @@ pub fn clone_of(
     inherit::apply(&mut meta, &labels, &annotations);
     let origin = [
         (names::CLONED_FROM_NAME, reference.name.clone()),
-        (names::CLONED_FROM_KIND, format!("{}.{}", reference.kind, reference.api_group)),
+        (
+            names::CLONED_FROM_KIND,
+            format!("{}.{}", reference.kind, reference.api_group),
+        ),
     ];
-    meta.annotations.get_or_insert_default().extend(origin.map(|(key, value)| (key.to_owned(), value)));
+    meta.annotations
+        .get_or_insert_default()
+        .extend(origin.map(|(key, value)| (key.to_owned(), value)));
     owners::add(&mut meta, set, false);
-    (clone["apiVersion"], clone["kind"], clone["metadata"]) =
-        (api_version.into(), reference.cloned_as("").kind.into(), pruned(&meta));
+    (clone["apiVersion"], clone["kind"], clone["metadata"]) = (
+        api_version.into(),
+        reference.cloned_as("").kind.into(),
+        pruned(&meta),
+    );
     clone
 }

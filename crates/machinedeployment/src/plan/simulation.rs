@@ -47,19 +47,31 @@ struct World {
 }
 
 fn members(machines: &[(Life, u32)]) -> Vec<Member<u32>> {
-    machines.iter().map(|&(life, name)| Member { name, deleting: life == Life::Deleting }).collect()
+    machines
+        .iter()
+        .map(|&(life, name)| Member {
+            name,
+            deleting: life == Life::Deleting,
+        })
+        .collect()
 }
 
 impl World {
     fn new(number: u64, bounds: Bounds) -> Self {
-        let machines: Vec<_> = (0..).take(bounds.replicas).map(|name| (Life::Available, name)).collect();
+        let machines: Vec<_> = (0..)
+            .take(bounds.replicas)
+            .map(|name| (Life::Available, name))
+            .collect();
         let old = Set {
             wanted: bounds.replicas,
             sized_for: Some((bounds.replicas, bounds.most())),
             machines,
             ..Set::default()
         };
-        let (seen, truth) = (vec![old.machines.clone(), Vec::new()], vec![old, Set::default()]);
+        let (seen, truth) = (
+            vec![old.machines.clone(), Vec::new()],
+            vec![old, Set::default()],
+        );
         Self {
             rng: Rng::with_seed(number),
             mode: Mode::Rolling,
@@ -76,12 +88,19 @@ impl World {
     fn view(&self) -> Vec<rollout::Set> {
         let view = |(position, (set, seen)): (usize, (&Set, &Machines))| {
             let reserved = set.reserved.outstanding(&members(seen));
-            let living = seen
+            let living = seen.iter().filter(|(life, name)| {
+                *life != Life::Deleting && !reserved.deleting.contains(name)
+            });
+            let living = living.map(|(life, _)| Living {
+                available: *life == Life::Available,
+                marked: false,
+            });
+            let living = reserved
+                .creating
                 .iter()
-                .filter(|(life, name)| *life != Life::Deleting && !reserved.deleting.contains(name));
-            let living =
-                living.map(|(life, _)| Living { available: *life == Life::Available, marked: false });
-            let living = reserved.creating.iter().map(|_| Living::default()).chain(living).collect();
+                .map(|_| Living::default())
+                .chain(living)
+                .collect();
             let existing = seen.len() + reserved.creating.len();
             rollout::Set {
                 is_current: position == self.current,
@@ -91,26 +110,40 @@ impl World {
                 sized_for: set.sized_for,
             }
         };
-        self.sets.iter().zip(&self.seen).enumerate().map(view).collect()
+        self.sets
+            .iter()
+            .zip(&self.seen)
+            .enumerate()
+            .map(view)
+            .collect()
     }
 
     /// Returns the reasons of what it did.
     fn reconcile_deployment(&mut self) -> Vec<&'static str> {
         let (view, mut reasons) = (self.view(), Vec::new());
         let promised = |sets: &[Set]| {
-            view.iter().zip(sets).map(|(view, set)| view.available_at(set.wanted)).sum::<usize>()
+            view.iter()
+                .zip(sets)
+                .map(|(view, set)| view.available_at(set.wanted))
+                .sum::<usize>()
         };
         for resize in rollout::plan(self.mode, self.bounds, &view) {
             let before = promised(&self.sets);
             let set = &mut self.sets[resize.set];
-            (set.wanted, set.version, set.sized_for) =
-                (resize.wanted, set.version + 1, Some((self.bounds.replicas, self.bounds.most())));
+            (set.wanted, set.version, set.sized_for) = (
+                resize.wanted,
+                set.version + 1,
+                Some((self.bounds.replicas, self.bounds.most())),
+            );
             if self.mode == Mode::Rolling && resize.set != self.current {
                 let cut = view[self.current].available_at(view[self.current].wanted)
-                    - view[self.current].available_at(self.bounds.replicas.min(view[self.current].wanted));
+                    - view[self.current]
+                        .available_at(self.bounds.replicas.min(view[self.current].wanted));
                 assert!(
                     promised(&self.sets)
-                        >= before.min(self.bounds.least_available() + cut).saturating_sub(cut),
+                        >= before
+                            .min(self.bounds.least_available() + cut)
+                            .saturating_sub(cut),
                     "gave up too many"
                 );
             }
@@ -119,19 +152,30 @@ impl World {
                 return reasons;
             }
         }
-        self.sets.iter_mut().for_each(|set| set.sized_for = Some((self.bounds.replicas, self.bounds.most())));
+        self.sets
+            .iter_mut()
+            .for_each(|set| set.sized_for = Some((self.bounds.replicas, self.bounds.most())));
         reasons
     }
 
     /// `stale` is the set as a process saw it that has since been overtaken.
     fn reconcile_set(&mut self, position: usize, stale: Option<Set>) {
         let may_create = self.mode != Mode::OnDelete || position == self.current;
-        let (set, seen, names) = (&mut self.sets[position], &mut self.seen[position], &mut self.names);
-        let known = stale.unwrap_or_else(|| Set { machines: seen.clone(), ..set.clone() });
-        let next = known.reserved.next(known.wanted, &members(&known.machines), || {
-            *names += 1;
-            may_create.then_some(*names)
+        let (set, seen, names) = (
+            &mut self.sets[position],
+            &mut self.seen[position],
+            &mut self.names,
+        );
+        let known = stale.unwrap_or_else(|| Set {
+            machines: seen.clone(),
+            ..set.clone()
         });
+        let next = known
+            .reserved
+            .next(known.wanted, &members(&known.machines), || {
+                *names += 1;
+                may_create.then_some(*names)
+            });
         if next != known.reserved {
             if known.version != set.version {
                 return;
@@ -174,7 +218,10 @@ impl World {
     }
 
     fn refresh(&mut self) {
-        self.seen.iter_mut().zip(&self.sets).for_each(|(seen, set)| seen.clone_from(&set.machines));
+        self.seen
+            .iter_mut()
+            .zip(&self.sets)
+            .for_each(|(seen, set)| seen.clone_from(&set.machines));
     }
 
     fn count(&self, life: Option<Life>) -> usize {
@@ -186,9 +233,21 @@ impl World {
     }
 
     fn check_surge(&mut self) {
-        assert!(self.count(None) <= self.ceiling.max(self.bounds.most()), "too many Machines");
-        let reserved = |set: &Set| set.reserved.outstanding(&members(&set.machines)).creating.len();
-        let occupied = self.sets.iter().map(|set| set.wanted.max(set.machines.len() + reserved(set))).sum();
+        assert!(
+            self.count(None) <= self.ceiling.max(self.bounds.most()),
+            "too many Machines"
+        );
+        let reserved = |set: &Set| {
+            set.reserved
+                .outstanding(&members(&set.machines))
+                .creating
+                .len()
+        };
+        let occupied = self
+            .sets
+            .iter()
+            .map(|set| set.wanted.max(set.machines.len() + reserved(set)))
+            .sum();
         self.ceiling = self.ceiling.min(occupied).max(self.bounds.most());
     }
 
@@ -211,12 +270,19 @@ impl World {
 
 fn random_bounds(rng: &mut Rng) -> Bounds {
     let (replicas, surge) = (rng.usize(..7), rng.usize(..3));
-    Bounds { replicas, surge, unavailable: rng.usize(usize::from(surge == 0)..3).min(replicas) }
+    Bounds {
+        replicas,
+        surge,
+        unavailable: rng.usize(usize::from(surge == 0)..3).min(replicas),
+    }
 }
 
 fn random_rollout(seed: u64) {
     let bounds = random_bounds(&mut Rng::with_seed(!seed));
-    let mut world = World { crashes: 0.15, ..World::new(seed, bounds) };
+    let mut world = World {
+        crashes: 0.15,
+        ..World::new(seed, bounds)
+    };
     // With no failure and no rescaling, the floor must hold for the machines as they really are.
     let is_calm = world.rng.bool();
     let mut deposed = None;
@@ -243,13 +309,19 @@ fn random_rollout(seed: u64) {
             }
             17 if world.sets.len() < 4 && world.rng.bool() => {
                 world.current = world.sets.len();
-                world.sets.push(Set { broken: world.rng.u8(..3) == 0, ..Set::default() });
+                world.sets.push(Set {
+                    broken: world.rng.u8(..3) == 0,
+                    ..Set::default()
+                });
                 world.seen.push(Vec::new());
             }
             17 => world.current = set,
             18 if !is_calm => world.bounds = random_bounds(&mut world.rng),
             19 if !is_calm => {
-                world.mode = *world.rng.choice(&[Mode::Rolling, Mode::OnDelete, Mode::Held]).unwrap();
+                world.mode = *world
+                    .rng
+                    .choice(&[Mode::Rolling, Mode::OnDelete, Mode::Held])
+                    .unwrap();
             }
             _ => {}
         }
@@ -274,13 +346,31 @@ fn random_rollout(seed: u64) {
 fn a_hundred_thousand_rollouts_keep_their_bounds_and_end() {
     let first = trimtab_lab::seed() * 100_000;
     for seed in first..first + 100_000 {
-        assert!(std::panic::catch_unwind(|| random_rollout(seed)).is_ok(), "rollout {seed}");
+        assert!(
+            std::panic::catch_unwind(|| random_rollout(seed)).is_ok(),
+            "rollout {seed}"
+        );
     }
 }
 
 /// A rollout in which every machine takes one round to boot or to go, a line for each round.
-fn story(replicas: usize, surge: usize, unavailable: usize, meddle: impl Fn(usize, &mut World)) -> String {
-    let (mut world, mut story) = (World::new(0, Bounds { replicas, surge, unavailable }), String::new());
+fn story(
+    replicas: usize,
+    surge: usize,
+    unavailable: usize,
+    meddle: impl Fn(usize, &mut World),
+) -> String {
+    let (mut world, mut story) = (
+        World::new(
+            0,
+            Bounds {
+                replicas,
+                surge,
+                unavailable,
+            },
+        ),
+        String::new(),
+    );
     for round in 0..14 {
         meddle(round, &mut world);
         let reasons = world.round();
@@ -288,10 +378,19 @@ fn story(replicas: usize, surge: usize, unavailable: usize, meddle: impl Fn(usiz
         let sets: Vec<_> = world
             .sets
             .iter()
-            .map(|set| format!("{}:{:7}", set.wanted, set.machines.iter().map(letter).collect::<String>()))
+            .map(|set| {
+                format!(
+                    "{}:{:7}",
+                    set.wanted,
+                    set.machines.iter().map(letter).collect::<String>()
+                )
+            })
             .collect();
         let (total, most) = (world.count(None), world.bounds.most());
-        let (available, least) = (world.count(Some(Life::Available)), world.bounds.least_available());
+        let (available, least) = (
+            world.count(Some(Life::Available)),
+            world.bounds.least_available(),
+        );
         writeln!(
             story,
             "{} total {total}<={most} available {available}>={least} | {}",
@@ -304,7 +403,10 @@ fn story(replicas: usize, surge: usize, unavailable: usize, meddle: impl Fn(usiz
         }
         world.advance_machines(1.0, 0.0);
     }
-    format!("wanted:machines per set; A available, b booting, d deleting\n{}", story.replace(" | \n", "\n"))
+    format!(
+        "wanted:machines per set; A available, b booting, d deleting\n{}",
+        story.replace(" | \n", "\n")
+    )
 }
 
 #[test]
@@ -313,10 +415,14 @@ fn rollouts_step_by_step() {
     insta::assert_snapshot!("no_surge", story(3, 0, 1, |_, _| {}));
     insta::assert_snapshot!(
         "scaled_midway",
-        story(4, 1, 1, |round, world| world.bounds.replicas += 2 * usize::from(round == 2))
+        story(4, 1, 1, |round, world| world.bounds.replicas +=
+            2 * usize::from(round == 2))
     );
     insta::assert_snapshot!(
         "broken_and_undone",
-        story(3, 1, 1, |round, world| (world.sets[1].broken, world.current) = (true, usize::from(round < 4)))
+        story(3, 1, 1, |round, world| (
+            world.sets[1].broken,
+            world.current
+        ) = (true, usize::from(round < 4)))
     );
 }

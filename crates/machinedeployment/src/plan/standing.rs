@@ -15,14 +15,22 @@ pub struct Claim {
 }
 
 fn pause_mark(meta: &ObjectMeta) -> Option<&str> {
-    meta.annotations.as_ref()?.get(names::PAUSED).map(String::as_str)
+    meta.annotations
+        .as_ref()?
+        .get(names::PAUSED)
+        .map(String::as_str)
 }
 
 impl Claim {
     /// Beside the manager the label is not enough: only the pause mark stops it.
     pub fn covers(&self, meta: &ObjectMeta) -> bool {
-        let Some(filter) = &self.filter else { return !self.beside_manager };
-        meta.labels.as_ref().and_then(|labels| labels.get(names::WATCH_FILTER)) == Some(filter)
+        let Some(filter) = &self.filter else {
+            return !self.beside_manager;
+        };
+        meta.labels
+            .as_ref()
+            .and_then(|labels| labels.get(names::WATCH_FILTER))
+            == Some(filter)
             && (!self.beside_manager || pause_mark(meta).is_some())
     }
 
@@ -48,7 +56,11 @@ impl Claim {
             editor.set(
                 "Paused",
                 pause.is_some(),
-                if pause.is_some() { "Paused" } else { "NotPaused" },
+                if pause.is_some() {
+                    "Paused"
+                } else {
+                    "NotPaused"
+                },
                 pause.unwrap_or_default(),
             );
         }
@@ -57,8 +69,12 @@ impl Claim {
     /// Gives a new set or Machine both marks, so that the manager never acts on it.
     pub fn mark(&self, meta: &mut ObjectMeta) {
         if let Some(filter) = &self.filter {
-            meta.labels.get_or_insert_default().insert(names::WATCH_FILTER.into(), filter.clone());
-            meta.annotations.get_or_insert_default().insert(names::PAUSED.into(), names::MINE.into());
+            meta.labels
+                .get_or_insert_default()
+                .insert(names::WATCH_FILTER.into(), filter.clone());
+            meta.annotations
+                .get_or_insert_default()
+                .insert(names::PAUSED.into(), names::MINE.into());
         }
     }
 }

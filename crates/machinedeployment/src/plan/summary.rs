@@ -26,11 +26,17 @@ pub fn report_problem(editor: &mut Editor, problem: Option<&Problem>) {
 
 impl Summary<'_> {
     pub fn count(&self, condition: &str, status: bool) -> usize {
-        self.machines.iter().filter(|machine| machine.holds(condition) == Some(status)).count()
+        self.machines
+            .iter()
+            .filter(|machine| machine.holds(condition) == Some(status))
+            .count()
     }
 
     pub fn available(&self) -> usize {
-        self.machines.iter().filter(|machine| machine.is_available()).count()
+        self.machines
+            .iter()
+            .filter(|machine| machine.is_available())
+            .count()
     }
 
     pub fn set_counts(&self, status: &mut GroupStatus) {
@@ -42,19 +48,30 @@ impl Summary<'_> {
         status.versions = versions
             .into_iter()
             .take(100)
-            .map(|(version, count)| VersionCount { version: version.clone(), replicas: Some(count) })
+            .map(|(version, count)| VersionCount {
+                version: version.clone(),
+                replicas: Some(count),
+            })
             .collect();
         status.replicas = Some(int32(self.machines.len()));
         status.ready_replicas = Some(int32(self.count("Ready", true)));
         status.available_replicas = Some(int32(self.available()));
         status.up_to_date_replicas = Some(int32(self.count("UpToDate", true)));
         let for_v1beta1 = for_v1beta1(&mut status.deprecated);
-        (for_v1beta1["readyReplicas"], for_v1beta1["availableReplicas"]) =
-            (json!(status.ready_replicas), json!(status.available_replicas));
+        (
+            for_v1beta1["readyReplicas"],
+            for_v1beta1["availableReplicas"],
+        ) = (
+            json!(status.ready_replicas),
+            json!(status.available_replicas),
+        );
     }
 
     pub fn set_conditions(&self, editor: &mut Editor) {
-        let (existing, wanted) = (self.machines.len(), if self.deleting { 0 } else { self.wanted });
+        let (existing, wanted) = (
+            self.machines.len(),
+            if self.deleting { 0 } else { self.wanted },
+        );
         let mut flag = |kind: &str, holds: bool, message: String| {
             editor.set(
                 kind,
@@ -63,20 +80,39 @@ impl Summary<'_> {
                 if holds { &message } else { "" },
             );
         };
-        let held_up =
-            self.obstacle.map(|problem| format!(", held up because {}", problem.message)).unwrap_or_default();
-        flag("ScalingUp", existing < wanted, format!("from {existing} to {wanted} Machines{held_up}"));
-        flag("ScalingDown", existing > wanted, format!("from {existing} to {wanted} Machines"));
+        let held_up = self
+            .obstacle
+            .map(|problem| format!(", held up because {}", problem.message))
+            .unwrap_or_default();
+        flag(
+            "ScalingUp",
+            existing < wanted,
+            format!("from {existing} to {wanted} Machines{held_up}"),
+        );
+        flag(
+            "ScalingDown",
+            existing > wanted,
+            format!("from {existing} to {wanted} Machines"),
+        );
         let is_sick = |machine: &&&Machine| {
             machine.holds("OwnerRemediated") == Some(false)
                 && (needs_remediation(machine) || owners::is_deleting(**machine))
         };
         let sick = self.machines.iter().filter(is_sick).count();
-        flag("Remediating", sick > 0, format!("{sick} Machines have failed their health check"));
-        flag("Deleting", self.deleting, format!("{existing} Machines are left"));
-        for (kind, of_machine, words) in
-            [("MachinesReady", "Ready", "ready"), ("MachinesUpToDate", "UpToDate", "up to date")]
-        {
+        flag(
+            "Remediating",
+            sick > 0,
+            format!("{sick} Machines have failed their health check"),
+        );
+        flag(
+            "Deleting",
+            self.deleting,
+            format!("{existing} Machines are left"),
+        );
+        for (kind, of_machine, words) in [
+            ("MachinesReady", "Ready", "ready"),
+            ("MachinesUpToDate", "UpToDate", "up to date"),
+        ] {
             let (good, bad) = (self.count(of_machine, true), self.count(of_machine, false));
             let (status, reason) = match existing {
                 0 => (Some(true), "NoReplicas".to_owned()),
@@ -100,5 +136,6 @@ impl Summary<'_> {
 
 /// A MachineHealthCheck has asked its owner to replace it.
 pub fn needs_remediation(machine: &Machine) -> bool {
-    machine.holds("HealthCheckSucceeded") == Some(false) && machine.holds("OwnerRemediated") == Some(false)
+    machine.holds("HealthCheckSucceeded") == Some(false)
+        && machine.holds("OwnerRemediated") == Some(false)
 }

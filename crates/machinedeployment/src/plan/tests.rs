@@ -41,8 +41,16 @@ fn the_order_of_deletion() {
         machine("c", 2023, json!({})),
         machine("warming", 2022, json!({ "status": { "conditions": [] } })),
         machine("nodeless", 2019, json!({ "status": null })),
-        machine("marked", 2019, json!({ "metadata": { "annotations": { names::DELETE_MACHINE: "" } } })),
-        machine("going", 2019, json!({ "metadata": { "deletionTimestamp": "2024-01-01T00:00:00Z" } })),
+        machine(
+            "marked",
+            2019,
+            json!({ "metadata": { "annotations": { names::DELETE_MACHINE: "" } } }),
+        ),
+        machine(
+            "going",
+            2019,
+            json!({ "metadata": { "deletionTimestamp": "2024-01-01T00:00:00Z" } }),
+        ),
     ];
     for (order, is_old, expected) in [
         ("Random", false, "a b c warming"),
@@ -56,7 +64,11 @@ fn the_order_of_deletion() {
             .iter()
             .map(|it| it.name_any())
             .collect();
-        assert_eq!(ordered.join(" "), format!("going marked nodeless {expected}"), "{order}");
+        assert_eq!(
+            ordered.join(" "),
+            format!("going marked nodeless {expected}"),
+            "{order}"
+        );
     }
 }
 
@@ -69,10 +81,20 @@ fn of_the_sets_that_match_the_largest_and_then_the_oldest_is_current() {
             provider::machine_spec(&json!({ "version": version })),
         ))
     };
-    let sets =
-        [set(9, 2019, "v1.32.0"), set(1, 2020, "v1.33.0"), set(2, 2022, "v1.33.0"), set(2, 2021, "1.33.0")];
-    assert_eq!(template::current(&sets, &deployment, jiff::Timestamp::UNIX_EPOCH), Some(3));
-    assert_eq!(template::current(&sets[..1], &deployment, jiff::Timestamp::UNIX_EPOCH), None);
+    let sets = [
+        set(9, 2019, "v1.32.0"),
+        set(1, 2020, "v1.33.0"),
+        set(2, 2022, "v1.33.0"),
+        set(2, 2021, "1.33.0"),
+    ];
+    assert_eq!(
+        template::current(&sets, &deployment, jiff::Timestamp::UNIX_EPOCH),
+        Some(3)
+    );
+    assert_eq!(
+        template::current(&sets[..1], &deployment, jiff::Timestamp::UNIX_EPOCH),
+        None
+    );
 }
 
 #[test]
@@ -94,13 +116,27 @@ fn each_pods_fate_in_a_drain() {
             &plain,
             Fate::Spared,
         ),
-        (labelled("cluster.x-k8s.io/drain", "skip"), false, &plain, Fate::Spared),
+        (
+            labelled("cluster.x-k8s.io/drain", "skip"),
+            false,
+            &plain,
+            Fate::Spared,
+        ),
         (awaited.clone(), false, &plain, Fate::Awaited),
-        (merged(awaited, json!({ "status": { "phase": "Succeeded" } })), false, &plain, Fate::Spared),
+        (
+            merged(awaited, json!({ "status": { "phase": "Succeeded" } })),
+            false,
+            &plain,
+            Fate::Spared,
+        ),
         (json!({}), false, &system, Fate::Spared),
         (labelled("last", "yes"), false, &system, Fate::Evicted(9)),
     ] {
-        assert_eq!(drain::fate(&parse(pod.clone()), has_daemon_set, namespace, &rules), expected, "{pod}");
+        assert_eq!(
+            drain::fate(&parse(pod.clone()), has_daemon_set, namespace, &rules),
+            expected,
+            "{pod}"
+        );
     }
 }
 
@@ -112,7 +148,13 @@ fn a_nodes_taints_follow_its_machine_and_spare_the_rest() {
         2020,
         json!({ "spec": { "taints": [taint("always", "Always"), taint("once", "OnInitialization")] } }),
     );
-    let keys = |node: &Node| node.spec.taints.iter().map(|taint| taint.key.clone()).collect::<Vec<_>>();
+    let keys = |node: &Node| {
+        node.spec
+            .taints
+            .iter()
+            .map(|taint| taint.key.clone())
+            .collect::<Vec<_>>()
+    };
     let joined: Node = parse(
         json!({ "spec": { "taints": [taint("node.cluster.x-k8s.io/uninitialized", ""), taint("foreign", "")] } }),
     );
@@ -137,9 +179,11 @@ fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
         json!({ "spec": { "providerID": "sim://m" }, "status": { "conditions": [ready] } }),
     );
     let problem = Problem::new("ConnectionDown", "no answer");
-    for (silent_for, reason, again) in
-        [(10, "NodeReady", Some(290)), (299, "NodeReady", Some(1)), (300, "ConnectionDown", None)]
-    {
+    for (silent_for, reason, again) in [
+        (10, "NodeReady", Some(290)),
+        (299, "NodeReady", Some(1)),
+        (300, "ConnectionDown", None),
+    ] {
         let plan = super::machine::plan(&View {
             machine: &machine,
             cluster: None,
@@ -151,7 +195,13 @@ fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
             now: jiff::Timestamp::UNIX_EPOCH,
         });
         let conditions = plan.machine.status.unwrap().conditions;
-        let verdict = conditions.iter().find(|it| it.type_ == "NodeReady").unwrap();
-        assert_eq!((&*verdict.reason, plan.again), (reason, again.map(Duration::from_secs)));
+        let verdict = conditions
+            .iter()
+            .find(|it| it.type_ == "NodeReady")
+            .unwrap();
+        assert_eq!(
+            (&*verdict.reason, plan.again),
+            (reason, again.map(Duration::from_secs))
+        );
     }
 }

@@ -9,7 +9,11 @@ use crate::model::{DeploymentSpec, GroupSpec, MachineSpec, Map, names};
 
 /// `name`, or if that is too long for a label, a stand-in.
 pub fn as_label(name: &str) -> String {
-    if is_label_value(name) { name.to_owned() } else { format!("hash_{}_z", suffix(name, 10)) }
+    if is_label_value(name) {
+        name.to_owned()
+    } else {
+        format!("hash_{}_z", suffix(name, 10))
+    }
 }
 
 pub fn version(text: &str) -> Option<semver::Version> {
@@ -18,22 +22,43 @@ pub fn version(text: &str) -> Option<semver::Version> {
 
 /// Fills in a deployment's or a set's spec. `name_label` selects by its name, and `previous` is how many
 /// replicas it had before the field was removed.
-pub fn default_group(meta: &mut ObjectMeta, spec: &mut GroupSpec, name_label: &str, previous: Option<usize>) {
-    let size =
-        |annotation| meta.annotations.as_ref()?.get(annotation)?.trim().parse::<u32>().ok()?.try_into().ok();
-    spec.replicas =
-        spec.replicas.or(Some(int32(match (size(names::AUTOSCALER_MIN), size(names::AUTOSCALER_MAX)) {
+pub fn default_group(
+    meta: &mut ObjectMeta,
+    spec: &mut GroupSpec,
+    name_label: &str,
+    previous: Option<usize>,
+) {
+    let size = |annotation| {
+        meta.annotations
+            .as_ref()?
+            .get(annotation)?
+            .trim()
+            .parse::<u32>()
+            .ok()?
+            .try_into()
+            .ok()
+    };
+    spec.replicas = spec.replicas.or(Some(int32(
+        match (size(names::AUTOSCALER_MIN), size(names::AUTOSCALER_MAX)) {
             (Some(least), Some(most)) => previous.unwrap_or(least).min(most).max(least),
             _ => 1,
-        })));
-    let has_expressions =
-        spec.selector.match_expressions.as_ref().is_some_and(|expressions| !expressions.is_empty());
+        },
+    )));
+    let has_expressions = spec
+        .selector
+        .match_expressions
+        .as_ref()
+        .is_some_and(|expressions| !expressions.is_empty());
     let selected = spec.selector.match_labels.get_or_insert_default();
     // The Cluster's name alone is what is left when a manifest with an empty selector is applied again.
     let is_empty = !has_expressions && selected.keys().all(|key| key == names::CLUSTER_NAME);
-    let own = (name_label, as_label(meta.name.as_deref().unwrap_or_default()));
-    for (key, value) in
-        [(names::CLUSTER_NAME, spec.cluster_name.clone())].into_iter().chain(is_empty.then_some(own))
+    let own = (
+        name_label,
+        as_label(meta.name.as_deref().unwrap_or_default()),
+    );
+    for (key, value) in [(names::CLUSTER_NAME, spec.cluster_name.clone())]
+        .into_iter()
+        .chain(is_empty.then_some(own))
     {
         selected.insert(key.to_owned(), value.clone());
         spec.template.metadata.labels.insert(key.to_owned(), value);
@@ -42,14 +67,24 @@ pub fn default_group(meta: &mut ObjectMeta, spec: &mut GroupSpec, name_label: &s
 }
 
 pub fn default_machine(meta: &mut ObjectMeta, spec: &mut MachineSpec) {
-    meta.labels.get_or_insert_default().insert(names::CLUSTER_NAME.into(), spec.cluster_name.clone());
-    if let Some(version) = spec.version.as_mut().filter(|version| !version.starts_with('v')) {
+    meta.labels
+        .get_or_insert_default()
+        .insert(names::CLUSTER_NAME.into(), spec.cluster_name.clone());
+    if let Some(version) = spec
+        .version
+        .as_mut()
+        .filter(|version| !version.starts_with('v'))
+    {
         version.insert(0, 'v');
     }
 }
 
 fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), Problem> {
-    if holds { Ok(()) } else { Err(Problem::new("InvalidSpec", message())) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Problem::new("InvalidSpec", message()))
+    }
 }
 
 /// Without a webhook, the label that we wrote is the only record of what `clusterName` was.
@@ -61,26 +96,34 @@ pub fn check_same_cluster(stored: &ObjectMeta, cluster_name: &str) -> Result<(),
         .and_then(|labels| labels.get(names::CLUSTER_NAME))
         .filter(|_| stored.finalizers.iter().flatten().any(is_ours));
     before.map_or(Ok(()), |before| {
-        require(before == cluster_name, || format!("spec.clusterName cannot change: set it back to {before}"))
+        require(before == cluster_name, || {
+            format!("spec.clusterName cannot change: set it back to {before}")
+        })
     })
 }
 
 pub fn check_machine(spec: &MachineSpec) -> Result<(), Problem> {
-    require(is_object_name(&spec.cluster_name) && is_label_value(&spec.cluster_name), || {
-        format!("clusterName {:?} is not a valid name", spec.cluster_name)
-    })?;
-    require(spec.bootstrap.config_ref.is_some() || spec.bootstrap.data_secret_name.is_some(), || {
-        "bootstrap needs configRef or dataSecretName".into()
-    })?;
+    require(
+        is_object_name(&spec.cluster_name) && is_label_value(&spec.cluster_name),
+        || format!("clusterName {:?} is not a valid name", spec.cluster_name),
+    )?;
+    require(
+        spec.bootstrap.config_ref.is_some() || spec.bootstrap.data_secret_name.is_some(),
+        || "bootstrap needs configRef or dataSecretName".into(),
+    )?;
     spec.version.as_ref().map_or(Ok(()), |text| {
-        require(version(text).is_some(), || format!("version {text:?} is not of the form v1.34.3"))
+        require(version(text).is_some(), || {
+            format!("version {text:?} is not of the form v1.34.3")
+        })
     })
 }
 
 /// Checks a defaulted spec, and returns its selector.
 pub fn check_group(spec: &GroupSpec) -> Result<Selector, Problem> {
     let template = &spec.template;
-    require(spec.replicas >= Some(0), || "spec.replicas cannot be negative".into())?;
+    require(spec.replicas >= Some(0), || {
+        "spec.replicas cannot be negative".into()
+    })?;
     require(spec.cluster_name == template.spec.cluster_name, || {
         "spec.clusterName and spec.template.spec.clusterName must be the same".into()
     })?;
@@ -105,24 +148,41 @@ pub fn check_group(spec: &GroupSpec) -> Result<Selector, Problem> {
 
 /// A Machine's name by `machineNaming`: at most 63 characters, since it becomes a host name.
 pub fn machine_name(spec: &GroupSpec, set: &str, random: &str) -> Result<String, Problem> {
-    let template = spec.machine_naming.template.as_deref().unwrap_or("{{ .machineSet.name }}-{{ .random }}");
-    let invalid =
-        |why: &str| Problem::new("InvalidSpec", format!("spec.machineNaming.template {template:?} {why}"));
+    let template = spec
+        .machine_naming
+        .template
+        .as_deref()
+        .unwrap_or("{{ .machineSet.name }}-{{ .random }}");
+    let invalid = |why: &str| {
+        Problem::new(
+            "InvalidSpec",
+            format!("spec.machineNaming.template {template:?} {why}"),
+        )
+    };
     let mut pieces = template.split("{{");
     let (mut name, mut is_random) = (pieces.next().unwrap_or_default().to_owned(), false);
     for piece in pieces {
-        let (variable, rest) = piece.split_once("}}").ok_or_else(|| invalid("lacks a }}"))?;
+        let (variable, rest) = piece
+            .split_once("}}")
+            .ok_or_else(|| invalid("lacks a }}"))?;
         is_random |= variable.trim() == ".random";
         let value = match variable.trim() {
             ".random" => random,
             ".cluster.name" => &spec.cluster_name,
             ".machineSet.name" => set,
-            _ => return Err(invalid("may use only .random, .cluster.name and .machineSet.name")),
+            _ => {
+                return Err(invalid(
+                    "may use only .random, .cluster.name and .machineSet.name",
+                ));
+            }
         };
         name.extend([value, rest]);
     }
     if name.len() > 63 {
-        name = format!("{}{random}", &name[..name.floor_char_boundary(63 - random.len())]);
+        name = format!(
+            "{}{random}",
+            &name[..name.floor_char_boundary(63 - random.len())]
+        );
     }
     match (is_random, is_object_name(&name)) {
         (false, _) => Err(invalid("must contain {{ .random }}")),
@@ -132,15 +192,25 @@ pub fn machine_name(spec: &GroupSpec, set: &str, random: &str) -> Result<String,
 }
 
 /// A number, or a percentage of `total`.
-pub fn amount(field: &str, value: &IntOrString, total: usize, round_up: bool) -> Result<usize, Problem> {
+pub fn amount(
+    field: &str,
+    value: &IntOrString,
+    total: usize,
+    round_up: bool,
+) -> Result<usize, Problem> {
     let amount = match value {
         IntOrString::Int(number) => usize::try_from(*number).ok(),
-        IntOrString::String(text) => {
-            text.strip_suffix('%').and_then(|it| it.parse::<u32>().ok()).map(|percent| {
+        IntOrString::String(text) => text
+            .strip_suffix('%')
+            .and_then(|it| it.parse::<u32>().ok())
+            .map(|percent| {
                 let hundredths = total * percent as usize;
-                if round_up { hundredths.div_ceil(100) } else { hundredths / 100 }
-            })
-        }
+                if round_up {
+                    hundredths.div_ceil(100)
+                } else {
+                    hundredths / 100
+                }
+            }),
     };
     let invalid = || {
         Problem::new(
@@ -157,7 +227,8 @@ pub fn amount(field: &str, value: &IntOrString, total: usize, round_up: bool) ->
 /// Checks a defaulted deployment.
 pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, Bounds), Problem> {
     require(is_label_value(name), || {
-        "the name is used as a label value: at most 63 ASCII letters, digits, dashes and dots".into()
+        "the name is used as a label value: at most 63 ASCII letters, digits, dashes and dots"
+            .into()
     })?;
     let (selector, replicas) = (check_group(&spec.group)?, spec.group.wanted());
     spec.remediation
@@ -166,7 +237,14 @@ pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, 
         .map(|limit| amount("maxInFlight", limit, replicas, true))
         .transpose()?;
     if spec.is_on_delete() {
-        return Ok((selector, Bounds { replicas, surge: 0, unavailable: 0 }));
+        return Ok((
+            selector,
+            Bounds {
+                replicas,
+                surge: 0,
+                unavailable: 0,
+            },
+        ));
     }
     let (given, zero) = (&spec.rollout.strategy.rolling_update, IntOrString::Int(0));
     let (surge, unavailable) = (
@@ -176,11 +254,17 @@ pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, 
     require((surge, unavailable) != (&zero, &zero), || {
         "maxSurge and maxUnavailable cannot both be 0: no Machine could ever be replaced".into()
     })?;
-    let (surge, unavailable) =
-        (amount("maxSurge", surge, replicas, true)?, amount("maxUnavailable", unavailable, replicas, false)?);
+    let (surge, unavailable) = (
+        amount("maxSurge", surge, replicas, true)?,
+        amount("maxUnavailable", unavailable, replicas, false)?,
+    );
     Ok((
         selector,
-        Bounds { replicas, surge, unavailable: unavailable.max(usize::from(surge == 0)).min(replicas) },
+        Bounds {
+            replicas,
+            surge,
+            unavailable: unavailable.max(usize::from(surge == 0)).min(replicas),
+        },
     ))
 }
 
@@ -200,8 +284,14 @@ mod tests {
     fn defaulted(patch: Value, previous: Option<usize>) -> MachineDeployment {
         let machine = json!({ "clusterName": "c", "bootstrap": { "dataSecretName": "s" }, "infrastructureRef": { "apiGroup": "g", "kind": "K", "name": "n" } });
         let base = json!({ "metadata": { "name": "md" }, "spec": { "clusterName": "c", "selector": {}, "template": { "spec": machine } } });
-        let mut deployment: MachineDeployment = serde_json::from_value(merged(base, patch)).unwrap();
-        default_group(&mut deployment.metadata, &mut deployment.spec.group, names::DEPLOYMENT_NAME, previous);
+        let mut deployment: MachineDeployment =
+            serde_json::from_value(merged(base, patch)).unwrap();
+        default_group(
+            &mut deployment.metadata,
+            &mut deployment.spec.group,
+            names::DEPLOYMENT_NAME,
+            previous,
+        );
         deployment
     }
 
@@ -214,7 +304,8 @@ mod tests {
             (3, json!(0), json!(9), (0, 3)),
             (0, json!("50%"), json!(0), (0, 0)),
         ] {
-            let strategy = json!({ "rollingUpdate": { "maxSurge": surge, "maxUnavailable": unavailable } });
+            let strategy =
+                json!({ "rollingUpdate": { "maxSurge": surge, "maxUnavailable": unavailable } });
             let spec = defaulted(
                 json!({ "spec": { "replicas": replicas, "rollout": { "strategy": strategy } } }),
                 None,
@@ -234,7 +325,10 @@ mod tests {
             (scaled.clone(), Some(5), 5),
             (scaled, Some(20), 9),
         ] {
-            assert_eq!(defaulted(patch, previous).spec.group.replicas, Some(expected));
+            assert_eq!(
+                defaulted(patch, previous).spec.group.replicas,
+                Some(expected)
+            );
         }
     }
 
@@ -242,19 +336,41 @@ mod tests {
     fn each_fault_is_named() {
         for (spec, cause) in [
             (json!({ "replicas": -1 }), "negative"),
-            (json!({ "selector": { "matchLabels": { "a": "b" } } }), "does not match"),
+            (
+                json!({ "selector": { "matchLabels": { "a": "b" } } }),
+                "does not match",
+            ),
             (
                 json!({ "selector": { "matchExpressions": [{ "key": "a", "operator": "Near" }] } }),
                 "spec.selector",
             ),
-            (json!({ "template": { "metadata": { "labels": { "a b": "c" } } } }), "malformed"),
-            (json!({ "template": { "spec": { "version": "1.34" } } }), "v1.34"),
-            (json!({ "machineNaming": { "template": "fixed" } }), "must contain"),
-            (json!({ "machineNaming": { "template": "{{ .random }}-{{ .other }}" } }), "may use only"),
-            (json!({ "machineNaming": { "template": "É_{{.random}}" } }), "valid name"),
-            (json!({ "remediation": { "maxInFlight": "some" } }), "maxInFlight is \"some\""),
+            (
+                json!({ "template": { "metadata": { "labels": { "a b": "c" } } } }),
+                "malformed",
+            ),
+            (
+                json!({ "template": { "spec": { "version": "1.34" } } }),
+                "v1.34",
+            ),
+            (
+                json!({ "machineNaming": { "template": "fixed" } }),
+                "must contain",
+            ),
+            (
+                json!({ "machineNaming": { "template": "{{ .random }}-{{ .other }}" } }),
+                "may use only",
+            ),
+            (
+                json!({ "machineNaming": { "template": "É_{{.random}}" } }),
+                "valid name",
+            ),
+            (
+                json!({ "remediation": { "maxInFlight": "some" } }),
+                "maxInFlight is \"some\"",
+            ),
         ] {
-            let problem = check_deployment("md", &defaulted(json!({ "spec": spec }), None).spec).unwrap_err();
+            let problem =
+                check_deployment("md", &defaulted(json!({ "spec": spec }), None).spec).unwrap_err();
             assert!(problem.message.contains(cause), "{problem:?}");
         }
     }

@@ -7,23 +7,48 @@ fn a_stalled_rollout_names_its_blocker_and_is_rolled_back_once() {
     let lab = Lab::new("stall");
     lab.deploy(2, json!({}));
     let good = lab.names(MACHINE);
-    lab.annotate(DEPLOYMENT, "md", "trimtab.dev/progress-deadline", Some("2s"));
+    lab.annotate(
+        DEPLOYMENT,
+        "md",
+        "trimtab.dev/progress-deadline",
+        Some("2s"),
+    );
     lab.switch_to("broken");
     let status = lab.command(&["rollout", "status", "md"]);
-    let blocker = lab.names(MACHINE).into_iter().find(|machine| !good.contains(machine)).unwrap();
+    let blocker = lab
+        .names(MACHINE)
+        .into_iter()
+        .find(|machine| !good.contains(machine))
+        .unwrap();
     assert!(
         status.code == 1
-            && status.stdout.contains(&format!("no progress for 2s: waiting for Machine {blocker}")),
+            && status.stdout.contains(&format!(
+                "no progress for 2s: waiting for Machine {blocker}"
+            )),
         "{status:?}"
     );
-    assert!(lab.wait_for_event("md", "ProgressDeadlineExceeded").contains(&blocker));
-    assert_eq!(lab.trimtab.count("trimtab_machinedeployment_rollout_blocked", &[&blocker]), 1);
+    assert!(
+        lab.wait_for_event("md", "ProgressDeadlineExceeded")
+            .contains(&blocker)
+    );
+    assert_eq!(
+        lab.trimtab
+            .count("trimtab_machinedeployment_rollout_blocked", &[&blocker]),
+        1
+    );
 
     lab.annotate(DEPLOYMENT, "md", "trimtab.dev/auto-rollback", Some("true"));
-    assert_eq!(lab.wait_for_event("md", "RolledBack"), "returning to revision 1");
+    assert_eq!(
+        lab.wait_for_event("md", "RolledBack"),
+        "returning to revision 1"
+    );
     lab.await_rollout();
     assert_eq!(
-        (lab.names(MACHINE), lab.trimtab.count("trimtab_machinedeployment_rollout_blocked", &[])),
+        (
+            lab.names(MACHINE),
+            lab.trimtab
+                .count("trimtab_machinedeployment_rollout_blocked", &[])
+        ),
         (good, 0)
     );
     lab.switch_to("broken");
@@ -37,9 +62,14 @@ fn a_stalled_rollout_names_its_blocker_and_is_rolled_back_once() {
 fn history_outlives_the_sets_and_undo_checks_the_templates() {
     let lab = Lab::new("history");
     lab.deploy(1, json!({}));
-    lab.command(&["rollout", "undo", "md"]).refused("no earlier revision");
+    lab.command(&["rollout", "undo", "md"])
+        .refused("no earlier revision");
     lab.switch_to("large");
-    assert!(lab.command(&["rollout", "status", "md"]).succeeded().contains("done: 1 of 1"));
+    assert!(
+        lab.command(&["rollout", "status", "md"])
+            .succeeded()
+            .contains("done: 1 of 1")
+    );
     let rows = || {
         lab.command(&["rollout", "history", "md"])
             .succeeded()
@@ -48,25 +78,43 @@ fn history_outlives_the_sets_and_undo_checks_the_templates() {
             .map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "))
             .collect::<Vec<_>>()
     };
-    eventually(rows, ["1 v1.33.0 small join completed", "2 (present) v1.33.0 large join completed"]);
+    eventually(
+        rows,
+        [
+            "1 v1.33.0 small join completed",
+            "2 (present) v1.33.0 large join completed",
+        ],
+    );
     lab.await_rollout();
-    lab.command(&["rollout", "undo", "machinedeployment/md"]).succeeded();
+    lab.command(&["rollout", "undo", "machinedeployment/md"])
+        .succeeded();
     eventually(|| lab.sizes(), ["small"]);
-    eventually(rows, ["2 v1.33.0 large join completed", "3 (present) v1.33.0 small join completed"]);
+    eventually(
+        rows,
+        [
+            "2 v1.33.0 large join completed",
+            "3 (present) v1.33.0 small join completed",
+        ],
+    );
     lab.delete(HOST_TEMPLATE, "large");
     lab.command(&["rollout", "undo", "md", "--to-revision=2"])
         .refused("SimMachineTemplate large no longer exists");
-    lab.command(&["rollout", "status", "nothing"]).refused(r#"no MachineDeployment "nothing""#);
+    lab.command(&["rollout", "status", "nothing"])
+        .refused(r#"no MachineDeployment "nothing""#);
 }
 
 #[test]
 fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
     let lab = Lab::new("plan");
     lab.deploy(2, json!({}));
-    let typed =
-        merged(deployment("md", 2), json!({ "apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name }));
-    let manifest =
-        merged(typed.clone(), machine_spec(&json!({ "version": "v1.34.0", "minReadySeconds": 5 })));
+    let typed = merged(
+        deployment("md", 2),
+        json!({ "apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name }),
+    );
+    let manifest = merged(
+        typed.clone(),
+        machine_spec(&json!({ "version": "v1.34.0", "minReadySeconds": 5 })),
+    );
     let plan = |content: Vec<u8>| {
         let path = scratch_dir().join("manifest");
         std::fs::write(&path, content).unwrap();
@@ -74,16 +122,33 @@ fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
     };
     let shown = plan(manifest.to_string().into()).succeeded();
     insta::assert_snapshot!(shown);
-    let documents = format!("\u{feff}# pools\r\n---\r\nkind: ConfigMap\r\n---\r\n{manifest:#}\r\n---\r\n");
-    let wide = documents.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for same in
-        [documents.into_bytes(), wide, json!({ "kind": "List", "items": [manifest] }).to_string().into()]
-    {
+    let documents =
+        format!("\u{feff}# pools\r\n---\r\nkind: ConfigMap\r\n---\r\n{manifest:#}\r\n---\r\n");
+    let wide = documents
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for same in [
+        documents.into_bytes(),
+        wide,
+        json!({ "kind": "List", "items": [manifest] })
+            .to_string()
+            .into(),
+    ] {
         assert_eq!(plan(same).succeeded(), shown);
     }
-    assert!(plan(typed.to_string().into()).succeeded().contains("No machine is replaced."));
+    assert!(
+        plan(typed.to_string().into())
+            .succeeded()
+            .contains("No machine is replaced.")
+    );
     plan(merged(typed, bounds(0, 0)).to_string().into()).refused("cannot both be 0");
     plan(b"kind: [".into()).refused("manifest");
     plan(Vec::new()).refused("no MachineDeployment");
-    assert!(SHARED.writes("person").iter().all(|write| write.namespace != "plan"));
+    assert!(
+        SHARED
+            .writes("person")
+            .iter()
+            .all(|write| write.namespace != "plan")
+    );
 }

@@ -10,7 +10,9 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
     let node = format!("stages-{machine}");
     let hooks = ["pre-drain", "pre-terminate"]
         .map(|stage| format!("{stage}.delete.hook.machine.cluster.x-k8s.io/test"));
-    hooks.iter().for_each(|hook| lab.annotate(MACHINE, &machine, hook, Some("")));
+    hooks
+        .iter()
+        .for_each(|hook| lab.annotate(MACHINE, &machine, hook, Some("")));
     lab.annotate(HOST, &machine, "hold", Some(""));
     lab.create(POD, fixtures::pod("guarded", "web", &node, "10.1.0.1"));
     lab.create(
@@ -23,9 +25,16 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
     let budget = Kind::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
     let spec = json!({ "minAvailable": 1, "selector": { "matchLabels": { "app": "web" } } });
     let status = json!({ "observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1, "disruptionsAllowed": 0 });
-    lab.create(budget, json!({ "metadata": { "name": "web" }, "spec": spec, "status": status }));
+    lab.create(
+        budget,
+        json!({ "metadata": { "name": "web" }, "spec": spec, "status": status }),
+    );
     let volumes = |list: Value| {
-        SHARED.patch(NODE, &format!("{node}/status"), json!({ "status": { "volumesAttached": list } }))
+        SHARED.patch(
+            NODE,
+            &format!("{node}/status"),
+            json!({ "status": { "volumesAttached": list } }),
+        )
     };
     volumes(json!([{ "name": "disk", "devicePath": "" }]));
     let stage = |reason| lab.await_reason(MACHINE, &machine, "Deleting", reason);
@@ -40,7 +49,9 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
     lab.create(DEPLOYMENT, deployment("other", 1));
     wait_until("the other deployment", || lab.is_rolled_out("other"));
     lab.delete(budget, "web");
-    wait_until("the eviction", || !lab.get(POD, "guarded")["metadata"]["deletionTimestamp"].is_null());
+    wait_until("the eviction", || {
+        !lab.get(POD, "guarded")["metadata"]["deletionTimestamp"].is_null()
+    });
     lab.delete(POD, "guarded");
     assert!(stage("WaitingForVolumeDetach").contains("disk"));
     volumes(Value::Null);
@@ -52,9 +63,13 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
     lab.annotate(HOST, &machine, "hold", None);
     eventually(
         || {
-            [lab.get(MACHINE, &machine), lab.get(CONFIG, &machine), SHARED.get(NODE, &node)]
-                .iter()
-                .all(Value::is_null)
+            [
+                lab.get(MACHINE, &machine),
+                lab.get(CONFIG, &machine),
+                SHARED.get(NODE, &node),
+            ]
+            .iter()
+            .all(Value::is_null)
         },
         true,
     );
@@ -64,9 +79,15 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
 #[test]
 fn what_is_missing_is_named_and_heals_when_it_appears() {
     let lab = Lab::new("missing");
-    let [late, late_template] =
-        [("LateMachine", "latemachines"), ("LateMachineTemplate", "latemachinetemplates")]
-            .map(|(name, plural)| Kind { name, plural, ..HOST });
+    let [late, late_template] = [
+        ("LateMachine", "latemachines"),
+        ("LateMachineTemplate", "latemachinetemplates"),
+    ]
+    .map(|(name, plural)| Kind {
+        name,
+        plural,
+        ..HOST
+    });
     let kubeconfig = std::fs::read(SHARED.kubeconfig("workload")).unwrap();
     lab.delete(SECRET, "c-kubeconfig");
     lab.create(
@@ -80,7 +101,9 @@ fn what_is_missing_is_named_and_heals_when_it_appears() {
         lab.await_reason(DEPLOYMENT, "md", "Stalled", "ProviderNotFound")
             .contains("LateMachineTemplate.infrastructure")
     );
-    [late, late_template].into_iter().for_each(|kind| drop(SHARED.create(CRD, crd(kind))));
+    [late, late_template]
+        .into_iter()
+        .for_each(|kind| drop(SHARED.create(CRD, crd(kind))));
     assert_eq!(
         lab.await_reason(DEPLOYMENT, "md", "Stalled", "TemplateNotFound"),
         "LateMachineTemplate t does not exist"
@@ -88,24 +111,40 @@ fn what_is_missing_is_named_and_heals_when_it_appears() {
     lab.create(late_template, template("t", &json!({ "future": [] })));
     let machine = wait_for("a Machine", || lab.names(MACHINE).pop());
     assert_eq!(lab.get(late, &machine)["spec"], json!({ "future": [] }));
-    lab.patch(late, &machine, json!({ "spec": { "providerID": "late://1" } }));
+    lab.patch(
+        late,
+        &machine,
+        json!({ "spec": { "providerID": "late://1" } }),
+    );
     lab.patch(
         late,
         &format!("{machine}/status"),
         json!({ "status": { "initialization": { "provisioned": true } } }),
     );
-    let message = || text(&condition(&lab.get(MACHINE, &machine), "NodeReady")["message"]).to_owned();
-    wait_until("the Secret to be named", || message().contains("c-kubeconfig does not exist"));
+    let message =
+        || text(&condition(&lab.get(MACHINE, &machine), "NodeReady")["message"]).to_owned();
+    wait_until("the Secret to be named", || {
+        message().contains("c-kubeconfig does not exist")
+    });
 
     let mut with_program: Value = serde_json::from_slice(&kubeconfig).unwrap();
     with_program["users"][0]["user"] =
         json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "true" } });
-    lab.create(SECRET, kubeconfig_secret(with_program.to_string().as_bytes()));
-    wait_until("the refusal", || message().contains("only inline credentials"));
+    lab.create(
+        SECRET,
+        kubeconfig_secret(with_program.to_string().as_bytes()),
+    );
+    wait_until("the refusal", || {
+        message().contains("only inline credentials")
+    });
     let elsewhere = String::from_utf8(kubeconfig.clone())
         .unwrap()
         .replace(&SHARED.servers[0].url(), "https://127.0.0.1:1");
-    lab.patch(SECRET, "c-kubeconfig", kubeconfig_secret(elsewhere.as_bytes()));
+    lab.patch(
+        SECRET,
+        "c-kubeconfig",
+        kubeconfig_secret(elsewhere.as_bytes()),
+    );
     lab.await_reason(MACHINE, &machine, "NodeReady", "ConnectionDown");
     lab.patch(SECRET, "c-kubeconfig", kubeconfig_secret(&kubeconfig));
     eventually(message, "waiting for a Node with the provider ID late://1");
@@ -119,12 +158,18 @@ fn a_crashs_stray_clone_is_deleted_and_a_reserved_name_is_used() {
     let set = lab.list(SET).remove(0);
     let owner = json!([{ "apiVersion": SET.api_version, "kind": "MachineSet", "name": name(&set), "uid": set["metadata"]["uid"] }]);
     ["stray", "reserved"].into_iter().for_each(|clone| {
-        drop(lab.create(CONFIG, json!({ "metadata": { "name": clone, "ownerReferences": owner } })));
+        drop(lab.create(
+            CONFIG,
+            json!({ "metadata": { "name": clone, "ownerReferences": owner } }),
+        ));
     });
     lab.patch(
         SET,
         name(&set),
-        merged(replicas(2), json!({ "metadata": { "annotations": { "trimtab.dev/creating": "reserved" } } })),
+        merged(
+            replicas(2),
+            json!({ "metadata": { "annotations": { "trimtab.dev/creating": "reserved" } } }),
+        ),
     );
     lab.edit(replicas(2));
     lab.trimtab = spawn(&SHARED, "strays", &[]);
@@ -135,7 +180,11 @@ fn a_crashs_stray_clone_is_deleted_and_a_reserved_name_is_used() {
 
 #[test]
 fn the_cluster_controller_supplies_what_providers_need_and_outlasts_the_machines() {
-    let lab = Lab::on(&SHARED, "alone", &["--controllers=machinedeployment,machineset,machine,cluster"]);
+    let lab = Lab::on(
+        &SHARED,
+        "alone",
+        &["--controllers=machinedeployment,machineset,machine,cluster"],
+    );
     let endpoint = json!({ "host": "api.example.com", "port": 6443 });
     lab.create(SITE, json!({ "metadata": { "name": "site" }, "spec": { "controlPlaneEndpoint": endpoint }, "status": { "initialization": { "provisioned": true } } }));
     let network = json!({ "serviceDomain": "example.local" });
@@ -145,7 +194,10 @@ fn the_cluster_controller_supplies_what_providers_need_and_outlasts_the_machines
         json!({ "spec": { "infrastructureRef": reference(SITE, "site"), "clusterNetwork": network } }),
     );
     lab.await_reason(CLUSTER, "c", "ControlPlaneInitialized", "Initialized");
-    eventually(|| lab.get(CLUSTER, "c")["spec"]["controlPlaneEndpoint"].take(), endpoint);
+    eventually(
+        || lab.get(CLUSTER, "c")["spec"]["controlPlaneEndpoint"].take(),
+        endpoint,
+    );
     let cluster = lab.get(CLUSTER, "c");
     assert_eq!(
         (
@@ -154,9 +206,15 @@ fn the_cluster_controller_supplies_what_providers_need_and_outlasts_the_machines
         ),
         (&network, &json!(true))
     );
-    assert_eq!(lab.get(SITE, "site")["metadata"]["ownerReferences"][0]["uid"], cluster["metadata"]["uid"]);
+    assert_eq!(
+        lab.get(SITE, "site")["metadata"]["ownerReferences"][0]["uid"],
+        cluster["metadata"]["uid"]
+    );
     lab.deploy(2, json!({}));
     lab.delete(CLUSTER, "c");
     eventually(|| lab.get(CLUSTER, "c"), Value::Null);
-    assert_eq!([DEPLOYMENT, MACHINE, HOST, SITE].map(|kind| lab.list(kind).len()), [0; 4]);
+    assert_eq!(
+        [DEPLOYMENT, MACHINE, HOST, SITE].map(|kind| lab.list(kind).len()),
+        [0; 4]
+    );
 }

@@ -22,7 +22,10 @@ fn upstreams_crds() -> Option<String> {
 
 fn start_cluster() -> Cluster {
     let cluster = Cluster::start();
-    install(&cluster, &upstreams_crds().unwrap_or("crds/cluster-api".into()));
+    install(
+        &cluster,
+        &upstreams_crds().unwrap_or("crds/cluster-api".into()),
+    );
     cluster
 }
 
@@ -58,7 +61,11 @@ impl Lab {
 
     fn on(cluster: &Cluster, name: &str, args: &[&str]) -> Self {
         let ns = cluster.new_namespace(name);
-        Self { _provider: Provider::start(cluster, &ns), trimtab: spawn(cluster, name, args), ns }
+        Self {
+            _provider: Provider::start(cluster, &ns),
+            trimtab: spawn(cluster, name, args),
+            ns,
+        }
     }
 
     /// Creates the deployment `md`, and waits for its Machines.
@@ -69,7 +76,9 @@ impl Lab {
 
     #[track_caller]
     fn await_rollout(&self) {
-        wait_until("the rollout", || self.is_rolled_out("md") && self.list(SET).len() == 1);
+        wait_until("the rollout", || {
+            self.is_rolled_out("md") && self.list(SET).len() == 1
+        });
     }
 
     fn edit(&self, patch: Value) {
@@ -77,17 +86,25 @@ impl Lab {
     }
 
     fn switch_to(&self, size: &str) {
-        self.edit(machine_spec(&json!({ "infrastructureRef": { "name": size } })));
+        self.edit(machine_spec(
+            &json!({ "infrastructureRef": { "name": size } }),
+        ));
     }
 
     fn names(&self, kind: Kind) -> Vec<String> {
-        self.list(kind).iter().map(|object| name(object).to_owned()).collect()
+        self.list(kind)
+            .iter()
+            .map(|object| name(object).to_owned())
+            .collect()
     }
 
     /// The hosts' sizes, sorted.
     fn sizes(&self) -> Vec<String> {
-        let mut sizes: Vec<_> =
-            self.list(HOST).iter().map(|host| text(&host["spec"]["size"]).to_owned()).collect();
+        let mut sizes: Vec<_> = self
+            .list(HOST)
+            .iter()
+            .map(|host| text(&host["spec"]["size"]).to_owned())
+            .collect();
         sizes.sort();
         sizes
     }
@@ -95,12 +112,19 @@ impl Lab {
     /// Waits for a condition to have `reason`, and returns its message.
     #[track_caller]
     fn await_reason(&self, kind: Kind, name: &str, of: &str, reason: &str) -> String {
-        eventually(|| condition(&self.get(kind, name), of)["reason"].clone(), reason);
+        eventually(
+            || condition(&self.get(kind, name), of)["reason"].clone(),
+            reason,
+        );
         text(&condition(&self.get(kind, name), of)["message"]).to_owned()
     }
 
     fn annotate(&self, kind: Kind, name: &str, key: &str, value: Option<&str>) {
-        self.patch(kind, name, json!({ "metadata": { "annotations": { key: value } } }));
+        self.patch(
+            kind,
+            name,
+            json!({ "metadata": { "annotations": { key: value } } }),
+        );
     }
 
     fn command(&self, args: &[&str]) -> Output {

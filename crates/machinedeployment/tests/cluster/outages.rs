@@ -11,7 +11,11 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
     let gate = Gate::default();
     let held = gate.clone();
     let meddler = Meddler::start(&SHARED, move |_, url| {
-        if url.contains("/machines?watch") { Fault::Hold(held.clone()) } else { Fault::None }
+        if url.contains("/machines?watch") {
+            Fault::Hold(held.clone())
+        } else {
+            Fault::None
+        }
     });
     let start = |args: &[&str]| {
         Controller::start(
@@ -28,16 +32,24 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
     leader.signal(Signal::STOP);
     lab.edit(replicas(4));
     wait_until("the successor to notice its lag", || {
-        lab.trimtab.count("trimtab_reconciles_total", &[r#"result="conflict""#]) > 1
+        lab.trimtab
+            .count("trimtab_reconciles_total", &[r#"result="conflict""#])
+            > 1
     });
     assert_eq!(lab.trimtab.count("trimtab_writes_total", &[]), 0);
     gate.shut(false);
     lab.await_rollout();
     leader.signal(Signal::CONT);
     leader.wait_for_log("standing by");
-    let changes: Vec<_> =
-        watch.drain().map(|seen| seen.change).filter(|change| change != "MODIFIED").collect();
-    assert_eq!((changes, lab.list(HOST).len()), (vec!["ADDED".to_owned(); 4], 4));
+    let changes: Vec<_> = watch
+        .drain()
+        .map(|seen| seen.change)
+        .filter(|change| change != "MODIFIED")
+        .collect();
+    assert_eq!(
+        (changes, lab.list(HOST).len()),
+        (vec!["ADDED".to_owned(); 4], 4)
+    );
 }
 
 #[test]
@@ -45,11 +57,20 @@ fn a_silent_workload_cluster_delays_no_other_and_keeps_its_conditions() {
     let lab = Lab::new("silent");
     let balancer = Balancer::start([127, 0, 0, 1].into(), &[SHARED.servers[0].address]);
     let kubeconfig = |url: &str| {
-        std::fs::read(SHARED.write_kubeconfig(url, &SHARED.credentials("workload", Some("system:masters"))))
-            .unwrap()
+        std::fs::read(
+            SHARED.write_kubeconfig(url, &SHARED.credentials("workload", Some("system:masters"))),
+        )
+        .unwrap()
     };
-    lab.patch(SECRET, "c-kubeconfig", kubeconfig_secret(&kubeconfig(&balancer.url())));
-    lab.create(CLUSTER, json!({ "metadata": { "name": "d" }, "spec": { "paused": false } }));
+    lab.patch(
+        SECRET,
+        "c-kubeconfig",
+        kubeconfig_secret(&kubeconfig(&balancer.url())),
+    );
+    lab.create(
+        CLUSTER,
+        json!({ "metadata": { "name": "d" }, "spec": { "paused": false } }),
+    );
     lab.create(
         SECRET,
         merged(
@@ -64,13 +85,21 @@ fn a_silent_workload_cluster_delays_no_other_and_keeps_its_conditions() {
     lab.create(
         DEPLOYMENT,
         merged(
-            merged(deployment("other", 2), machine_spec(&json!({ "clusterName": "d" }))),
+            merged(
+                deployment("other", 2),
+                machine_spec(&json!({ "clusterName": "d" })),
+            ),
             json!({ "spec": { "clusterName": "d" } }),
         ),
     );
-    wait_until("the other cluster's deployment", || lab.is_rolled_out("other"));
+    wait_until("the other cluster's deployment", || {
+        lab.is_rolled_out("other")
+    });
     lab.await_reason(MACHINE, &machines[0], "Deleting", "DrainingNode");
-    assert_eq!(condition(&lab.get(MACHINE, &machines[2]), "Available")["status"], "True");
+    assert_eq!(
+        condition(&lab.get(MACHINE, &machines[2]), "Available")["status"],
+        "True"
+    );
     balancer.set(Link::Open);
     wait_until("the drains to finish", || lab.is_rolled_out("md"));
 }
@@ -81,16 +110,31 @@ fn unknown_fields_survive_and_reach_the_machines() {
     for kind in [DEPLOYMENT, SET, MACHINE] {
         let crd = format!("{}.cluster.x-k8s.io", kind.plural);
         let mut versions = cluster.get(CRD, &crd)["spec"]["versions"].take();
-        let open =
-            json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-        versions.as_array_mut().unwrap().iter_mut().for_each(|version| version["schema"] = open.clone());
+        let open = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        versions
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|version| version["schema"] = open.clone());
         cluster.patch(CRD, &crd, json!({ "spec": { "versions": versions } }));
     }
     let lab = Lab::on(&cluster, "future", &[]);
-    lab.deploy(1, merged(machine_spec(&json!({ "future": { "a": 1 } })), json!({ "spec": { "future": 2 } })));
+    lab.deploy(
+        1,
+        merged(
+            machine_spec(&json!({ "future": { "a": 1 } })),
+            json!({ "spec": { "future": 2 } }),
+        ),
+    );
     let machine = lab.names(MACHINE).remove(0);
-    lab.patch(MACHINE, &format!("{machine}/status"), json!({ "status": { "future": 3 } }));
-    lab.edit(machine_spec(&json!({ "deletion": { "nodeDrainTimeoutSeconds": 7 } })));
+    lab.patch(
+        MACHINE,
+        &format!("{machine}/status"),
+        json!({ "status": { "future": 3 } }),
+    );
+    lab.edit(machine_spec(
+        &json!({ "deletion": { "nodeDrainTimeoutSeconds": 7 } }),
+    ));
     eventually(
         || {
             condition(&lab.get(MACHINE, &machine), "Ready")["observedGeneration"]

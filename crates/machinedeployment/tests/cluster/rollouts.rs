@@ -14,7 +14,8 @@ fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
     lab.switch_to("large");
     while lab.sizes() != vec!["large"; 50] {
         // Some way into its work, wherever that falls.
-        (0..rng.usize(1..40)).try_for_each(|_| pace.next(std::time::Duration::from_secs(2)).map(drop));
+        (0..rng.usize(1..40))
+            .try_for_each(|_| pace.next(std::time::Duration::from_secs(2)).map(drop));
         lab.trimtab.kill();
         (lab.trimtab, kills) = (spawn(&SHARED, "killed", &[]), kills + 1);
         assert!(kills < 300, "the rollout does not end");
@@ -24,7 +25,11 @@ fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
     for (position, seen) in watch.drain().enumerate() {
         let is_available = condition(&seen.object, "Available")["status"] == "True"
             && seen.object["metadata"]["deletionTimestamp"].is_null();
-        created += usize::from(machines.insert(name(&seen.object).to_owned(), is_available).is_none());
+        created += usize::from(
+            machines
+                .insert(name(&seen.object).to_owned(), is_available)
+                .is_none(),
+        );
         machines.retain(|machine, _| seen.change != "DELETED" || machine != name(&seen.object));
         let available = machines.values().filter(|available| **available).count();
         assert!(
@@ -33,17 +38,41 @@ fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
             machines.len()
         );
     }
-    assert!(kills > 5 && created == 100, "{kills} kills, {created} Machines");
-    assert_eq!([lab.names(HOST), lab.names(CONFIG)], [lab.names(MACHINE), lab.names(MACHINE)]);
-    assert_eq!(SHARED.list(NODE).iter().filter(|node| name(node).starts_with("killed-")).count(), 50);
+    assert!(
+        kills > 5 && created == 100,
+        "{kills} kills, {created} Machines"
+    );
+    assert_eq!(
+        [lab.names(HOST), lab.names(CONFIG)],
+        [lab.names(MACHINE), lab.names(MACHINE)]
+    );
+    assert_eq!(
+        SHARED
+            .list(NODE)
+            .iter()
+            .filter(|node| name(node).starts_with("killed-"))
+            .count(),
+        50
+    );
 }
 
 #[test]
 fn defaults_status_scale_changes_in_place_and_deletion() {
     let lab = Lab::new("basics");
-    let labels = |labels: Value| json!({ "spec": { "template": { "metadata": { "labels": labels } } } });
-    lab.deploy(0, merged(labels(json!({ "old": "x" })), json!({ "spec": { "replicas": null } })));
-    lab.patch(DEPLOYMENT, "md", json!({ "spec": { "template": { "spec": { "version": "1.33.0" } } } }));
+    let labels =
+        |labels: Value| json!({ "spec": { "template": { "metadata": { "labels": labels } } } });
+    lab.deploy(
+        0,
+        merged(
+            labels(json!({ "old": "x" })),
+            json!({ "spec": { "replicas": null } }),
+        ),
+    );
+    lab.patch(
+        DEPLOYMENT,
+        "md",
+        json!({ "spec": { "template": { "spec": { "version": "1.33.0" } } } }),
+    );
     lab.patch(DEPLOYMENT, "md/scale", replicas(2));
     lab.await_rollout();
     let (stored, before) = (lab.get(DEPLOYMENT, "md"), lab.names(MACHINE));
@@ -53,11 +82,23 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
     );
     assert_eq!(
         (&stored["status"]["phase"], &stored["status"]["versions"]),
-        (&json!("Running"), &json!([{ "version": "v1.33.0", "replicas": 2 }]))
+        (
+            &json!("Running"),
+            &json!([{ "version": "v1.33.0", "replicas": 2 }])
+        )
     );
-    assert!(SHARED.kubectl(&["get", "md", "-n", "basics"]).succeeded().contains("Running"));
+    assert!(
+        SHARED
+            .kubectl(&["get", "md", "-n", "basics"])
+            .succeeded()
+            .contains("Running")
+    );
 
-    lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "foreign": "x" } } }));
+    lab.patch(
+        MACHINE,
+        &before[0],
+        json!({ "metadata": { "labels": { "foreign": "x" } } }),
+    );
     lab.edit(merged(
         labels(json!({ "old": null, "node-role.kubernetes.io/web": "" })),
         machine_spec(&json!({ "minReadySeconds": 1 })),
@@ -68,11 +109,18 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
     };
     eventually(
         || [MACHINE, HOST, CONFIG].map(|kind| own(lab.get(kind, &before[0]))),
-        [[false, true, true], [false, true, false], [false, true, false]],
+        [
+            [false, true, true],
+            [false, true, false],
+            [false, true, false],
+        ],
     );
     let node = || SHARED.get(NODE, &format!("basics-{}", before[0]));
     eventually(|| own(node()), [false, true, false]);
-    assert!(items(&node()["spec"]["taints"]).all(|taint| !text(&taint["key"]).contains("cluster.x-k8s.io")));
+    assert!(
+        items(&node()["spec"]["taints"])
+            .all(|taint| !text(&taint["key"]).contains("cluster.x-k8s.io"))
+    );
     lab.await_rollout();
     assert_eq!(lab.names(MACHINE), before);
     lab.assert_settled();
@@ -89,14 +137,21 @@ fn r340_r3417_a_machine_being_deleted_holds_its_place() {
     let lab = Lab::new("slow");
     lab.deploy(3, bounds(0, 1));
     let old = lab.names(MACHINE);
-    old.iter().for_each(|machine| lab.annotate(HOST, machine, "hold", Some("")));
+    old.iter()
+        .for_each(|machine| lab.annotate(HOST, machine, "hold", Some("")));
     lab.switch_to("large");
-    lab.await_reason(MACHINE, &old[0], "Deleting", "WaitingForInfrastructureDeletion");
+    lab.await_reason(
+        MACHINE,
+        &old[0],
+        "Deleting",
+        "WaitingForInfrastructureDeletion",
+    );
     lab.assert_settled();
     assert_eq!(lab.names(MACHINE), old);
     let taints = SHARED.get(NODE, &format!("slow-{}", old[1]))["spec"]["taints"].to_string();
     assert!(taints.contains("outdated-revision"), "{taints}");
-    old.iter().for_each(|machine| lab.annotate(HOST, machine, "hold", None));
+    old.iter()
+        .for_each(|machine| lab.annotate(HOST, machine, "hold", None));
     lab.await_rollout();
 }
 
@@ -107,7 +162,10 @@ fn r8629_r3568_r4473_the_two_pauses() {
     lab.switch_to("broken");
     eventually(|| lab.sizes(), ["broken", "small", "small"]);
     lab.command(&["rollout", "pause", "md"]).succeeded();
-    assert!(lab.await_reason(DEPLOYMENT, "md", "RolloutPaused", "SpecPaused").contains("only the rollout"));
+    assert!(
+        lab.await_reason(DEPLOYMENT, "md", "RolloutPaused", "SpecPaused")
+            .contains("only the rollout")
+    );
     lab.switch_to("large");
     let small = || {
         lab.list(HOST)
@@ -123,12 +181,19 @@ fn r8629_r3568_r4473_the_two_pauses() {
         (Value::Null, "broken small small".to_owned()),
     );
     lab.edit(replicas(5));
-    eventually(|| lab.sizes().join(" "), "broken broken small small small small");
+    eventually(
+        || lab.sizes().join(" "),
+        "broken broken small small small small",
+    );
 
-    lab.command(&["rollout", "pause", "--full", "md"]).succeeded();
-    lab.names(SET)
-        .iter()
-        .for_each(|set| assert!(lab.await_reason(SET, set, "Paused", "Paused").contains("may be stale")));
+    lab.command(&["rollout", "pause", "--full", "md"])
+        .succeeded();
+    lab.names(SET).iter().for_each(|set| {
+        assert!(
+            lab.await_reason(SET, set, "Paused", "Paused")
+                .contains("may be stale")
+        )
+    });
     lab.edit(replicas(9));
     lab.delete(MACHINE, &small());
     eventually(|| lab.list(MACHINE).len(), 5);
@@ -148,7 +213,10 @@ fn r12551_rollout_after_makes_exactly_one_set() {
     wait_until("a new Machine", || lab.get(MACHINE, &before[0]).is_null());
     lab.await_rollout();
     lab.assert_settled();
-    assert_eq!(sets.drain().filter(|seen| seen.change == "ADDED").count(), 2);
+    assert_eq!(
+        sets.drain().filter(|seen| seen.change == "ADDED").count(),
+        2
+    );
     assert_eq!(
         lab.get(DEPLOYMENT, "md")["metadata"]["annotations"]["machinedeployment.clusters.x-k8s.io/revision"],
         "2"
@@ -158,7 +226,10 @@ fn r12551_rollout_after_makes_exactly_one_set() {
 #[test]
 fn on_delete_waits_and_a_marked_machine_goes_first() {
     let lab = Lab::new("on-delete");
-    lab.deploy(3, json!({ "spec": { "rollout": { "strategy": { "type": "OnDelete" } } } }));
+    lab.deploy(
+        3,
+        json!({ "spec": { "rollout": { "strategy": { "type": "OnDelete" } } } }),
+    );
     let old = lab.names(MACHINE);
     lab.switch_to("large");
     lab.await_reason(DEPLOYMENT, "md", "RollingOut", "RollingOut");
@@ -166,8 +237,17 @@ fn on_delete_waits_and_a_marked_machine_goes_first() {
     lab.delete(MACHINE, &old[0]);
     eventually(|| lab.sizes(), ["large", "small", "small"]);
     // autoscaler#8494: the new set would not have been upstream's choice.
-    let new = lab.names(MACHINE).into_iter().find(|machine| !old.contains(machine)).unwrap();
-    lab.annotate(MACHINE, &new, "cluster.x-k8s.io/delete-machine", Some("yes"));
+    let new = lab
+        .names(MACHINE)
+        .into_iter()
+        .find(|machine| !old.contains(machine))
+        .unwrap();
+    lab.annotate(
+        MACHINE,
+        &new,
+        "cluster.x-k8s.io/delete-machine",
+        Some("yes"),
+    );
     lab.assert_settled();
     lab.patch(DEPLOYMENT, "md/scale", replicas(2));
     eventually(|| lab.names(MACHINE), &old[1..]);
@@ -184,22 +264,36 @@ fn a_lone_set_is_adopted_whole_and_a_stray_machine_released() {
             json!({ "metadata": { "labels": { "pool": "a" } } }),
         ),
     );
-    eventually(|| lab.get(SET, "lone")["status"]["availableReplicas"].take(), 2);
+    eventually(
+        || lab.get(SET, "lone")["status"]["availableReplicas"].take(),
+        2,
+    );
     let before = lab.names(MACHINE);
     lab.deploy(2, selecting);
     assert_eq!(lab.names(MACHINE), before);
     let owner = || lab.get(MACHINE, &before[0])["metadata"]["ownerReferences"][0]["kind"].clone();
-    lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "pool": "b" } } }));
+    lab.patch(
+        MACHINE,
+        &before[0],
+        json!({ "metadata": { "labels": { "pool": "b" } } }),
+    );
     eventually(|| (owner(), lab.list(MACHINE).len()), (json!("Cluster"), 3));
     lab.await_rollout();
-    lab.patch(MACHINE, &before[0], json!({ "metadata": { "labels": { "pool": "a" } } }));
+    lab.patch(
+        MACHINE,
+        &before[0],
+        json!({ "metadata": { "labels": { "pool": "a" } } }),
+    );
     eventually(|| lab.list(MACHINE).len(), 2);
 }
 
 #[test]
 fn remediation_keeps_to_max_in_flight() {
     let lab = Lab::new("remediation");
-    lab.deploy(3, json!({ "spec": { "remediation": { "maxInFlight": 1 } } }));
+    lab.deploy(
+        3,
+        json!({ "spec": { "remediation": { "maxInFlight": 1 } } }),
+    );
     let old = lab.names(MACHINE);
     for machine in &old[..2] {
         lab.annotate(HOST, machine, "hold", Some(""));
@@ -210,7 +304,12 @@ fn remediation_keeps_to_max_in_flight() {
                 .as_array_mut()
                 .unwrap()
                 .extend(["HealthCheckSucceeded", "OwnerRemediated"].map(failed));
-            lab.call("PUT", &lab.path(MACHINE, &format!("{machine}/status")), &stored).is_ok()
+            lab.call(
+                "PUT",
+                &lab.path(MACHINE, &format!("{machine}/status")),
+                &stored,
+            )
+            .is_ok()
         });
     }
     lab.await_reason(DEPLOYMENT, "md", "Remediating", "Remediating");
@@ -222,9 +321,16 @@ fn remediation_keeps_to_max_in_flight() {
             .count(),
         1
     );
-    old[..2].iter().for_each(|machine| lab.annotate(HOST, machine, "hold", None));
+    old[..2]
+        .iter()
+        .for_each(|machine| lab.annotate(HOST, machine, "hold", None));
     eventually(
-        || lab.names(MACHINE).into_iter().filter(|machine| old.contains(machine)).collect::<Vec<_>>(),
+        || {
+            lab.names(MACHINE)
+                .into_iter()
+                .filter(|machine| old.contains(machine))
+                .collect::<Vec<_>>()
+        },
         &old[2..],
     );
     lab.await_rollout();
@@ -238,13 +344,33 @@ fn a_bad_object_is_refused_or_becomes_a_condition_and_touches_no_machine() {
     for (fault, cause, is_in_our_crd) in [
         (bounds(0, 0), "cannot both be 0", true),
         (bounds("some", 0), "percentage", true),
-        (machine_spec(&json!({ "version": "latest" })), "version", true),
-        (machine_spec(&json!({ "clusterName": "other" })), "clusterName", true),
-        (json!({ "spec": { "machineNaming": { "template": "fixed" } } }), "{{ .random }}", true),
-        (json!({ "spec": { "selector": { "matchLabels": { "a": "b" } } } }), "does not match", false),
+        (
+            machine_spec(&json!({ "version": "latest" })),
+            "version",
+            true,
+        ),
+        (
+            machine_spec(&json!({ "clusterName": "other" })),
+            "clusterName",
+            true,
+        ),
+        (
+            json!({ "spec": { "machineNaming": { "template": "fixed" } } }),
+            "{{ .random }}",
+            true,
+        ),
+        (
+            json!({ "spec": { "selector": { "matchLabels": { "a": "b" } } } }),
+            "does not match",
+            false,
+        ),
     ] {
         let outcome = lab.try_patch(DEPLOYMENT, "md", merged(fault, replicas(3)));
-        assert_eq!(outcome.is_err(), is_in_our_crd && upstreams_crds().is_none(), "{cause}: {outcome:?}");
+        assert_eq!(
+            outcome.is_err(),
+            is_in_our_crd && upstreams_crds().is_none(),
+            "{cause}: {outcome:?}"
+        );
         let message = outcome.map_or_else(
             |refusal| refusal.message,
             |_| lab.await_reason(DEPLOYMENT, "md", "Stalled", "InvalidSpec"),
@@ -253,9 +379,13 @@ fn a_bad_object_is_refused_or_becomes_a_condition_and_touches_no_machine() {
         wait_until("the repair", || {
             let mut stored = lab.get(DEPLOYMENT, "md");
             stored["spec"] = good.clone();
-            lab.call("PUT", &lab.path(DEPLOYMENT, "md"), &stored).is_ok()
+            lab.call("PUT", &lab.path(DEPLOYMENT, "md"), &stored)
+                .is_ok()
         });
-        eventually(|| condition(&lab.get(DEPLOYMENT, "md"), "Stalled").clone(), Value::Null);
+        eventually(
+            || condition(&lab.get(DEPLOYMENT, "md"), "Stalled").clone(),
+            Value::Null,
+        );
         assert_eq!(lab.names(MACHINE), before);
     }
     lab.wait_for_event("md", "InvalidSpec");

@@ -16,20 +16,32 @@ fn nothing_is_written_beside_the_manager_except_what_is_handed_over() {
             json!({ "metadata": merged(filter.clone(), json!({ "annotations": { PAUSED: "trimtab" } })) }),
         ),
     );
-    lab.create(DEPLOYMENT, merged(deployment("unmarked", 1), json!({ "metadata": filter })));
+    lab.create(
+        DEPLOYMENT,
+        merged(deployment("unmarked", 1), json!({ "metadata": filter })),
+    );
     lab.create(DEPLOYMENT, deployment("upstreams", 1));
-    lab.trimtab.wait_for_log("run beside it with --watch-filter");
+    lab.trimtab
+        .wait_for_log("run beside it with --watch-filter");
     lab.trimtab.wait_idle();
-    assert_eq!((cluster.writes("beside"), lab.trimtab.get("/readyz").0), (vec![], 503));
+    assert_eq!(
+        (cluster.writes("beside"), lab.trimtab.get("/readyz").0),
+        (vec![], 503)
+    );
 
     let beside = spawn(&cluster, "beside", &["--watch-filter=t"]);
     lab.await_rollout();
     let marks = |kind| lab.list(kind).remove(0)["metadata"]["annotations"][PAUSED].take();
-    assert_eq!([SET, MACHINE, HOST].map(marks), [json!("trimtab"), json!("trimtab"), Value::Null]);
+    assert_eq!(
+        [SET, MACHINE, HOST].map(marks),
+        [json!("trimtab"), json!("trimtab"), Value::Null]
+    );
     assert!(condition(&lab.get(DEPLOYMENT, "md"), "Paused").is_null());
-    for (step, mark) in
-        [(&["pause", "--full"][..], "trimtab-paused"), (&["resume"], "trimtab"), (&["resume"], "trimtab")]
-    {
+    for (step, mark) in [
+        (&["pause", "--full"][..], "trimtab-paused"),
+        (&["resume"], "trimtab"),
+        (&["resume"], "trimtab"),
+    ] {
         run(Command::new(BINARY)
             .arg("rollout")
             .args(step)
@@ -45,9 +57,17 @@ fn nothing_is_written_beside_the_manager_except_what_is_handed_over() {
         "ValidatingWebhookConfiguration",
         "validatingwebhookconfigurations",
     );
-    cluster.create(hooks, json!({ "metadata": { "name": "capi-validating-webhook-configuration" } }));
-    cluster.within("kube-system").delete(LEASE, "controller-leader-election-capi");
-    lab.trimtab.wait_for_log("ValidatingWebhookConfiguration capi-");
+    cluster.create(
+        hooks,
+        json!({ "metadata": { "name": "capi-validating-webhook-configuration" } }),
+    );
+    cluster
+        .within("kube-system")
+        .delete(LEASE, "controller-leader-election-capi");
+    lab.trimtab
+        .wait_for_log("ValidatingWebhookConfiguration capi-");
     cluster.delete(hooks, "capi-validating-webhook-configuration");
-    wait_until("the manager's deployments to be taken", || lab.is_rolled_out("upstreams"));
+    wait_until("the manager's deployments to be taken", || {
+        lab.is_rolled_out("upstreams")
+    });
 }

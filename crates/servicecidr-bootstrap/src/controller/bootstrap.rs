@@ -43,28 +43,40 @@ impl Keeper {
     }
 
     async fn try_default(&self, pass: &Pass) -> Result<bool, ApiError> {
-        let stored = pass.api().get::<ServiceCIDR>(&RANGES, DEFAULT).await?.map(Range::from);
+        let stored = pass
+            .api()
+            .get::<ServiceCIDR>(&RANGES, DEFAULT)
+            .await?
+            .map(Range::from);
         let (flag, mismatch) = {
             let mut state = self.state.lock();
-            state.last_default =
-                stored.as_ref().map(|range| range.cidrs.clone()).or(state.last_default.take());
+            state.last_default = stored
+                .as_ref()
+                .map(|range| range.cidrs.clone())
+                .or(state.last_default.take());
             (state.flag.clone(), state.mismatch())
         };
         match (stored, flag, mismatch) {
             (Some(stored), _, mismatch) => {
                 if let Some(warning) = mismatch.filter(|warning| self.is_news(warning)) {
                     let about = events::reference(&RANGES, &stored.key(), &stored.uid);
-                    pass.record(Event::warning(about, "KubernetesDefaultServiceCIDRInconsistent", warning));
+                    pass.record(Event::warning(
+                        about,
+                        "KubernetesDefaultServiceCIDRInconsistent",
+                        warning,
+                    ));
                     self.state.lock().update_readiness();
                 }
                 return Ok(stored.ready() == Some(true) || stored.deleted.is_some());
             }
             (None, Some(flag), None) => {
-                pass.write(create_range(DEFAULT, &flag, None, "it is missing".into())).await?;
+                pass.write(create_range(DEFAULT, &flag, None, "it is missing".into()))
+                    .await?;
             }
             // After a mismatch our flag may be the stale one, and would fix the wrong range for good.
             (None, ..) => {
-                let waiting = format!("waiting for the API server to create the ServiceCIDR {DEFAULT}");
+                let waiting =
+                    format!("waiting for the API server to create the ServiceCIDR {DEFAULT}");
                 if self.is_news(&waiting) {
                     info!("{waiting}");
                 }
@@ -80,10 +92,19 @@ impl Keeper {
     pub(super) async fn keep_namespaces(&self, pass: &Pass) -> anyhow::Result<()> {
         let present = self.state.lock().namespaces.clone();
         let mut outcome = Ok(());
-        for name in SYSTEM_NAMESPACES.into_iter().filter(|name| !present.contains(*name)) {
-            let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
+        for name in SYSTEM_NAMESPACES
+            .into_iter()
+            .filter(|name| !present.contains(*name))
+        {
+            let namespace =
+                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
             match pass
-                .write(Write::create(&NAMESPACES, &Key::global(name), Body::Json(namespace), "it is missing"))
+                .write(Write::create(
+                    &NAMESPACES,
+                    &Key::global(name),
+                    Body::Json(namespace),
+                    "it is missing",
+                ))
                 .await
             {
                 Err(error) if !error.is_conflict() => outcome = Err(error.into()),

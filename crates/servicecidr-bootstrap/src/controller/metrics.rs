@@ -23,10 +23,17 @@ static MISMATCH: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 static EXHAUSTED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    gauge("trimtab_servicecidr_pool_exhausted", "1 while a pool has no free block.", &["pool"])
+    gauge(
+        "trimtab_servicecidr_pool_exhausted",
+        "1 while a pool has no free block.",
+        &["pool"],
+    )
 });
 pub static BLOCKS_ADDED: LazyLock<IntCounter> = LazyLock::new(|| {
-    plain_counter("trimtab_servicecidr_blocks_added_total", "ServiceCIDRs added from pools.")
+    plain_counter(
+        "trimtab_servicecidr_blocks_added_total",
+        "ServiceCIDRs added from pools.",
+    )
 });
 
 struct UsageGauges([GaugeVec; 3]);
@@ -39,7 +46,11 @@ impl UsageGauges {
             ("orphaned", "Services' addresses that no live range covers"),
         ];
         Self(meanings.map(|(name, help)| {
-            float_gauge(&format!("trimtab_servicecidr_{scope}_{name}"), &format!("{help}, in {of}."), labels)
+            float_gauge(
+                &format!("trimtab_servicecidr_{scope}_{name}"),
+                &format!("{help}, in {of}."),
+                labels,
+            )
         }))
     }
 
@@ -61,7 +72,10 @@ pub fn update(state: &mut State) {
     let ranges = state.all_ranges();
     for family in Family::BOTH {
         let (label, live) = (family.to_string(), usage::live(&ranges, family));
-        PER_FAMILY.set(&[&label], Usage::of_family(&ranges, &state.addresses, family));
+        PER_FAMILY.set(
+            &[&label],
+            Usage::of_family(&ranges, &state.addresses, family),
+        );
         for range in &ranges {
             if let Some(usage) = Usage::of_range(range, &live, &state.addresses, family) {
                 PER_RANGE.set(&[&range.name, &label], usage);
@@ -70,7 +84,10 @@ pub fn update(state: &mut State) {
     }
     EXHAUSTED.reset();
     for pool in state.pools.all() {
-        let is_exhausted = pools::obstacle(state, pool).is_some_and(|(reason, _)| reason == "Exhausted");
-        EXHAUSTED.with_label_values(&[pool.name_any()]).set(is_exhausted.into());
+        let is_exhausted =
+            pools::obstacle(state, pool).is_some_and(|(reason, _)| reason == "Exhausted");
+        EXHAUSTED
+            .with_label_values(&[pool.name_any()])
+            .set(is_exhausted.into());
     }
 }

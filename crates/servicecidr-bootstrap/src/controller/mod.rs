@@ -17,7 +17,10 @@ use trimtab_common::{
 use self::{bootstrap::NAMESPACES, state::State};
 use crate::model::{self, Address, DEFAULT, Node, POOLS, RANGES, Range};
 
-const PACE: Pace = Pace { workers: NonZeroUsize::new(6).unwrap(), resync: Duration::from_mins(10) };
+const PACE: Pace = Pace {
+    workers: NonZeroUsize::new(6).unwrap(),
+    resync: Duration::from_mins(10),
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Duty {
@@ -46,15 +49,26 @@ struct Keeper {
     state: Arc<Mutex<State>>,
 }
 
-pub async fn set_up(process: &Process, default: Option<Vec<IpNet>>, once: bool) -> anyhow::Result<()> {
+pub async fn set_up(
+    process: &Process,
+    default: Option<Vec<IpNet>>,
+    once: bool,
+) -> anyhow::Result<()> {
     model::check_served(process.api()).await?;
     let queue = Queue::new("servicecidr");
     let state = State::new(queue.clone(), default, once, process.check("bootstrapping"));
-    let keeper = Keeper { state: Arc::new(Mutex::new(state)) };
+    let keeper = Keeper {
+        state: Arc::new(Mutex::new(state)),
+    };
     process.watch(Range::source(), &keeper.state, State::on_range);
     process.watch(Address::source(), &keeper.state, State::on_address);
-    let name = |namespace: &[u8]| proto::string_at(proto::message_at(namespace, 1)?, 1).map(String::from);
-    process.watch(Source::protobuf(NAMESPACES.clone(), name), &keeper.state, State::on_namespace);
+    let name =
+        |namespace: &[u8]| proto::string_at(proto::message_at(namespace, 1)?, 1).map(String::from);
+    process.watch(
+        Source::protobuf(NAMESPACES.clone(), name),
+        &keeper.state,
+        State::on_namespace,
+    );
     process.require(permissions::on(&RANGES.named(DEFAULT), &["get"]));
     process.require(permissions::on(&RANGES, &["create", "patch"]));
     process.require(permissions::on_subresource(&RANGES, "status", "patch"));
@@ -62,7 +76,11 @@ pub async fn set_up(process: &Process, default: Option<Vec<IpNet>>, once: bool) 
     process.require(permissions::for_events("default"));
     if !once {
         process.watch(Node::source(), &keeper.state, State::on_node);
-        process.watch(Source::objects(POOLS.clone()).optional(), &keeper.state, State::on_pool);
+        process.watch(
+            Source::objects(POOLS.clone()).optional(),
+            &keeper.state,
+            State::on_pool,
+        );
         process.require(permissions::on_subresource(&POOLS, "status", "patch"));
         process.repeat(Duration::from_secs(1), &keeper.state, metrics::update);
     }
@@ -77,7 +95,11 @@ impl Reconciler for Keeper {
         let state = self.state.lock();
         let ranges = state.ranges.keys().map(|key| Duty::Range(key.name.clone()));
         let pools = state.pools.keys().map(|key| Duty::Pool(key.name.clone()));
-        [Duty::Default, Duty::Growth, Duty::Namespaces].into_iter().chain(ranges).chain(pools).collect()
+        [Duty::Default, Duty::Growth, Duty::Namespaces]
+            .into_iter()
+            .chain(ranges)
+            .chain(pools)
+            .collect()
     }
 
     async fn reconcile(&self, duty: &Duty, pass: &Pass) -> anyhow::Result<Option<Duration>> {

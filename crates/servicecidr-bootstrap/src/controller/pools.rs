@@ -26,9 +26,10 @@ pub fn obstacle(state: &State, object: &ServiceCIDRPool) -> Option<(&'static str
         Err(why) => return Some(("InvalidSpec", why)),
     };
     state.with_space(|space| match state.refusals.get(&pool.name) {
-        _ if !space.serves(pool.family()) => {
-            Some(("FamilyNotServed", format!("the cluster has no {} Service range to grow", pool.family())))
-        }
+        _ if !space.serves(pool.family()) => Some((
+            "FamilyNotServed",
+            format!("the cluster has no {} Service range to grow", pool.family()),
+        )),
         _ if space.next_block(&pool, &[]).is_none() => Some((
             "Exhausted",
             format!(
@@ -44,10 +45,17 @@ impl Keeper {
     pub(super) async fn grow(&self, pass: &Pass) -> anyhow::Result<()> {
         let blocks = {
             let state = self.state.lock();
-            let active = state.pools.all().filter(|pool| pool.metadata.deletion_timestamp.is_none());
-            let mut pools: Vec<_> = active.filter_map(|pool| Pool::try_from(&**pool).ok()).collect();
+            let active = state
+                .pools
+                .all()
+                .filter(|pool| pool.metadata.deletion_timestamp.is_none());
+            let mut pools: Vec<_> = active
+                .filter_map(|pool| Pool::try_from(&**pool).ok())
+                .collect();
             // A pool whose blocks are refused goes last, so that another gets its turn.
-            pools.sort_by_cached_key(|pool| (state.refusals.contains_key(&pool.name), pool.name.clone()));
+            pools.sort_by_cached_key(|pool| {
+                (state.refusals.contains_key(&pool.name), pool.name.clone())
+            });
             state.with_space(|space| space.grow(&pools))
         };
         for block in blocks {
@@ -63,13 +71,19 @@ impl Keeper {
             state.queue.add(Duty::Pool(block.pool.as_str().into()));
             match outcome {
                 Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
-                    state.refusals.insert(block.pool, format!("cannot add {}: {error}", block.cidr));
+                    state
+                        .refusals
+                        .insert(block.pool, format!("cannot add {}: {error}", block.cidr));
                     return Err(error.into());
                 }
                 outcome => outcome?,
             }
             state.refusals.remove(&block.pool);
-            if let Some(pool) = state.pools.get(&Key::global(&block.pool)).filter(|_| !pass.is_dry_run()) {
+            if let Some(pool) = state
+                .pools
+                .get(&Key::global(&block.pool))
+                .filter(|_| !pass.is_dry_run())
+            {
                 metrics::BLOCKS_ADDED.inc();
                 pass.record(Event::normal(
                     pool.object_ref(&()),
@@ -85,11 +99,17 @@ impl Keeper {
         let key = Key::global(name);
         let (pool, obstacle, blocks) = {
             let state = self.state.lock();
-            let Some(pool) = state.pools.get(&key) else { return Ok(()) };
+            let Some(pool) = state.pools.get(&key) else {
+                return Ok(());
+            };
             (
                 pool.clone(),
                 obstacle(&state, pool),
-                state.ranges.all().filter(|range| range.pool.as_deref() == Some(name)).count(),
+                state
+                    .ranges
+                    .all()
+                    .filter(|range| range.pool.as_deref() == Some(name))
+                    .count(),
             )
         };
         let old = pool.status.clone().unwrap_or_default();
@@ -98,9 +118,15 @@ impl Keeper {
             blocks: Some(level(blocks)),
             ..old.clone()
         };
-        let mut editor = Editor::new(&mut new.conditions, pool.metadata.generation, jiff::Timestamp::now());
-        let (reason, message) =
-            obstacle.clone().unwrap_or(("BlockAvailable", "a block is free for when it is needed".into()));
+        let mut editor = Editor::new(
+            &mut new.conditions,
+            pool.metadata.generation,
+            jiff::Timestamp::now(),
+        );
+        let (reason, message) = obstacle.clone().unwrap_or((
+            "BlockAvailable",
+            "a block is free for when it is needed".into(),
+        ));
         editor.set("Ready", obstacle.is_none(), reason, &message);
         if reason == "Exhausted" {
             editor.set("Exhausted", true, "NoFreeBlock", &message);
@@ -112,9 +138,15 @@ impl Keeper {
         }
         let patch = json!({ "status": new });
         pass.write(
-            Write::patch(&POOLS, &key, &pool.resource_version().unwrap_or_default(), patch, &message)
-                .subresource("status")
-                .routine(),
+            Write::patch(
+                &POOLS,
+                &key,
+                &pool.resource_version().unwrap_or_default(),
+                patch,
+                &message,
+            )
+            .subresource("status")
+            .routine(),
         )
         .await?;
         if obstacle.is_some()

@@ -12,17 +12,35 @@ use crate::{
 };
 
 impl Keeper {
-    pub(super) async fn keep_range(&self, name: &str, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+    pub(super) async fn keep_range(
+        &self,
+        name: &str,
+        pass: &Pass,
+    ) -> anyhow::Result<Option<Duration>> {
         let now = jiff::Timestamp::now();
         let (range, known_for, next) = {
             let state = self.state.lock();
-            let Some(range) = state.ranges.get(&Key::global(name)).cloned() else { return Ok(None) };
+            let Some(range) = state.ranges.get(&Key::global(name)).cloned() else {
+                return Ok(None);
+            };
             // `--once` only makes the default usable.
-            if state.once && (name != DEFAULT || range.deleted.is_some() || range.ready() == Some(true)) {
+            if state.once
+                && (name != DEFAULT || range.deleted.is_some() || range.ready() == Some(true))
+            {
                 return Ok(None);
             }
-            let known_for = state.deletions.get(name).map(std::time::Instant::elapsed).unwrap_or_default();
-            let next = life_cycle::plan(&range, &state.all_ranges(), &state.addresses, now, known_for);
+            let known_for = state
+                .deletions
+                .get(name)
+                .map(std::time::Instant::elapsed)
+                .unwrap_or_default();
+            let next = life_cycle::plan(
+                &range,
+                &state.all_ranges(),
+                &state.addresses,
+                now,
+                known_for,
+            );
             (range, known_for, next)
         };
         let write = match next {
@@ -31,9 +49,15 @@ impl Keeper {
             Next::Write(write) => write,
             Next::Release(_) => {
                 let addresses = Addresses::read(pass.api()).await?;
-                let ranges: Vec<_> =
-                    pass.api().list::<ServiceCIDR>(&RANGES).await?.into_iter().map(Range::from).collect();
-                match life_cycle::plan(&range, &Vec::from_iter(&ranges), &addresses, now, known_for) {
+                let ranges: Vec<_> = pass
+                    .api()
+                    .list::<ServiceCIDR>(&RANGES)
+                    .await?
+                    .into_iter()
+                    .map(Range::from)
+                    .collect();
+                match life_cycle::plan(&range, &Vec::from_iter(&ranges), &addresses, now, known_for)
+                {
                     Next::Release(write) => write,
                     _ => return Err(Stale(format!("what depends on ServiceCIDR {name}")).into()),
                 }

@@ -66,13 +66,19 @@ impl State {
 
     pub fn on_range(&mut self, event: Event<Range>) {
         for delta in self.ranges.apply(event) {
-            let Some(name) = delta.both().next().map(|range| range.name.clone()) else { continue };
+            let Some(name) = delta.both().next().map(|range| range.name.clone()) else {
+                continue;
+            };
             if name == DEFAULT {
                 self.last_default = delta.both().last().map(|range| range.cidrs.clone());
                 self.queue.add(Duty::Default);
             }
             self.queue.add(Duty::Range(name.as_str().into()));
-            if delta.new.as_ref().is_some_and(|range| range.deleted.is_some()) {
+            if delta
+                .new
+                .as_ref()
+                .is_some_and(|range| range.deleted.is_some())
+            {
                 self.deletions.entry(name).or_insert_with(Instant::now);
             } else {
                 self.deletions.remove(&name);
@@ -83,7 +89,10 @@ impl State {
         self.update_readiness();
     }
 
-    #[expect(clippy::needless_pass_by_value, reason = "every handler has this shape")]
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "every handler has this shape"
+    )]
     pub fn on_address(&mut self, event: Event<Address>) {
         self.addresses.apply(&event);
         if !matches!(event, Event::Init | Event::InitApply(_)) {
@@ -96,14 +105,23 @@ impl State {
     }
 
     pub fn on_node(&mut self, event: Event<Node>) {
-        if self.nodes.apply(event).iter().any(|delta| delta.old != delta.new) {
+        if self
+            .nodes
+            .apply(event)
+            .iter()
+            .any(|delta| delta.old != delta.new)
+        {
             self.look_at_pools();
         }
     }
 
     pub fn on_pool(&mut self, event: Event<ServiceCIDRPool>) {
-        for gone in
-            self.pools.apply(event).iter().filter(|delta| delta.new.is_none()).flat_map(|delta| &delta.old)
+        for gone in self
+            .pools
+            .apply(event)
+            .iter()
+            .filter(|delta| delta.new.is_none())
+            .flat_map(|delta| &delta.old)
         {
             self.refusals.remove(&gone.name_any());
         }
@@ -116,7 +134,9 @@ impl State {
             Event::Apply(name) | Event::InitApply(name) if SYSTEM_NAMESPACES.contains(&&*name) => {
                 _ = self.namespaces.insert(name);
             }
-            Event::Delete(name) if self.namespaces.remove(&name) => self.queue.add(Duty::Namespaces),
+            Event::Delete(name) if self.namespaces.remove(&name) => {
+                self.queue.add(Duty::Namespaces)
+            }
             Event::InitDone => self.queue.add(Duty::Namespaces),
             _ => return,
         }
@@ -137,7 +157,11 @@ impl State {
                 .copied()
                 .collect()
         };
-        use_it(&Space { ranges: &self.all_ranges(), addresses: &self.addresses, reserved: &reserved })
+        use_it(&Space {
+            ranges: &self.all_ranges(),
+            addresses: &self.addresses,
+            reserved: &reserved,
+        })
     }
 
     /// The warning for a default that differs, or differed before it was deleted.
@@ -148,13 +172,17 @@ impl State {
     fn use_changed(&mut self) {
         self.metrics_are_stale = true;
         self.queue.add(Duty::Growth);
-        self.deletions.keys().for_each(|name| self.queue.add(Duty::Range(name.as_str().into())));
+        self.deletions
+            .keys()
+            .for_each(|name| self.queue.add(Duty::Range(name.as_str().into())));
     }
 
     fn look_at_pools(&mut self) {
         self.metrics_are_stale = true;
         self.queue.add(Duty::Growth);
-        self.pools.keys().for_each(|key| self.queue.add(Duty::Pool(key.name.clone())));
+        self.pools
+            .keys()
+            .for_each(|key| self.queue.add(Duty::Pool(key.name.clone())));
     }
 
     pub fn update_readiness(&self) {
@@ -165,7 +193,14 @@ impl State {
                 .flatten()
         };
         // `--once` has its say about a mismatch before it exits.
-        let unsaid = || self.mismatch().filter(|warning| self.once && *warning != self.last_said);
-        self.readiness.report(bootstrap::unfinished(&ranges, &self.namespaces).or_else(full).or_else(unsaid));
+        let unsaid = || {
+            self.mismatch()
+                .filter(|warning| self.once && *warning != self.last_said)
+        };
+        self.readiness.report(
+            bootstrap::unfinished(&ranges, &self.namespaces)
+                .or_else(full)
+                .or_else(unsaid),
+        );
     }
 }

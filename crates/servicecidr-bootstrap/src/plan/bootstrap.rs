@@ -9,7 +9,8 @@ use trimtab_common::{Write, write::Body};
 use super::usage::Usage;
 use crate::model::{Addresses, DEFAULT, FINALIZER, Family, POOL_LABEL, RANGES, Range};
 
-pub const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
+pub const SYSTEM_NAMESPACES: [&str; 4] =
+    ["default", "kube-system", "kube-public", "kube-node-lease"];
 
 /// Creates a ServiceCIDR. A pool's block has its finalizer from the start, so that it is never unprotected.
 pub fn create_range(name: &str, cidrs: &[IpNet], pool: Option<&str>, reason: String) -> Write {
@@ -23,12 +24,23 @@ pub fn create_range(name: &str, cidrs: &[IpNet], pool: Option<&str>, reason: Str
         range["metadata"] =
             json!({ "name": name, "labels": { POOL_LABEL: pool }, "finalizers": [FINALIZER] });
     }
-    Write::create(&RANGES, &trimtab_common::Key::global(name), Body::Json(range), reason)
+    Write::create(
+        &RANGES,
+        &trimtab_common::Key::global(name),
+        Body::Json(range),
+        reason,
+    )
 }
 
 /// The warning for a default whose ranges, or their order, are not the flag's.
 pub fn mismatch(stored: &[IpNet], flag: &[IpNet]) -> Option<String> {
-    let list = |cidrs: &[IpNet]| cidrs.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let list = |cidrs: &[IpNet]| {
+        cidrs
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(",")
+    };
     let way_out = if flag.starts_with(stored) {
         "Give the API servers the same flag, and they add the second family"
     } else {
@@ -44,22 +56,33 @@ pub fn mismatch(stored: &[IpNet], flag: &[IpNet]) -> Option<String> {
 pub fn unfinished(ranges: &[&Range], namespaces: &BTreeSet<String>) -> Option<String> {
     let default = ranges.iter().find(|range| range.name == DEFAULT);
     match default {
-        _ if let Some(missing) = SYSTEM_NAMESPACES.iter().find(|name| !namespaces.contains(**name)) => {
+        _ if let Some(missing) = SYSTEM_NAMESPACES
+            .iter()
+            .find(|name| !namespaces.contains(**name)) =>
+        {
             Some(format!("the namespace {missing} is missing"))
         }
         None => Some(format!("the ServiceCIDR {DEFAULT} is missing")),
         // Its deletion can take months, and a cluster that has moved to other ranges works meanwhile.
         Some(default) if default.deleted.is_some() => (!ranges.iter().any(|range| range.is_live()))
             .then(|| format!("the ServiceCIDR {DEFAULT} is being deleted, and no other is live")),
-        Some(default) => {
-            (default.ready() != Some(true)).then(|| format!("the ServiceCIDR {DEFAULT} is not Ready"))
-        }
+        Some(default) => (default.ready() != Some(true))
+            .then(|| format!("the ServiceCIDR {DEFAULT} is not Ready")),
     }
 }
 
 /// Why a Service of the primary family would be refused, if it would.
 pub fn no_room(ranges: &[&Range], addresses: &Addresses) -> Option<String> {
-    let family = Family::of(ranges.iter().find(|range| range.name == DEFAULT)?.cidrs.first()?.addr());
+    let family = Family::of(
+        ranges
+            .iter()
+            .find(|range| range.name == DEFAULT)?
+            .cidrs
+            .first()?
+            .addr(),
+    );
     let usage = Usage::of_family(ranges, addresses, family);
-    usage.reaches(100).then(|| format!("all {} {family} Service addresses are in use", usage.size))
+    usage
+        .reaches(100)
+        .then(|| format!("all {} {family} Service addresses are in use", usage.size))
 }

@@ -30,11 +30,16 @@ impl TryFrom<&ServiceCIDRPool> for Pool {
     type Error = String;
 
     fn try_from(pool: &ServiceCIDRPool) -> Result<Self, String> {
-        let (spec, cidr) =
-            (&pool.spec, model::parse_range(&pool.spec.cidr).map_err(|why| format!("spec.cidr: {why}"))?);
+        let (spec, cidr) = (
+            &pool.spec,
+            model::parse_range(&pool.spec.cidr).map_err(|why| format!("spec.cidr: {why}"))?,
+        );
         // The API server's allocator refuses an IPv6 range larger than a /64.
-        let lengths =
-            if cidr.addr().is_ipv4() { cidr.prefix_len()..=30 } else { cidr.prefix_len().max(64)..=126 };
+        let lengths = if cidr.addr().is_ipv4() {
+            cidr.prefix_len()..=30
+        } else {
+            cidr.prefix_len().max(64)..=126
+        };
         let block_length = u8::try_from(spec.block_prefix_length)
             .ok()
             .filter(|length| lengths.contains(length))
@@ -46,11 +51,21 @@ impl TryFrom<&ServiceCIDRPool> for Pool {
                     lengths.end()
                 )
             })?;
-        let percent = u8::try_from(spec.grow_at_percent).ok().filter(|percent| (1..=100).contains(percent));
+        let percent = u8::try_from(spec.grow_at_percent)
+            .ok()
+            .filter(|percent| (1..=100).contains(percent));
         let percent = percent.ok_or_else(|| {
-            format!("spec.growAtPercent is {}, but must be from 1 to 100", spec.grow_at_percent)
+            format!(
+                "spec.growAtPercent is {}, but must be from 1 to 100",
+                spec.grow_at_percent
+            )
         })?;
-        Ok(Self { name: pool.name_any(), cidr, block_length, percent })
+        Ok(Self {
+            name: pool.name_any(),
+            cidr,
+            block_length,
+            percent,
+        })
     }
 }
 
@@ -79,7 +94,12 @@ pub struct Block {
 pub fn block_name(cidr: IpNet) -> String {
     let groups: Vec<_> = match cidr {
         IpNet::V4(cidr) => cidr.addr().octets().iter().map(u8::to_string).collect(),
-        IpNet::V6(cidr) => cidr.addr().segments().iter().map(|group| format!("{group:x}")).collect(),
+        IpNet::V6(cidr) => cidr
+            .addr()
+            .segments()
+            .iter()
+            .map(|group| format!("{group:x}"))
+            .collect(),
     };
     format!("trimtab-{}-{}", groups.join("-"), cidr.prefix_len())
 }
@@ -88,15 +108,15 @@ impl Space<'_> {
     /// The blocks that bring use under each pool's mark. Pools take their turns in the order given.
     pub fn grow(&self, pools: &[Pool]) -> Vec<Block> {
         let mut blocks: Vec<Block> = Vec::new();
-        for family in Family::BOTH
-            .into_iter()
-            .filter(|&family| self.serves(family) && pools.iter().any(|pool| pool.family() == family))
-        {
+        for family in Family::BOTH.into_iter().filter(|&family| {
+            self.serves(family) && pools.iter().any(|pool| pool.family() == family)
+        }) {
             let mut usage = Usage::of_family(self.ranges, self.addresses, family);
             for pool in pools.iter().filter(|pool| pool.family() == family) {
                 while usage.reaches(pool.percent) && blocks.len() < MOST_AT_ONCE {
-                    let Some((cidr, span)) =
-                        self.next_block(pool, &blocks).and_then(|it| Some((it, Span::usable(it)?)))
+                    let Some((cidr, span)) = self
+                        .next_block(pool, &blocks)
+                        .and_then(|it| Some((it, Span::usable(it)?)))
                     else {
                         break;
                     };
@@ -104,7 +124,11 @@ impl Space<'_> {
                         "{} of {} {family} addresses are in use, and pool {} grows at {}%",
                         usage.used, usage.size, pool.name, pool.percent
                     );
-                    blocks.push(Block { pool: pool.name.clone(), cidr, reason });
+                    blocks.push(Block {
+                        pool: pool.name.clone(),
+                        cidr,
+                        reason,
+                    });
                     usage.size = usage.size.saturating_add(span.size());
                     usage.used += self.addresses.within(family, span).count() as u128;
                 }
@@ -120,10 +144,17 @@ impl Space<'_> {
 
     /// The lowest free block. It jumps over each obstacle, so the pool's size costs nothing.
     pub fn next_block(&self, pool: &Pool, planned: &[Block]) -> Option<IpNet> {
-        let existing = self.ranges.iter().flat_map(|range| range.cidrs.iter().copied());
-        let all = existing.chain((self.reserved)()).chain(planned.iter().map(|block| block.cidr));
-        let taken: Spans =
-            all.filter(|cidr| Family::of(cidr.addr()) == pool.family()).map(Span::whole).collect();
+        let existing = self
+            .ranges
+            .iter()
+            .flat_map(|range| range.cidrs.iter().copied());
+        let all = existing
+            .chain((self.reserved)())
+            .chain(planned.iter().map(|block| block.cidr));
+        let taken: Spans = all
+            .filter(|cidr| Family::of(cidr.addr()) == pool.family())
+            .map(Span::whole)
+            .collect();
         let names: BTreeSet<_> = self.ranges.iter().map(|range| &range.name).collect();
         let mut start = pool.cidr.network();
         while pool.cidr.contains(&start) {
@@ -134,7 +165,10 @@ impl Space<'_> {
                 Some(obstacle) => Span::address(pool.family(), obstacle.last)?,
             };
             let last_blocked = IpNet::new(end, pool.block_length).ok()?;
-            start = Span::address(pool.family(), Span::whole(last_blocked).last.checked_add(1)?)?;
+            start = Span::address(
+                pool.family(),
+                Span::whole(last_blocked).last.checked_add(1)?,
+            )?;
         }
         None
     }
@@ -150,10 +184,17 @@ mod tests {
 
     /// A range within the last 1024 addresses of a family, where sums overflow first.
     fn near_the_end(family: Family, offset: u16, host_bits: u8) -> IpNet {
-        let (bits, last) = if family == Family::V4 { (32, u32::MAX.into()) } else { (128, u128::MAX) };
-        IpNet::new(Span::address(family, last - 1023 + u128::from(offset)).unwrap(), bits - host_bits)
-            .unwrap()
-            .trunc()
+        let (bits, last) = if family == Family::V4 {
+            (32, u32::MAX.into())
+        } else {
+            (128, u128::MAX)
+        };
+        IpNet::new(
+            Span::address(family, last - 1023 + u128::from(offset)).unwrap(),
+            bits - host_bits,
+        )
+        .unwrap()
+        .trunc()
     }
 
     fn range(cidr: IpNet, deleted: bool) -> Range {
@@ -168,9 +209,17 @@ mod tests {
     #[test]
     fn a_huge_pool_is_searched_by_its_obstacles() {
         let taken = range("fd00::/9".parse().unwrap(), false);
-        let space = Space { ranges: &[&taken], addresses: &Addresses::default(), reserved: &Vec::new };
-        let pool =
-            Pool { name: "p".into(), cidr: "fd00::/8".parse().unwrap(), block_length: 126, percent: 80 };
+        let space = Space {
+            ranges: &[&taken],
+            addresses: &Addresses::default(),
+            reserved: &Vec::new,
+        };
+        let pool = Pool {
+            name: "p".into(),
+            cidr: "fd00::/8".parse().unwrap(),
+            block_length: 126,
+            percent: 80,
+        };
         let block = space.next_block(&pool, &[]).unwrap();
         assert_eq!(
             (block.to_string(), block_name(block)),

@@ -43,10 +43,17 @@ pub fn plan(
         conditions::Editor::new(&mut conditions, None, now).set("Ready", status, reason, message);
         let patch = json!({ "status": { "conditions": conditions } });
         Next::Write(
-            Write::patch(&RANGES, &range.key(), &range.revision, patch, message).subresource("status"),
+            Write::patch(&RANGES, &range.key(), &range.revision, patch, message)
+                .subresource("status"),
         )
     };
-    let others = || range.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+    let others = || {
+        range
+            .finalizers
+            .iter()
+            .map(String::as_str)
+            .filter(|finalizer| *finalizer != FINALIZER)
+    };
     let Some(deleted) = range.deleted else {
         return match range.ready() {
             _ if !range.has_finalizer() => Next::Write(set_finalizers(
@@ -64,12 +71,21 @@ pub fn plan(
         let is_said = conditions::find(&range.conditions, "Ready")
             .is_some_and(|it| it.status == "False" && it.reason == "Terminating");
         let message = "Services have addresses that no live range covers: recreate them, or add a ServiceCIDR over this range";
-        return if is_said { Next::Nothing } else { set_ready(false, "Terminating", message) };
+        return if is_said {
+            Next::Nothing
+        } else {
+            set_ready(false, "Terminating", message)
+        };
     }
-    let waited = Duration::try_from(now.duration_since(deleted)).unwrap_or_default().max(known_for);
+    let waited = Duration::try_from(now.duration_since(deleted))
+        .unwrap_or_default()
+        .max(known_for);
     match GRACE.checked_sub(waited).filter(|left| !left.is_zero()) {
         Some(left) => Next::Wait(left),
-        None => Next::Release(set_finalizers(others().collect(), "no Service depends on it")),
+        None => Next::Release(set_finalizers(
+            others().collect(),
+            "no Service depends on it",
+        )),
     }
 }
 
@@ -77,12 +93,18 @@ pub fn plan(
 fn strands_a_service(range: &Range, all: &[&Range], addresses: &Addresses) -> bool {
     Family::BOTH.into_iter().any(|family| {
         let cover = model::usable(
-            all.iter().copied().filter(|other| other.deleted.is_none() && other.has_finalizer()),
+            all.iter()
+                .copied()
+                .filter(|other| other.deleted.is_none() && other.has_finalizer()),
             family,
         );
         range
             .cidr(family)
             .and_then(Span::usable)
-            .is_some_and(|span| usage::orphans(addresses, family, span, &cover).next().is_some())
+            .is_some_and(|span| {
+                usage::orphans(addresses, family, span, &cover)
+                    .next()
+                    .is_some()
+            })
     })
 }

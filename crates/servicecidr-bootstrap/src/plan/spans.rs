@@ -14,7 +14,10 @@ pub struct Span {
 }
 
 impl Span {
-    pub const ALL: Self = Self { first: 0, last: u128::MAX };
+    pub const ALL: Self = Self {
+        first: 0,
+        last: u128::MAX,
+    };
 
     pub fn number(ip: IpAddr) -> u128 {
         match ip {
@@ -32,14 +35,19 @@ impl Span {
 
     /// Every address of `range`.
     pub fn whole(range: IpNet) -> Self {
-        Self { first: Self::number(range.network()), last: Self::number(range.broadcast()) }
+        Self {
+            first: Self::number(range.network()),
+            last: Self::number(range.broadcast()),
+        }
     }
 
     /// Those that a Service can get: not the first, and in IPv4 not the last.
     pub fn usable(range: IpNet) -> Option<Self> {
         let Self { first, last } = Self::whole(range);
-        let span =
-            Self { first: first.checked_add(1)?, last: last.checked_sub(range.addr().is_ipv4().into())? };
+        let span = Self {
+            first: first.checked_add(1)?,
+            last: last.checked_sub(range.addr().is_ipv4().into())?,
+        };
         (span.first <= span.last).then_some(span)
     }
 
@@ -77,7 +85,11 @@ impl Spans {
     }
 
     pub fn contains(&self, number: u128) -> bool {
-        self.first_overlap(Span { first: number, last: number }).is_some()
+        self.first_overlap(Span {
+            first: number,
+            last: number,
+        })
+        .is_some()
     }
 
     pub fn first_overlap(&self, span: Span) -> Option<Span> {

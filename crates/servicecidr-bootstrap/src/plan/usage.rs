@@ -17,7 +17,10 @@ impl Usage {
     /// All the live ranges of a family together, overlaps counted once.
     pub fn of_family(ranges: &[&Range], addresses: &Addresses, family: Family) -> Self {
         let live = live(ranges, family);
-        let used = live.iter().map(|span| addresses.within(family, span).count() as u128).sum();
+        let used = live
+            .iter()
+            .map(|span| addresses.within(family, span).count() as u128)
+            .sum();
         Self {
             size: live.size(),
             used,
@@ -26,11 +29,23 @@ impl Usage {
     }
 
     /// One range, live or not, given what [`live`] covers.
-    pub fn of_range(range: &Range, live: &Spans, addresses: &Addresses, family: Family) -> Option<Self> {
+    pub fn of_range(
+        range: &Range,
+        live: &Spans,
+        addresses: &Addresses,
+        family: Family,
+    ) -> Option<Self> {
         let span = Span::usable(range.cidr(family)?)?;
-        let orphaned =
-            if range.is_live() { 0 } else { orphans(addresses, family, span, live).count() as u128 };
-        Some(Self { size: span.size(), used: addresses.within(family, span).count() as u128, orphaned })
+        let orphaned = if range.is_live() {
+            0
+        } else {
+            orphans(addresses, family, span, live).count() as u128
+        };
+        Some(Self {
+            size: span.size(),
+            used: addresses.within(family, span).count() as u128,
+            orphaned,
+        })
     }
 
     pub fn reaches(self, percent: u8) -> bool {
@@ -39,7 +54,10 @@ impl Usage {
 }
 
 pub fn live(ranges: &[&Range], family: Family) -> Spans {
-    model::usable(ranges.iter().copied().filter(|range| range.is_live()), family)
+    model::usable(
+        ranges.iter().copied().filter(|range| range.is_live()),
+        family,
+    )
 }
 
 /// The Services' addresses within `span` that `cover` lacks.
@@ -73,7 +91,10 @@ mod tests {
         ] {
             let ranges: Vec<_> = cidrs
                 .iter()
-                .map(|cidr| Range { cidrs: vec![cidr.parse().unwrap()], ..Range::default() })
+                .map(|cidr| Range {
+                    cidrs: vec![cidr.parse().unwrap()],
+                    ..Range::default()
+                })
                 .collect();
             let family = Family::of(ranges[0].cidrs[0].addr());
             assert_eq!(

@@ -32,24 +32,47 @@ fn creates(cluster: &Cluster, resource: &str) -> usize {
 
 fn finish_deleting_namespace(cluster: &Cluster, name: &str) {
     cluster.delete(NAMESPACE, name);
-    let emptied = merged(cluster.get(NAMESPACE, name), json!({ "spec": { "finalizers": [] } }));
-    cluster.call("PUT", &cluster.path(NAMESPACE, &format!("{name}/finalize")), &emptied).unwrap();
+    let emptied = merged(
+        cluster.get(NAMESPACE, name),
+        json!({ "spec": { "finalizers": [] } }),
+    );
+    cluster
+        .call(
+            "PUT",
+            &cluster.path(NAMESPACE, &format!("{name}/finalize")),
+            &emptied,
+        )
+        .unwrap();
 }
 
 #[test]
 fn racing_replicas_restore_the_default_and_the_namespaces_without_complaint() {
     let cluster = cluster("10.96.0.0/16,fd00:a::/108");
-    let args = ["--service-cluster-ip-range", "10.96.0.0/16 , FD00:A::/108", "--leader-elect=false"];
+    let args = [
+        "--service-cluster-ip-range",
+        "10.96.0.0/16 , FD00:A::/108",
+        "--leader-elect=false",
+    ];
     let replicas = [trimtab(&cluster, &args), trimtab(&cluster, &args)];
     wait_until("Trimtab to be first", || {
-        assert_eq!(replace_default(&cluster)["spec"]["cidrs"], json!(["10.96.0.0/16", "fd00:a::/108"]));
+        assert_eq!(
+            replace_default(&cluster)["spec"]["cidrs"],
+            json!(["10.96.0.0/16", "fd00:a::/108"])
+        );
         finish_deleting_namespace(&cluster, "kube-node-lease");
-        eventually(|| cluster.get(NAMESPACE, "kube-node-lease")["status"]["phase"].take(), "Active");
+        eventually(
+            || cluster.get(NAMESPACE, "kube-node-lease")["status"]["phase"].take(),
+            "Active",
+        );
         creates(&cluster, "servicecidrs") > 0 && creates(&cluster, "namespaces") > 0
     });
     for replica in replicas {
         replica.wait_ready();
-        assert!(!replica.log().contains("WARN") && !replica.log().contains("ERROR"), "{}", replica.log());
+        assert!(
+            !replica.log().contains("WARN") && !replica.log().contains("ERROR"),
+            "{}",
+            replica.log()
+        );
     }
 }
 
@@ -57,14 +80,26 @@ fn racing_replicas_restore_the_default_and_the_namespaces_without_complaint() {
 fn r12289_a_default_that_differs_is_reported_and_left_to_the_api_server() {
     let cluster = cluster("10.51.0.0/16");
     let trimtab = trimtab(&cluster, &["--service-cluster-ip-range=10.52.0.0/16"]);
-    let message = cluster.within("default").wait_for_event("kubernetes", INCONSISTENT);
+    let message = cluster
+        .within("default")
+        .wait_for_event("kubernetes", INCONSISTENT);
     assert!(
-        ["10.51.0.0/16", "10.52.0.0/16", "Either set the flag"].iter().all(|part| message.contains(part)),
+        ["10.51.0.0/16", "10.52.0.0/16", "Either set the flag"]
+            .iter()
+            .all(|part| message.contains(part)),
         "{message}"
     );
     eventually(|| gauge(&trimtab, "default_mismatch", &[]), 1);
-    assert_eq!(replace_default(&cluster)["spec"]["cidrs"], json!(["10.51.0.0/16"]));
-    assert!(cluster.writes("trimtab").iter().all(|write| write.verb != "create"));
+    assert_eq!(
+        replace_default(&cluster)["spec"]["cidrs"],
+        json!(["10.51.0.0/16"])
+    );
+    assert!(
+        cluster
+            .writes("trimtab")
+            .iter()
+            .all(|write| write.verb != "create")
+    );
 }
 
 #[test]
@@ -73,10 +108,19 @@ fn r131261_a_second_family_that_the_server_appends_is_left_with_one_warning() {
     let trimtab = trimtab(&cluster, &["--service-cluster-ip-range=10.96.0.0/16"]);
     cluster.restart_server(0, &["--service-cluster-ip-range=10.96.0.0/16,fd00::/108"]);
     eventually(|| gauge(&trimtab, "default_mismatch", &[]), 1);
-    cluster.within("default").wait_for_event("kubernetes", INCONSISTENT);
-    cluster.patch(SERVICE_CIDR, "kubernetes", json!({ "metadata": { "labels": { "looked-at": "again" } } }));
+    cluster
+        .within("default")
+        .wait_for_event("kubernetes", INCONSISTENT);
+    cluster.patch(
+        SERVICE_CIDR,
+        "kubernetes",
+        json!({ "metadata": { "labels": { "looked-at": "again" } } }),
+    );
     cluster.create(SERVICE_CIDR, range("later", "10.97.0.0/24"));
-    eventually(|| condition(&cluster.get(SERVICE_CIDR, "later"), "Ready")["status"].clone(), "True");
+    eventually(
+        || condition(&cluster.get(SERVICE_CIDR, "later"), "Ready")["status"].clone(),
+        "True",
+    );
     assert_eq!(trimtab.log().matches(INCONSISTENT).count(), 1);
     assert_eq!(
         cluster.get(SERVICE_CIDR, "kubernetes")["spec"]["cidrs"],
@@ -88,9 +132,16 @@ fn r131261_a_second_family_that_the_server_appends_is_left_with_one_warning() {
 fn readiness_fails_until_the_default_is_ready() {
     let cluster = cluster("10.96.0.0/16");
     let unready = json!([{ "type": "Ready", "status": "False", "reason": "Test", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" }]);
-    cluster.patch(SERVICE_CIDR, "kubernetes/status", json!({ "status": { "conditions": unready } }));
+    cluster.patch(
+        SERVICE_CIDR,
+        "kubernetes/status",
+        json!({ "status": { "conditions": unready } }),
+    );
     let watcher = Controller::spawn(BINARY, &cluster.kubeconfig("dry"), &["--dry-run"]);
-    eventually(|| watcher.get("/readyz"), (503, "the ServiceCIDR kubernetes is not Ready\n".to_owned()));
+    eventually(
+        || watcher.get("/readyz"),
+        (503, "the ServiceCIDR kubernetes is not Ready\n".to_owned()),
+    );
     command(&cluster, &["--once"]).succeeded();
     watcher.wait_ready();
     assert_eq!(cluster.writes("dry"), []);
@@ -108,16 +159,31 @@ fn once_exits_0_when_services_can_be_created_and_otherwise_says_why() {
     default.create(SERVICE, fixtures::service("first"));
     assert_eq!(default.list(LEASE).len(), 0);
 
-    command(&cluster, &["--once", "--service-cluster-ip-range=10.97.0.0/29"]).succeeded();
+    command(
+        &cluster,
+        &["--once", "--service-cluster-ip-range=10.97.0.0/29"],
+    )
+    .succeeded();
     assert_eq!(default.events("kubernetes", INCONSISTENT).len(), 1);
 
-    (0..4).for_each(|number| drop(default.create(SERVICE, fixtures::service(&format!("more-{number}")))));
+    (0..4).for_each(|number| {
+        drop(default.create(SERVICE, fixtures::service(&format!("more-{number}"))))
+    });
     for (server, reason) in [
-        (&*cluster.servers[0].url(), "all 6 IPv4 Service addresses are in use"),
+        (
+            &*cluster.servers[0].url(),
+            "all 6 IPv4 Service addresses are in use",
+        ),
         ("https://127.0.0.1:1", "Connection refused"),
     ] {
-        let output = command(&cluster, &["--once", "--timeout=3s", flag, "--api-server", server]);
-        assert!(output.code == 1 && output.stderr.lines().last().unwrap().contains(reason), "{output:?}");
+        let output = command(
+            &cluster,
+            &["--once", "--timeout=3s", flag, "--api-server", server],
+        );
+        assert!(
+            output.code == 1 && output.stderr.lines().last().unwrap().contains(reason),
+            "{output:?}"
+        );
     }
     command(&cluster, &["--timeout=3s"]).refused("--once");
     command(&cluster, &["--service-cluster-ip-range=10.96.0.1/16"]).refused("host bits");
@@ -125,11 +191,20 @@ fn once_exits_0_when_services_can_be_created_and_otherwise_says_why() {
 
 #[test]
 fn a_cluster_without_the_api_is_told_the_version() {
-    let flags = ["--feature-gates=MultiCIDRServiceAllocator=false", "--emulated-version=1.32"]
-        .map(String::from)
-        .into();
-    let cluster = Cluster::start_with(Options { flags, ..Options::default() });
+    let flags = [
+        "--feature-gates=MultiCIDRServiceAllocator=false",
+        "--emulated-version=1.32",
+    ]
+    .map(String::from)
+    .into();
+    let cluster = Cluster::start_with(Options {
+        flags,
+        ..Options::default()
+    });
     command(&cluster, &["status"]).refused("Kubernetes 1.33 or later is needed");
     let trimtab = Controller::spawn(BINARY, &cluster.kubeconfig("trimtab"), &[]);
-    assert!(trimtab.wait().code() == Some(1) && trimtab.log().contains("Kubernetes 1.33 or later is needed"));
+    assert!(
+        trimtab.wait().code() == Some(1)
+            && trimtab.log().contains("Kubernetes 1.33 or later is needed")
+    );
 }

@@ -42,14 +42,31 @@ fn five_hundred_services_on_a_slash_28_meet_no_refusal() {
         || ["family_used", "family_size"].map(|name| gauge(&replicas[0], name, &["IPv4"])),
         [501, 728],
     );
-    assert!(replicas.iter().all(|replica| !replica.log().contains("WARN")), "{}", replicas[0].log());
+    assert!(
+        replicas
+            .iter()
+            .all(|replica| !replica.log().contains("WARN")),
+        "{}",
+        replicas[0].log()
+    );
 
     cluster.delete(POOL, "more");
-    eventually(|| replicas[0].get("/metrics").1.contains("pool=\"more\""), false);
+    eventually(
+        || replicas[0].get("/metrics").1.contains("pool=\"more\""),
+        false,
+    );
     let is_free_standing = |range: &Value| {
-        range["metadata"]["ownerReferences"].is_null() && range["metadata"]["deletionTimestamp"].is_null()
+        range["metadata"]["ownerReferences"].is_null()
+            && range["metadata"]["deletionTimestamp"].is_null()
     };
-    assert_eq!(cluster.list(SERVICE_CIDR).into_iter().filter(is_free_standing).count(), 52);
+    assert_eq!(
+        cluster
+            .list(SERVICE_CIDR)
+            .into_iter()
+            .filter(is_free_standing)
+            .count(),
+        52
+    );
 }
 
 #[test]
@@ -64,13 +81,27 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
     cluster.create(NODE, node);
     cluster.create(
         SERVICE_CIDR,
-        merged(range("leaving", "10.96.0.24/30"), json!({ "metadata": { "finalizers": ["example.com/x"] } })),
+        merged(
+            range("leaving", "10.96.0.24/30"),
+            json!({ "metadata": { "finalizers": ["example.com/x"] } }),
+        ),
     );
     cluster.delete(SERVICE_CIDR, "leaving");
     let trimtab = trimtab(&cluster, &[]);
     cluster.create(POOL, pool("four", "10.96.0.0/26", 29, 1));
-    eventually(|| blocks(&cluster), ["10.96.0.32/29", "10.96.0.40/29", "10.96.0.48/29", "10.96.0.56/29"]);
-    eventually(|| condition(&cluster.get(POOL, "four"), "Exhausted")["status"].clone(), "True");
+    eventually(
+        || blocks(&cluster),
+        [
+            "10.96.0.32/29",
+            "10.96.0.40/29",
+            "10.96.0.48/29",
+            "10.96.0.56/29",
+        ],
+    );
+    eventually(
+        || condition(&cluster.get(POOL, "four"), "Exhausted")["status"].clone(),
+        "True",
+    );
     assert!(
         cluster
             .within("default")
@@ -83,7 +114,10 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
     for number in 0..4 {
         cluster.within("default").create(
             SERVICE,
-            merged(fixtures::service(&format!("s{number}")), json!({ "spec": { "ipFamilies": ["IPv6"] } })),
+            merged(
+                fixtures::service(&format!("s{number}")),
+                json!({ "spec": { "ipFamilies": ["IPv6"] } }),
+            ),
         );
     }
     eventually(|| blocks(&cluster).split_off(4), ["fd00:0:0:1::/64"]);
@@ -99,16 +133,28 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    assert_eq!(words("kubernetes"), "kubernetes 10.96.0.0/29 Live 1 6 0 [###.................] 16%");
-    assert_eq!(words("(all live IPv4)"), "(all live IPv4) 1 30 0 [....................] 3%");
+    assert_eq!(
+        words("kubernetes"),
+        "kubernetes 10.96.0.0/29 Live 1 6 0 [###.................] 16%"
+    );
+    assert_eq!(
+        words("(all live IPv4)"),
+        "(all live IPv4) 1 30 0 [....................] 3%"
+    );
     assert!(
-        words("leaving").contains("Terminating") && words("four").contains("4 of /29 no /29 is free"),
+        words("leaving").contains("Terminating")
+            && words("four").contains("4 of /29 no /29 is free"),
         "{status}"
     );
 
     cluster.patch(POOL, "four", json!({ "spec": { "cidr": "10.96.0.0/24" } }));
     eventually(
-        || (reason(&cluster, "four"), condition(&cluster.get(POOL, "four"), "Exhausted").clone()),
+        || {
+            (
+                reason(&cluster, "four"),
+                condition(&cluster.get(POOL, "four"), "Exhausted").clone(),
+            )
+        },
         (json!("BlockAvailable"), Value::Null),
     );
 }
@@ -118,15 +164,33 @@ fn a_bad_pool_is_refused_with_the_value_and_the_rule_and_stops_no_other() {
     let cluster = cluster("10.96.0.0/29");
     cluster.install_crds("crds");
     for (bad, message) in [
-        (pool("p", "10.100.0.0", 24, 80), "10.100.0.0 is not a range such as"),
-        (pool("p", "10.100.0.1/16", 24, 80), "10.100.0.1/16 has host bits set"),
-        (pool("p", "10.100.0.0/16,fd00::/48", 24, 80), "is not a range such as"),
-        (pool("p", "10.100.0.0/16", 12, 80), "a /12 block is larger than the pool 10.100.0.0/16"),
-        (pool("p", "10.100.0.0/16", 31, 80), "blockPrefixLength is 31, but must be at most 30"),
+        (
+            pool("p", "10.100.0.0", 24, 80),
+            "10.100.0.0 is not a range such as",
+        ),
+        (
+            pool("p", "10.100.0.1/16", 24, 80),
+            "10.100.0.1/16 has host bits set",
+        ),
+        (
+            pool("p", "10.100.0.0/16,fd00::/48", 24, 80),
+            "is not a range such as",
+        ),
+        (
+            pool("p", "10.100.0.0/16", 12, 80),
+            "a /12 block is larger than the pool 10.100.0.0/16",
+        ),
+        (
+            pool("p", "10.100.0.0/16", 31, 80),
+            "blockPrefixLength is 31, but must be at most 30",
+        ),
         (pool("p", "fd00::/48", 56, 80), "at least 64 for IPv6"),
         (pool("p", "10.100.0.0/16", 24, 0), "growAtPercent"),
         (pool("p", "10.100.0.0/16", 24, 101), "growAtPercent"),
-        (pool(&"p".repeat(64), "10.100.0.0/16", 24, 80), "at most 63 characters"),
+        (
+            pool(&"p".repeat(64), "10.100.0.0/16", 24, 80),
+            "at most 63 characters",
+        ),
     ] {
         let refusal = cluster.try_create(POOL, bad).unwrap_err();
         assert!(refusal.message.contains(message), "{refusal:?}");
@@ -135,11 +199,20 @@ fn a_bad_pool_is_refused_with_the_value_and_the_rule_and_stops_no_other() {
     let open = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
     let mut versions = cluster.get(CRD, "servicecidrpools.trimtab.dev")["spec"]["versions"].take();
     versions[0]["schema"]["openAPIV3Schema"] = open;
-    cluster.patch(CRD, "servicecidrpools.trimtab.dev", json!({ "spec": { "versions": versions } }));
+    cluster.patch(
+        CRD,
+        "servicecidrpools.trimtab.dev",
+        json!({ "spec": { "versions": versions } }),
+    );
     wait_until("the rules to go", || {
-        cluster.try_create(POOL, pool("a-invalid", "10.100.0.0/16", 12, 1)).is_ok()
+        cluster
+            .try_create(POOL, pool("a-invalid", "10.100.0.0/16", 12, 1))
+            .is_ok()
     });
-    cluster.create(POOL, json!({ "metadata": { "name": "b-unreadable" }, "spec": { "cidr": 7 } }));
+    cluster.create(
+        POOL,
+        json!({ "metadata": { "name": "b-unreadable" }, "spec": { "cidr": 7 } }),
+    );
     cluster.create(POOL, pool("c-other-family", "fd00::/48", 64, 1));
     cluster.create(POOL, pool("d-good", "10.101.0.0/16", 24, 1));
     let trimtab = trimtab(&cluster, &[]);

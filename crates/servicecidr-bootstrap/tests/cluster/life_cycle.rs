@@ -8,7 +8,11 @@ const UPSTREAM: &str = "service-cidr-controller";
 fn states(cluster: &Cluster) -> Vec<String> {
     let describe = |range: &Value| {
         let (meta, ready) = (&range["metadata"], condition(range, "Ready"));
-        let deleting = if meta["deletionTimestamp"].is_null() { "" } else { " deleting" };
+        let deleting = if meta["deletionTimestamp"].is_null() {
+            ""
+        } else {
+            " deleting"
+        };
         format!(
             "{}{deleting} {} {}{}",
             name(range),
@@ -21,7 +25,10 @@ fn states(cluster: &Cluster) -> Vec<String> {
         .list(SERVICE_CIDR)
         .iter()
         .map(describe)
-        .map(|line| line.replace("networking.k8s.io/service-cidr-finalizer", "F").replace('"', ""))
+        .map(|line| {
+            line.replace("networking.k8s.io/service-cidr-finalizer", "F")
+                .replace('"', "")
+        })
         .collect()
 }
 
@@ -34,7 +41,9 @@ fn the_life_cycle_is_kube_controller_managers_alone_or_beside_it() {
     let step = |act: &dyn Fn(&Cluster), expected: &[&str]| {
         clusters.iter().for_each(act);
         let expected = [expected, &["kubernetes [F] True"]].concat();
-        clusters.iter().for_each(|cluster| eventually(|| states(cluster), expected.clone()));
+        clusters
+            .iter()
+            .for_each(|cluster| eventually(|| states(cluster), expected.clone()));
     };
     step(
         &|cluster| {
@@ -56,9 +65,11 @@ fn the_life_cycle_is_kube_controller_managers_alone_or_beside_it() {
             service_at(cluster, "a", "10.1.0.5");
             // The last address of the smaller range, which that range cannot hand out.
             service_at(cluster, "edge", "10.3.0.15");
-            let foreign =
-                json!({ "parentRef": { "resource": "gateways", "group": "example.com", "name": "g" } });
-            cluster.create(IP_ADDRESS, json!({ "metadata": { "name": "10.2.0.5" }, "spec": foreign }));
+            let foreign = json!({ "parentRef": { "resource": "gateways", "group": "example.com", "name": "g" } });
+            cluster.create(
+                IP_ADDRESS,
+                json!({ "metadata": { "name": "10.2.0.5" }, "spec": foreign }),
+            );
         },
         &[
             "a-used [F] True",
@@ -82,36 +93,71 @@ fn the_life_cycle_is_kube_controller_managers_alone_or_beside_it() {
             "e-held deleting [example.com/x] True",
         ],
     );
-    assert!(deleted.elapsed().as_secs() >= 9, "every allocator must have time to hear of a deletion");
-    eventually(|| gauge(&trimtabs[0], "range_orphaned", &[r#"range="a-used""#]), 1);
+    assert!(
+        deleted.elapsed().as_secs() >= 9,
+        "every allocator must have time to hear of a deletion"
+    );
+    eventually(
+        || gauge(&trimtabs[0], "range_orphaned", &[r#"range="a-used""#]),
+        1,
+    );
     eventually(|| gauge(&trimtabs[0], "family_orphaned", &[]), 2);
     step(
         &|cluster| {
             cluster.create(SERVICE_CIDR, range("f-cover", "10.1.0.0/24"));
             cluster.within("default").delete(SERVICE, "edge");
         },
-        &["d-half [F] True", "e-held deleting [example.com/x] True", "f-cover [F] True"],
+        &[
+            "d-half [F] True",
+            "e-held deleting [example.com/x] True",
+            "f-cover [F] True",
+        ],
     );
     // Beside upstream nothing is written twice, whatever its messages say.
-    let written =
-        |user| both.writes(user).iter().filter(|write| write.code < 300 && write.name == "d-half").count();
-    assert!(written("trimtab") <= 2 && written("kcm") <= 3, "{:?}", both.writes("kcm"));
+    let written = |user| {
+        both.writes(user)
+            .iter()
+            .filter(|write| write.code < 300 && write.name == "d-half")
+            .count()
+    };
+    assert!(
+        written("trimtab") <= 2 && written("kcm") <= 3,
+        "{:?}",
+        both.writes("kcm")
+    );
 }
 
 #[test]
 fn two_equal_ranges_deleted_together_strand_no_service() {
     let cluster = cluster("10.96.0.0/24");
     let _trimtab = trimtab(&cluster, &[]);
-    for (name, cidr) in [("a", "10.1.0.0/28"), ("b", "10.1.0.0/28"), ("c", "10.2.0.0/28")] {
+    for (name, cidr) in [
+        ("a", "10.1.0.0/28"),
+        ("b", "10.1.0.0/28"),
+        ("c", "10.2.0.0/28"),
+    ] {
         cluster.create(SERVICE_CIDR, range(name, cidr));
     }
-    eventually(|| states(&cluster).iter().all(|state| state.ends_with("[F] True")), true);
+    eventually(
+        || {
+            states(&cluster)
+                .iter()
+                .all(|state| state.ends_with("[F] True"))
+        },
+        true,
+    );
     service_at(&cluster, "web", "10.1.0.5");
-    ["a", "b", "c"].into_iter().for_each(|name| cluster.delete(SERVICE_CIDR, name));
+    ["a", "b", "c"]
+        .into_iter()
+        .for_each(|name| cluster.delete(SERVICE_CIDR, name));
     // By the time that the unused one has gone, the other two have had their grace period.
     eventually(
         || states(&cluster),
-        ["a deleting [F] FalseTerminating", "b deleting [F] FalseTerminating", "kubernetes [F] True"],
+        [
+            "a deleting [F] FalseTerminating",
+            "b deleting [F] FalseTerminating",
+            "kubernetes [F] True",
+        ],
     );
     cluster.within("default").delete(SERVICE, "web");
     eventually(|| states(&cluster), ["kubernetes [F] True"]);
@@ -123,7 +169,11 @@ fn a_lagging_cache_releases_no_range_in_use() {
     let (cluster, gate) = (cluster("10.96.0.0/24"), Gate::default());
     let held = gate.clone();
     let meddler = Meddler::start(&cluster, move |_, url| {
-        if url.contains("ipaddresses?watch") { Fault::Hold(held.clone()) } else { Fault::None }
+        if url.contains("ipaddresses?watch") {
+            Fault::Hold(held.clone())
+        } else {
+            Fault::None
+        }
     });
     let trimtab = trimtab(&cluster, &["--api-server", &meddler.url]);
     cluster.create(SERVICE_CIDR, range("a", "10.1.0.0/28"));
@@ -135,5 +185,8 @@ fn a_lagging_cache_releases_no_range_in_use() {
         trimtab.count("trimtab_reconciles_total", &[r#"result="conflict""#]) >= 5
     });
     gate.shut(false);
-    eventually(|| states(&cluster).remove(0), "a deleting [F] FalseTerminating");
+    eventually(
+        || states(&cluster).remove(0),
+        "a deleting [F] FalseTerminating",
+    );
 }

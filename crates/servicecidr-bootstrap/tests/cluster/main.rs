@@ -11,7 +11,10 @@ use trimtab_lab::{kinds::*, *};
 const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-servicecidr-bootstrap");
 
 fn cluster(service_range: &str) -> Cluster {
-    Cluster::start_with(Options { service_range: service_range.into(), ..Options::default() })
+    Cluster::start_with(Options {
+        service_range: service_range.into(),
+        ..Options::default()
+    })
 }
 
 fn trimtab(cluster: &Cluster, args: &[&str]) -> Controller {
@@ -19,7 +22,10 @@ fn trimtab(cluster: &Cluster, args: &[&str]) -> Controller {
 }
 
 fn command(cluster: &Cluster, args: &[&str]) -> Output {
-    run(Command::new(BINARY).args(args).arg("--kubeconfig").arg(cluster.kubeconfig("person")))
+    run(Command::new(BINARY)
+        .args(args)
+        .arg("--kubeconfig")
+        .arg(cluster.kubeconfig("person")))
 }
 
 fn range(name: &str, cidr: &str) -> Value {
@@ -28,9 +34,15 @@ fn range(name: &str, cidr: &str) -> Value {
 
 /// Creates a Service at a chosen address, as soon as the API server has heard of its range.
 fn service_at(cluster: &Cluster, name: &str, ip: &str) {
-    let service = merged(fixtures::service(name), json!({ "spec": { "clusterIP": ip } }));
+    let service = merged(
+        fixtures::service(name),
+        json!({ "spec": { "clusterIP": ip } }),
+    );
     wait_until("the address to be accepted", || {
-        cluster.within("default").try_create(SERVICE, service.clone()).is_ok()
+        cluster
+            .within("default")
+            .try_create(SERVICE, service.clone())
+            .is_ok()
     });
 }
 

@@ -43,7 +43,9 @@ fn uid(object: &Value) -> &str {
 
 fn owner(object: &Value) -> &str {
     let mut owners = items(&object["metadata"]["ownerReferences"]);
-    owners.find(|owner| owner["controller"] == true).map_or("", |owner| text(&owner["uid"]))
+    owners
+        .find(|owner| owner["controller"] == true)
+        .map_or("", |owner| text(&owner["uid"]))
 }
 
 fn is_deleting(object: &Value) -> bool {
@@ -55,15 +57,22 @@ fn is_available(machine: &Value) -> bool {
 }
 
 fn networks(range: &Value) -> Vec<IpNet> {
-    items(&range["spec"]["cidrs"]).filter_map(|cidr| text(cidr).parse().ok()).collect()
+    items(&range["spec"]["cidrs"])
+        .filter_map(|cidr| text(cidr).parse().ok())
+        .collect()
 }
 
 impl Observer {
     pub fn start(url: &str) -> Self {
-        let observer = Self { url: url.into(), history: Arc::default() };
+        let observer = Self {
+            url: url.into(),
+            history: Arc::default(),
+        };
         let (url, history) = (observer.url.clone(), observer.history.clone());
         std::thread::spawn(move || {
-            etcd::follow(&url, |revision, key, object| history.lock().apply(revision, &key, &object))
+            etcd::follow(&url, |revision, key, object| {
+                history.lock().apply(revision, &key, &object)
+            })
         });
         observer
     }
@@ -71,7 +80,9 @@ impl Observer {
     /// Waits until all that has happened so far has been seen, and returns that revision.
     pub fn catch_up(&self) -> u64 {
         let now = etcd::revision(&self.url);
-        wait_until("the observer to catch up", || self.history.lock().revision >= now);
+        wait_until("the observer to catch up", || {
+            self.history.lock().revision >= now
+        });
         now
     }
 
@@ -101,14 +112,22 @@ impl Observer {
         let (counts, pods) = (history.counts.clone(), history.pods.len());
         drop(history);
         self.verdict()?;
-        ensure!(counts.len() == 4, "some rule had nothing to check: {counts:?}");
-        Ok(format!("No violation over {pods} Pods and these writes: {counts:?}"))
+        ensure!(
+            counts.len() == 4,
+            "some rule had nothing to check: {counts:?}"
+        );
+        Ok(format!(
+            "No violation over {pods} Pods and these writes: {counts:?}"
+        ))
     }
 }
 
 impl History {
     fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
-        self.objects.get(kind).into_iter().flat_map(BTreeMap::values)
+        self.objects
+            .get(kind)
+            .into_iter()
+            .flat_map(BTreeMap::values)
     }
 
     fn find(&self, kind: &str, wanted: &str) -> Option<&Value> {
@@ -118,15 +137,21 @@ impl History {
     /// `new` is null for a deletion.
     fn apply(&mut self, revision: u64, key: &str, new: &Value) {
         self.revision = revision;
-        let stored =
-            self.objects.iter().find_map(|(kind, objects)| Some((kind.clone(), objects.get(key)?.clone())));
+        let stored = self
+            .objects
+            .iter()
+            .find_map(|(kind, objects)| Some((kind.clone(), objects.get(key)?.clone())));
         let (kind, old) = stored.unwrap_or_else(|| (text(&new["kind"]).to_owned(), Value::Null));
         if ["", "Lease", "Event"].contains(&&*kind) {
             return;
         }
         self.last_change = Some(Instant::now());
         let service = owner(if new.is_null() { &old } else { new }).to_owned();
-        let before = if kind == "EndpointSlice" { self.served_by(&service) } else { BTreeSet::new() };
+        let before = if kind == "EndpointSlice" {
+            self.served_by(&service)
+        } else {
+            BTreeSet::new()
+        };
         let objects = self.objects.entry(kind.clone()).or_default();
         if new.is_null() {
             objects.remove(key);
@@ -135,43 +160,73 @@ impl History {
         }
         let (rule, faults) = match &*kind {
             "Pod" if !new.is_null() => {
-                let facts = (new["metadata"]["labels"]["app"].clone(), new["status"]["podIP"].clone());
+                let facts = (
+                    new["metadata"]["labels"]["app"].clone(),
+                    new["status"]["podIP"].clone(),
+                );
                 return drop(self.pods.insert(uid(new).into(), facts));
             }
             "Service" => {
-                return drop(self.selectors.insert(uid(new).into(), new["spec"]["selector"]["app"].clone()));
+                return drop(
+                    self.selectors
+                        .insert(uid(new).into(), new["spec"]["selector"]["app"].clone()),
+                );
             }
             "Endpoints" | "EndpointSlice" if key.ends_with("/default/kubernetes") => {
                 let is_empty = fixtures::addresses(new).is_empty() && new["endpoints"][0].is_null();
-                ("default/kubernetes", Vec::from_iter(is_empty.then(|| "it is empty".to_owned())))
+                (
+                    "default/kubernetes",
+                    Vec::from_iter(is_empty.then(|| "it is empty".to_owned())),
+                )
             }
             "EndpointSlice" => ("slices", self.check_slice(&service, &before, new)),
             "ServiceCIDR" => ("ranges", self.check_range(&old, new)),
-            "Machine" if !new.is_null() => ("Machines", Vec::from_iter(self.check_machine(&old, new))),
+            "Machine" if !new.is_null() => {
+                ("Machines", Vec::from_iter(self.check_machine(&old, new)))
+            }
             _ => return,
         };
         *self.counts.entry(rule).or_default() += 1;
         let now = jiff::Timestamp::now();
-        self.violations
-            .extend(faults.iter().map(|fault| format!("{now:.3}, revision {revision}, {key}: {fault}")));
+        self.violations.extend(
+            faults
+                .iter()
+                .map(|fault| format!("{now:.3}, revision {revision}, {key}: {fault}")),
+        );
     }
 
     /// The UIDs of the Pods that a Service's slices send traffic to.
     fn served_by(&self, service: &str) -> BTreeSet<String> {
-        let slices = self.all("EndpointSlice").filter(|slice| owner(slice) == service);
+        let slices = self
+            .all("EndpointSlice")
+            .filter(|slice| owner(slice) == service);
         let ready = slices
             .flat_map(|slice| items(&slice["endpoints"]))
             .filter(|it| it["conditions"]["ready"] == true);
-        ready.map(|endpoint| text(&endpoint["targetRef"]["uid"]).to_owned()).collect()
+        ready
+            .map(|endpoint| text(&endpoint["targetRef"]["uid"]).to_owned())
+            .collect()
     }
 
-    fn check_slice(&mut self, service: &str, before: &BTreeSet<String>, slice: &Value) -> Vec<String> {
+    fn check_slice(
+        &mut self,
+        service: &str,
+        before: &BTreeSet<String>,
+        slice: &Value,
+    ) -> Vec<String> {
         let mut faults = Vec::new();
         for endpoint in items(&slice["endpoints"]) {
-            let expected =
-                self.selectors.get(service).map(|app| (app.clone(), endpoint["addresses"][0].clone()));
-            if expected.is_none() || self.pods.get(text(&endpoint["targetRef"]["uid"])) != expected.as_ref() {
-                faults.push(format!("{} is published for the wrong Service", endpoint["targetRef"]["name"]));
+            let expected = self
+                .selectors
+                .get(service)
+                .map(|app| (app.clone(), endpoint["addresses"][0].clone()));
+            if expected.is_none()
+                || self.pods.get(text(&endpoint["targetRef"]["uid"])) != expected.as_ref()
+            {
+                faults.push(format!(
+                    "{} is published for the wrong Service",
+                    endpoint["targetRef"]["name"]
+                ));
             }
         }
         if self.find("Service", service).is_none() {
@@ -187,45 +242,66 @@ impl History {
             }
             self.withdrawn.insert((service.into(), pod.clone()));
         }
-        let returned =
-            after.difference(before).filter(|&pod| self.withdrawn.contains(&(service.into(), pod.clone())));
-        faults.extend(returned.map(|pod| format!("the Pod {pod} is back, which undoes a newer write")));
+        let returned = after
+            .difference(before)
+            .filter(|&pod| self.withdrawn.contains(&(service.into(), pod.clone())));
+        faults.extend(
+            returned.map(|pod| format!("the Pod {pod} is back, which undoes a newer write")),
+        );
         faults
     }
 
     fn check_range(&self, old: &Value, new: &Value) -> Vec<String> {
-        let others: Vec<_> =
-            self.all("ServiceCIDR").filter(|it| uid(it) != uid(new)).flat_map(networks).collect();
+        let others: Vec<_> = self
+            .all("ServiceCIDR")
+            .filter(|it| uid(it) != uid(new))
+            .flat_map(networks)
+            .collect();
         let mut faults = Vec::new();
         for own in networks(new) {
-            let overlapping = others.iter().filter(|other| other.contains(&own) || own.contains(*other));
+            let overlapping = others
+                .iter()
+                .filter(|other| other.contains(&own) || own.contains(*other));
             faults.extend(overlapping.map(|other| format!("it overlaps {other}")));
         }
         // One that never got its finalizer was not a controller's to release.
         let is_released = new.is_null() && is_deleting(old);
-        let addresses = self.all("IPAddress").filter_map(|address| name(address).parse::<IpAddr>().ok());
-        let stranded =
-            addresses.filter(|it| is_released && networks(old).iter().any(|range| range.contains(it)));
+        let addresses = self
+            .all("IPAddress")
+            .filter_map(|address| name(address).parse::<IpAddr>().ok());
+        let stranded = addresses
+            .filter(|it| is_released && networks(old).iter().any(|range| range.contains(it)));
         faults.extend(stranded.map(|address| format!("it is released while {address} is in use")));
         faults
     }
 
     fn check_machine(&self, old: &Value, new: &Value) -> Option<String> {
-        let deployment_of =
-            |machine| self.find("MachineDeployment", owner(self.find("MachineSet", owner(machine))?));
+        let deployment_of = |machine| {
+            self.find(
+                "MachineDeployment",
+                owner(self.find("MachineSet", owner(machine))?),
+            )
+        };
         let deployment = deployment_of(new).filter(|deployment| !is_deleting(deployment))?;
-        let machines: Vec<_> =
-            self.all("Machine").filter(|it| deployment_of(it).map(uid) == Some(uid(deployment))).collect();
+        let machines: Vec<_> = self
+            .all("Machine")
+            .filter(|it| deployment_of(it).map(uid) == Some(uid(deployment)))
+            .collect();
         let number = |value: &Value| usize::try_from(value.as_u64()?).ok();
         let (replicas, bounds) = (
             number(&deployment["spec"]["replicas"])?,
             &deployment["spec"]["rollout"]["strategy"]["rollingUpdate"],
         );
-        let available = machines.iter().filter(|machine| is_available(machine)).count();
+        let available = machines
+            .iter()
+            .filter(|machine| is_available(machine))
+            .count();
         if old.is_null() && machines.len() > replicas + number(&bounds["maxSurge"])? {
             return Some(format!("it makes {} Machines", machines.len()));
         }
-        (is_available(old) && is_deleting(new) && available + number(&bounds["maxUnavailable"])? < replicas)
+        (is_available(old)
+            && is_deleting(new)
+            && available + number(&bounds["maxUnavailable"])? < replicas)
             .then(|| format!("its deletion leaves {available} available"))
     }
 
@@ -236,9 +312,12 @@ impl History {
                 .filter(|it| *it != "n1")
                 .collect::<BTreeSet<_>>()
         };
-        let unfinished = self.all("MachineDeployment").filter(|it| !is_rolled_out(it));
-        let mut faults: Vec<_> =
-            unfinished.map(|it| format!("{} has not rolled out: {}", name(it), it["status"])).collect();
+        let unfinished = self
+            .all("MachineDeployment")
+            .filter(|it| !is_rolled_out(it));
+        let mut faults: Vec<_> = unfinished
+            .map(|it| format!("{} has not rolled out: {}", name(it), it["status"]))
+            .collect();
         for (kind, partner) in [
             ("SimMachine", "Machine"),
             ("SimConfig", "Machine"),
@@ -251,9 +330,12 @@ impl History {
                     .map(|it| format!("{it} is only one of a {kind} and a {partner}")),
             );
         }
-        let counts = ["MachineDeployment", "MachineSet", "Machine"].map(|kind| self.all(kind).count());
+        let counts =
+            ["MachineDeployment", "MachineSet", "Machine"].map(|kind| self.all(kind).count());
         if counts != [counts[0], counts[0], counts[0] * 3] {
-            faults.push(format!("there are {counts:?} deployments, sets and Machines"));
+            faults.push(format!(
+                "there are {counts:?} deployments, sets and Machines"
+            ));
         }
         faults
     }

@@ -1,8 +1,7 @@
 use super::*;
 
 fn object(kind: &str, name: &str, owner: &str, fields: Value) -> Value {
-    let metadata =
-        json!({ "name": name, "uid": name, "ownerReferences": [{ "uid": owner, "controller": true }] });
+    let metadata = json!({ "name": name, "uid": name, "ownerReferences": [{ "uid": owner, "controller": true }] });
     merged(json!({ "kind": kind, "metadata": metadata }), fields)
 }
 
@@ -21,10 +20,27 @@ fn each_rule_can_fail() {
     };
     let slice = |service, ready| {
         let endpoint = json!({ "addresses": ["10.0.0.1"], "conditions": { "ready": ready }, "targetRef": { "uid": "p" } });
-        object("EndpointSlice", "s", service, json!({ "endpoints": [endpoint] }))
+        object(
+            "EndpointSlice",
+            "s",
+            service,
+            json!({ "endpoints": [endpoint] }),
+        )
     };
-    let deleting = |object| merged(object, json!({ "metadata": { "deletionTimestamp": "now" } }));
-    let range = |name, cidr| object("ServiceCIDR", name, "", json!({ "spec": { "cidrs": [cidr] } }));
+    let deleting = |object| {
+        merged(
+            object,
+            json!({ "metadata": { "deletionTimestamp": "now" } }),
+        )
+    };
+    let range = |name, cidr| {
+        object(
+            "ServiceCIDR",
+            name,
+            "",
+            json!({ "spec": { "cidrs": [cidr] } }),
+        )
+    };
     let machine = |name| {
         object(
             "Machine",
@@ -41,15 +57,26 @@ fn each_rule_can_fail() {
         slice("web", true),
         deleting(range("a", "10.96.0.0/28")),
         object("IPAddress", "10.96.0.1", "", json!({})),
-        object("MachineDeployment", "md", "", json!({ "spec": { "replicas": 1, "rollout": bounds } })),
+        object(
+            "MachineDeployment",
+            "md",
+            "",
+            json!({ "spec": { "replicas": 1, "rollout": bounds } }),
+        ),
         object("MachineSet", "set", "md", json!({})),
         machine("m1"),
     ];
     for (writes, violation) in [
         (vec![slice("web", false)], "it stays ready"),
         (vec![slice("db", true)], "the wrong Service"),
-        (vec![pod(false), slice("web", false), slice("web", true)], "undoes a newer write"),
-        (vec![object("Endpoints", "kubernetes", "", json!({}))], "it is empty"),
+        (
+            vec![pod(false), slice("web", false), slice("web", true)],
+            "undoes a newer write",
+        ),
+        (
+            vec![object("Endpoints", "kubernetes", "", json!({}))],
+            "it is empty",
+        ),
         (vec![range("b", "10.96.0.0/24")], "it overlaps"),
         (vec![json!("a")], "10.96.0.1 is in use"),
         (vec![machine("m2"), machine("m3")], "it makes 3 Machines"),
@@ -59,7 +86,9 @@ fn each_rule_can_fail() {
         for write in sound.iter().chain(&writes) {
             assert_eq!(history.violations, [""; 0]);
             // A bare name stands for its deletion.
-            let (name, new) = write.as_str().map_or((name(write), write), |name| (name, &Value::Null));
+            let (name, new) = write
+                .as_str()
+                .map_or((name(write), write), |name| (name, &Value::Null));
             history.apply(1, &format!("/default/{name}"), new);
         }
         assert!(
@@ -67,6 +96,10 @@ fn each_rule_can_fail() {
             "{:?}",
             history.violations
         );
-        assert!(history.leftovers().contains(&"m1 is only one of a SimMachine and a Machine".to_owned()));
+        assert!(
+            history
+                .leftovers()
+                .contains(&"m1 is only one of a SimMachine and a Machine".to_owned())
+        );
     }
 }

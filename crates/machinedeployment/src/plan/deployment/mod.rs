@@ -61,7 +61,10 @@ pub struct Plan {
 
 pub fn plan(view: &View) -> Plan {
     let deployment = view.deployment;
-    let mut plan = Plan { deployment: deployment.clone(), ..Plan::default() };
+    let mut plan = Plan {
+        deployment: deployment.clone(),
+        ..Plan::default()
+    };
     let pause = view.claim.pause(&deployment.metadata, view.cluster);
     let mut problem = None;
     if pause.is_none() && owners::is_deleting(deployment) {
@@ -69,9 +72,14 @@ pub fn plan(view: &View) -> Plan {
             .sets
             .iter()
             .filter(|(set, _)| !owners::is_deleting(*set) && !owners::is_orphaning(deployment));
-        plan.delete.extend(doomed.map(|(set, _)| ((*set).clone(), "its deployment is being deleted")));
+        plan.delete
+            .extend(doomed.map(|(set, _)| ((*set).clone(), "its deployment is being deleted")));
         if view.sets.is_empty() {
-            owners::set_finalizer(&mut plan.deployment.metadata, names::DEPLOYMENT_FINALIZER, false);
+            owners::set_finalizer(
+                &mut plan.deployment.metadata,
+                names::DEPLOYMENT_FINALIZER,
+                false,
+            );
         }
     } else if pause.is_none() {
         problem = keep(view, &mut plan).err();
@@ -81,21 +89,37 @@ pub fn plan(view: &View) -> Plan {
 }
 
 fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
-    validation::check_same_cluster(&view.deployment.metadata, &view.deployment.spec.group.cluster_name)?;
+    validation::check_same_cluster(
+        &view.deployment.metadata,
+        &view.deployment.spec.group.cluster_name,
+    )?;
     let mut deployment = view.deployment.clone();
-    let previous = view.sets.iter().find_map(|(set, _)| set.number(names::DESIRED_REPLICAS));
+    let previous = view
+        .sets
+        .iter()
+        .find_map(|(set, _)| set.number(names::DESIRED_REPLICAS));
     validation::default_group(
         &mut deployment.metadata,
         &mut deployment.spec.group,
         names::DEPLOYMENT_NAME,
         previous,
     );
-    let (selector, bounds) = validation::check_deployment(&deployment.name_any(), &deployment.spec)?;
-    let cluster = view.cluster.ok_or_else(|| Problem::no_cluster(&deployment.spec.group.cluster_name))?;
-    if let Some((other, _)) = view.sets.iter().find(|(set, _)| !view.claim.covers(&set.metadata)) {
+    let (selector, bounds) =
+        validation::check_deployment(&deployment.name_any(), &deployment.spec)?;
+    let cluster = view
+        .cluster
+        .ok_or_else(|| Problem::no_cluster(&deployment.spec.group.cluster_name))?;
+    if let Some((other, _)) = view
+        .sets
+        .iter()
+        .find(|(set, _)| !view.claim.covers(&set.metadata))
+    {
         return Err(Problem::new(
             "NotHandedOver",
-            format!("its set {} lacks the watch-filter label or the pause mark", other.name_any()),
+            format!(
+                "its set {} lacks the watch-filter label or the pause mark",
+                other.name_any()
+            ),
         ));
     }
     owners::set_finalizer(&mut deployment.metadata, names::DEPLOYMENT_FINALIZER, true);
@@ -118,11 +142,17 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         .iter()
         .enumerate()
         .any(|(position, (_, machines))| Some(position) != current && !machines.is_empty());
-    let (is_held, templates) =
-        (deployment.spec.paused == Some(true), (view.find_templates)(&deployment.spec.group.template.spec));
+    let (is_held, templates) = (
+        deployment.spec.paused == Some(true),
+        (view.find_templates)(&deployment.spec.group.template.spec),
+    );
     if current.is_none() && !is_held && templates.is_ok() {
         // It starts empty, so that a create whose answer is lost adds no Machine that the next plan misses.
-        plan.sets.push((None, new_set(view, &deployment, bounds), "no set matches the template".into()));
+        plan.sets.push((
+            None,
+            new_set(view, &deployment, bounds),
+            "no set matches the template".into(),
+        ));
         return Ok(());
     }
     // Without its templates a set cannot grow, so no other gives way to it.
@@ -142,7 +172,10 @@ fn roll(
     bounds: Bounds,
     current: Option<usize>,
 ) -> Result<(), Problem> {
-    let (deployment, is_held) = (plan.deployment.clone(), plan.deployment.spec.paused == Some(true));
+    let (deployment, is_held) = (
+        plan.deployment.clone(),
+        plan.deployment.spec.paused == Some(true),
+    );
     let sizes: Vec<_> = view
         .sets
         .iter()
@@ -157,21 +190,41 @@ fn roll(
         .collect();
     let mut stall = Ok(());
     if let Some(current) = current {
-        let number =
-            next_revision(view, Some(current)).max(sets[current].number(names::REVISION).unwrap_or(0));
-        for annotations in [sets[current].annotations_mut(), plan.deployment.annotations_mut()] {
+        let number = next_revision(view, Some(current))
+            .max(sets[current].number(names::REVISION).unwrap_or(0));
+        for annotations in [
+            sets[current].annotations_mut(),
+            plan.deployment.annotations_mut(),
+        ] {
             annotations.insert(names::REVISION.into(), number.to_string());
         }
         let is_complete = sizes[current].available_at(bounds.replicas) == bounds.replicas
             && sizes.iter().map(|it| it.existing).sum::<usize>() == bounds.replicas;
-        let existing =
-            view.revisions.iter().copied().find(|revision| revision.name_any() == history::name(&deployment));
-        let record = history::record(&deployment, existing, number, is_complete && bounds.replicas > 0);
+        let existing = view
+            .revisions
+            .iter()
+            .copied()
+            .find(|revision| revision.name_any() == history::name(&deployment));
+        let record = history::record(
+            &deployment,
+            existing,
+            number,
+            is_complete && bounds.replicas > 0,
+        );
         let is_under_way =
             !is_complete && !is_held && (plan.is_rolling_out || !history::is_completed(&record));
-        (plan.record, plan.expired) =
-            (Some((existing.cloned(), record)), history::expired(&deployment, &view.revisions));
-        stall = watch_progress(view, plan, &sizes, current, &mut sets[current], is_under_way);
+        (plan.record, plan.expired) = (
+            Some((existing.cloned(), record)),
+            history::expired(&deployment, &view.revisions),
+        );
+        stall = watch_progress(
+            view,
+            plan,
+            &sizes,
+            current,
+            &mut sets[current],
+            is_under_way,
+        );
         if is_complete && !is_held {
             let is_spent = |(position, (set, _)): &(usize, &Family)| {
                 *position != current && set.spec.wanted() == 0 && !owners::is_deleting(*set)
@@ -188,17 +241,31 @@ fn roll(
     let resizes = rollout::plan(mode, bounds, &sizes);
     let unchanged = (0..sets.len()).filter(|set| resizes.iter().all(|resize| resize.set != *set));
     let steps = resizes.iter().map(|it| {
-        (it.set, it.wanted, format!("{} to {} replicas: {}", sizes[it.set].wanted, it.wanted, it.reason))
+        (
+            it.set,
+            it.wanted,
+            format!(
+                "{} to {} replicas: {}",
+                sizes[it.set].wanted, it.wanted, it.reason
+            ),
+        )
     });
-    for (position, wanted, reason) in
-        steps.chain(unchanged.map(|set| (set, sizes[set].wanted, "its deployment has changed".into())))
+    for (position, wanted, reason) in steps
+        .chain(unchanged.map(|set| (set, sizes[set].wanted, "its deployment has changed".into())))
     {
         let old = view.sets[position].0;
         sets[position].spec.replicas = Some(int32(wanted));
         if !owners::is_deleting(old)
-            && plan.delete.iter().all(|(doomed, _)| doomed.metadata.uid != old.metadata.uid)
+            && plan
+                .delete
+                .iter()
+                .all(|(doomed, _)| doomed.metadata.uid != old.metadata.uid)
         {
-            plan.sets.push((Some(old.clone()), std::mem::take(&mut sets[position]), reason));
+            plan.sets.push((
+                Some(old.clone()),
+                std::mem::take(&mut sets[position]),
+                reason,
+            ));
         }
     }
     stall

@@ -26,21 +26,31 @@ pub(super) fn settle_ownership(
         edits.push((Some(set.clone()), new, reason.to_owned()));
     };
     let matches = |set: &MachineSet| validation::selects(selector, set.metadata.labels.as_ref());
-    for set in view
-        .orphans
-        .iter()
-        .filter(|set| matches(set) && !owners::is_deleting(**set) && view.claim.covers(&set.metadata))
-    {
-        edit(set, "it has no owner, and matches the deployment's selector", &|set| {
-            owners::remove::<Cluster>(&mut set.metadata);
-            owners::add(&mut set.metadata, deployment, true);
-        });
+    for set in view.orphans.iter().filter(|set| {
+        matches(set) && !owners::is_deleting(**set) && view.claim.covers(&set.metadata)
+    }) {
+        edit(
+            set,
+            "it has no owner, and matches the deployment's selector",
+            &|set| {
+                owners::remove::<Cluster>(&mut set.metadata);
+                owners::add(&mut set.metadata, deployment, true);
+            },
+        );
     }
-    for (set, machines) in view.sets.iter().filter(|(set, _)| !owners::is_deleting(*set)) {
+    for (set, machines) in view
+        .sets
+        .iter()
+        .filter(|(set, _)| !owners::is_deleting(*set))
+    {
         if !matches(set) {
-            edit(set, "it no longer matches its deployment's selector", &|set| {
-                owners::remove::<MachineDeployment>(&mut set.metadata);
-            });
+            edit(
+                set,
+                "it no longer matches its deployment's selector",
+                &|set| {
+                    owners::remove::<MachineDeployment>(&mut set.metadata);
+                },
+            );
         } else if set
             .spec
             .selector
@@ -56,10 +66,15 @@ pub(super) fn settle_ownership(
                 .get(names::TEMPLATE_HASH)
                 .cloned()
                 .unwrap_or_else(|| suffix(&set.uid().unwrap_or_default(), 10));
-            let all_have_it =
-                machines.iter().all(|machine| machine.labels().get(names::TEMPLATE_HASH) == Some(&hash));
+            let all_have_it = machines
+                .iter()
+                .all(|machine| machine.labels().get(names::TEMPLATE_HASH) == Some(&hash));
             edit(set, "it needs a machine-template-hash", &|set| {
-                set.spec.template.metadata.labels.insert(names::TEMPLATE_HASH.into(), hash.clone());
+                set.spec
+                    .template
+                    .metadata
+                    .labels
+                    .insert(names::TEMPLATE_HASH.into(), hash.clone());
                 set.spec
                     .selector
                     .match_labels
@@ -78,14 +93,27 @@ pub fn size_up((set, machines): &Family, is_current: bool) -> rollout::Set {
     let living = ordered.iter().filter(|machine| {
         !owners::is_deleting(**machine) && !reserved.deleting.contains(&machine.name_any())
     });
-    let living =
-        living.map(|machine| Living { available: machine.is_available(), marked: set::is_marked(machine) });
+    let living = living.map(|machine| Living {
+        available: machine.is_available(),
+        marked: set::is_marked(machine),
+    });
     rollout::Set {
         is_current,
-        wanted: if owners::is_deleting(*set) { 0 } else { set.spec.wanted() },
+        wanted: if owners::is_deleting(*set) {
+            0
+        } else {
+            set.spec.wanted()
+        },
         existing: machines.len() + reserved.creating.len(),
-        living: reserved.creating.iter().map(|_| Living::default()).chain(living).collect(),
-        sized_for: set.number(names::DESIRED_REPLICAS).zip(set.number(names::MAX_REPLICAS)),
+        living: reserved
+            .creating
+            .iter()
+            .map(|_| Living::default())
+            .chain(living)
+            .collect(),
+        sized_for: set
+            .number(names::DESIRED_REPLICAS)
+            .zip(set.number(names::MAX_REPLICAS)),
     }
 }
 
@@ -97,11 +125,13 @@ pub(super) fn next_revision(view: &View, current: Option<usize>) -> usize {
         .enumerate()
         .filter(|(position, _)| Some(*position) != current)
         .filter_map(|(_, (set, _))| set.number(names::REVISION));
-    let others = view
-        .revisions
-        .iter()
-        .filter(|revision| current.is_none() || revision.name_any() != history::name(view.deployment));
-    of_sets.chain(others.filter_map(|revision| history::number(revision).try_into().ok())).max().unwrap_or(0)
+    let others = view.revisions.iter().filter(|revision| {
+        current.is_none() || revision.name_any() != history::name(view.deployment)
+    });
+    of_sets
+        .chain(others.filter_map(|revision| history::number(revision).try_into().ok()))
+        .max()
+        .unwrap_or(0)
         + 1
 }
 
@@ -111,9 +141,18 @@ pub(super) fn new_set(view: &View, deployment: &MachineDeployment, bounds: Bound
         template::due_rollout(deployment, view.now),
         template::fingerprint(&deployment.spec.group.template.spec),
     );
-    let prefix: String = format!("{}-", deployment.name_any()).chars().take(58).collect();
+    let prefix: String = format!("{}-", deployment.name_any())
+        .chars()
+        .take(58)
+        .collect();
     let randoms = (0..100).map(|attempt| {
-        suffix(&format!("{:?} {fingerprint} {after:?} {attempt}", deployment.metadata.uid), 5)
+        suffix(
+            &format!(
+                "{:?} {fingerprint} {after:?} {attempt}",
+                deployment.metadata.uid
+            ),
+            5,
+        )
     });
     let random = randoms
         .into_iter()
@@ -125,9 +164,16 @@ pub(super) fn new_set(view: &View, deployment: &MachineDeployment, bounds: Bound
         .selector
         .match_labels
         .get_or_insert_default()
-        .insert(names::TEMPLATE_HASH.into(), format!("{fingerprint}-{random}"));
-    set.annotations_mut().insert(names::REVISION.into(), next_revision(view, None).to_string());
-    set.annotations_mut().extend(after.map(|after| (names::MADE_AFTER.to_owned(), after.to_string())));
+        .insert(
+            names::TEMPLATE_HASH.into(),
+            format!("{fingerprint}-{random}"),
+        );
+    set.annotations_mut().insert(
+        names::REVISION.into(),
+        next_revision(view, None).to_string(),
+    );
+    set.annotations_mut()
+        .extend(after.map(|after| (names::MADE_AFTER.to_owned(), after.to_string())));
     owners::add(&mut set.metadata, deployment, true);
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
     view.claim.mark(&mut set.metadata);
@@ -145,29 +191,57 @@ pub(super) fn updated(
     let selected = set.spec.selector.match_labels.get_or_insert_default();
     let mut metadata = group.template.metadata.clone();
     metadata.labels.extend(
-        selected.get(names::TEMPLATE_HASH).map(|hash| (names::TEMPLATE_HASH.to_owned(), hash.clone())),
+        selected
+            .get(names::TEMPLATE_HASH)
+            .map(|hash| (names::TEMPLATE_HASH.to_owned(), hash.clone())),
     );
-    metadata.labels.insert(names::DEPLOYMENT_NAME.into(), deployment.name_any());
+    metadata
+        .labels
+        .insert(names::DEPLOYMENT_NAME.into(), deployment.name_any());
     // A set's selector only ever widens. Narrowed, it would release Machines that have yet to get a label.
     selected.retain(|key, value| metadata.labels.get(key) == Some(value));
     let still_holds = |it: &_| {
-        kube::core::Expression::try_from(Clone::clone(it)).is_ok_and(|it| it.matches(&metadata.labels))
+        kube::core::Expression::try_from(Clone::clone(it))
+            .is_ok_and(|it| it.matches(&metadata.labels))
     };
-    set.spec.selector.match_expressions.iter_mut().for_each(|expressions| expressions.retain(still_holds));
-    let annotations: Map =
-        deployment.annotations().clone().into_iter().filter(|(key, _)| inherit::passes_down(key)).collect();
+    set.spec
+        .selector
+        .match_expressions
+        .iter_mut()
+        .for_each(|expressions| expressions.retain(still_holds));
+    let annotations: Map = deployment
+        .annotations()
+        .clone()
+        .into_iter()
+        .filter(|(key, _)| inherit::passes_down(key))
+        .collect();
     inherit::apply(&mut set.metadata, &metadata.labels, &annotations);
     template::update_in_place(&mut set.spec.template.spec, &group.template.spec);
-    (set.spec.template.metadata, set.spec.deletion, set.spec.machine_naming) =
-        (metadata, group.deletion.clone(), group.machine_naming.clone());
-    let sizes =
-        [(names::DESIRED_REPLICAS, bounds.replicas), (names::MAX_REPLICAS, bounds.replicas + bounds.surge)];
-    set.annotations_mut().extend(sizes.map(|(key, count)| (key.to_owned(), count.to_string())));
-    let is_frozen = deployment.spec.is_on_delete() && !is_current && deployment.spec.paused != Some(true);
+    (
+        set.spec.template.metadata,
+        set.spec.deletion,
+        set.spec.machine_naming,
+    ) = (
+        metadata,
+        group.deletion.clone(),
+        group.machine_naming.clone(),
+    );
+    let sizes = [
+        (names::DESIRED_REPLICAS, bounds.replicas),
+        (names::MAX_REPLICAS, bounds.replicas + bounds.surge),
+    ];
+    set.annotations_mut()
+        .extend(sizes.map(|(key, count)| (key.to_owned(), count.to_string())));
+    let is_frozen =
+        deployment.spec.is_on_delete() && !is_current && deployment.spec.paused != Some(true);
     inherit::keep_record(
         set.annotations_mut(),
         names::DISABLE_CREATE,
-        if is_frozen { "true".into() } else { String::new() },
+        if is_frozen {
+            "true".into()
+        } else {
+            String::new()
+        },
     );
     if !is_current {
         set.annotations_mut().remove(names::PROGRESS);

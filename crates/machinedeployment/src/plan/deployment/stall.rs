@@ -22,8 +22,15 @@ pub(super) fn watch_progress(
     is_under_way: bool,
 ) -> Result<(), Problem> {
     let stored = set.annotations_mut().remove(names::PROGRESS);
-    let Some(deadline) = progress::deadline(view.deployment)?.filter(|_| is_under_way) else { return Ok(()) };
-    let all: Vec<_> = view.sets.iter().flat_map(|(_, machines)| machines).copied().collect();
+    let Some(deadline) = progress::deadline(view.deployment)?.filter(|_| is_under_way) else {
+        return Ok(());
+    };
+    let all: Vec<_> = view
+        .sets
+        .iter()
+        .flat_map(|(_, machines)| machines)
+        .copied()
+        .collect();
     let blocker = progress::blocker(&view.sets[current].1, &all);
     if blocker.is_none() && view.deployment.spec.is_on_delete() {
         return Ok(());
@@ -35,11 +42,19 @@ pub(super) fn watch_progress(
             -int32(size.wanted + size.existing)
         }
     };
-    let rollout =
-        format!("{}/{}", set.number(names::REVISION).unwrap_or(0), plan.deployment.spec.group.wanted());
-    let mark = Mark { rollout, score: sizes.iter().map(score).map(i64::from).sum(), since: view.now }
-        .or_stored(stored.as_ref());
-    set.annotations_mut().insert(names::PROGRESS.into(), mark.to_string());
+    let rollout = format!(
+        "{}/{}",
+        set.number(names::REVISION).unwrap_or(0),
+        plan.deployment.spec.group.wanted()
+    );
+    let mark = Mark {
+        rollout,
+        score: sizes.iter().map(score).map(i64::from).sum(),
+        since: view.now,
+    }
+    .or_stored(stored.as_ref());
+    set.annotations_mut()
+        .insert(names::PROGRESS.into(), mark.to_string());
     if let Some(left) = mark.time_left(deadline, view.now) {
         plan.again = Some(plan.again.map_or(left, |other| other.min(left)));
         return Ok(());
@@ -59,12 +74,15 @@ pub(super) fn watch_progress(
         humantime::format_duration(deadline),
         cause.unwrap_or("no Machine can be replaced within the bounds".into())
     );
-    plan.blocker =
-        Some(blocker.map_or((String::new(), "NoMachine".into()), |(machine, reason, _)| {
-            (machine.name_any(), reason)
-        }));
+    plan.blocker = Some(blocker.map_or(
+        (String::new(), "NoMachine".into()),
+        |(machine, reason, _)| (machine.name_any(), reason),
+    ));
     let outcome = roll_back(view, plan).unwrap_or_default();
-    Err(Problem::new("ProgressDeadlineExceeded", format!("{message}{outcome}")))
+    Err(Problem::new(
+        "ProgressDeadlineExceeded",
+        format!("{message}{outcome}"),
+    ))
 }
 
 /// Returns to the last good revision if that is asked for, and says what came of it. Neither of the two
@@ -76,19 +94,32 @@ fn roll_back(view: &View, plan: &mut Plan) -> Option<String> {
         .get(names::AUTO_ROLLBACK)
         .filter(|value| value.trim().eq_ignore_ascii_case("true"))?;
     let from = template::fingerprint(&deployment.spec.group.template.spec);
-    if deployment.annotations().get(names::ROLLED_BACK).is_some_and(|pair| pair.contains(&from)) {
+    if deployment
+        .annotations()
+        .get(names::ROLLED_BACK)
+        .is_some_and(|pair| pair.contains(&from))
+    {
         return Some(". It has been rolled back once, and is not again".into());
     }
     let good = history::last_good(deployment, &view.revisions).and_then(|it| {
-        Some((history::number(it), history::restore(&deployment.spec.group.template.spec, it)?))
+        Some((
+            history::number(it),
+            history::restore(&deployment.spec.group.template.spec, it)?,
+        ))
     });
-    let Some((number, spec)) = good else { return Some(". There is no good revision to return to".into()) };
+    let Some((number, spec)) = good else {
+        return Some(". There is no good revision to return to".into());
+    };
     if let Err(problem) = (view.find_templates)(&spec) {
-        return Some(format!(". It cannot return to revision {number}: {}", problem.message));
+        return Some(format!(
+            ". It cannot return to revision {number}: {}",
+            problem.message
+        ));
     }
-    deployment
-        .annotations_mut()
-        .insert(names::ROLLED_BACK.into(), format!("{from},{}", template::fingerprint(&spec)));
+    deployment.annotations_mut().insert(
+        names::ROLLED_BACK.into(),
+        format!("{from},{}", template::fingerprint(&spec)),
+    );
     deployment.spec.group.template.spec = spec;
     plan.rolled_back = Some(format!("returning to revision {number}"));
     None

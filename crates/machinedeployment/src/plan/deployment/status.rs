@@ -14,11 +14,23 @@ use crate::plan::{
     summary::{self, Summary},
 };
 
-pub(super) fn set_status(view: &View, plan: &mut Plan, pause: Option<&str>, problem: Option<&Problem>) {
+pub(super) fn set_status(
+    view: &View,
+    plan: &mut Plan,
+    pause: Option<&str>,
+    problem: Option<&Problem>,
+) {
     let (meta, spec) = (&view.deployment.metadata, &plan.deployment.spec);
-    let machines: Vec<_> = view.sets.iter().flat_map(|(_, machines)| machines).copied().collect();
-    let stalled_set =
-        view.sets.iter().find_map(|(set, _)| conditions::find(&set.status.as_ref()?.conditions, "Stalled"));
+    let machines: Vec<_> = view
+        .sets
+        .iter()
+        .flat_map(|(_, machines)| machines)
+        .copied()
+        .collect();
+    let stalled_set = view
+        .sets
+        .iter()
+        .find_map(|(set, _)| conditions::find(&set.status.as_ref()?.conditions, "Stalled"));
     let of_set = stalled_set.map(|condition| Problem::new("MachineSetStalled", &condition.message));
     let problem = problem.or(of_set.as_ref());
     let summary = Summary {
@@ -47,27 +59,45 @@ pub(super) fn set_status(view: &View, plan: &mut Plan, pause: Option<&str>, prob
     }
     let outdated = summary.count("UpToDate", false);
     if plan.is_rolling_out || outdated > 0 {
-        editor.set("RollingOut", true, "RollingOut", &format!("{outdated} Machines are not up to date"));
+        editor.set(
+            "RollingOut",
+            true,
+            "RollingOut",
+            &format!("{outdated} Machines are not up to date"),
+        );
     } else {
         editor.set("RollingOut", false, "NotRollingOut", "");
     }
     match plan.bounds.map(Bounds::least_available) {
-        Some(least) if summary.available() >= least => editor.set("Available", true, "Available", ""),
+        Some(least) if summary.available() >= least => {
+            editor.set("Available", true, "Available", "")
+        }
         Some(least) => editor.set(
             "Available",
             false,
             "NotAvailable",
-            &format!("{} Machines are available, and {least} are needed", summary.available()),
+            &format!(
+                "{} Machines are available, and {least} are needed",
+                summary.available()
+            ),
         ),
-        None if summary.deleting => editor.set("Available", false, "Deleting", "it is being deleted"),
-        None => editor.set("Available", None, "Stalled", problem.map_or("", |problem| &problem.message)),
+        None if summary.deleting => {
+            editor.set("Available", false, "Deleting", "it is being deleted")
+        }
+        None => editor.set(
+            "Available",
+            None,
+            "Stalled",
+            problem.map_or("", |problem| &problem.message),
+        ),
     }
     summary.set_counts(&mut status.group);
     let for_v1beta1 = for_v1beta1(&mut status.group.deprecated);
     for_v1beta1["updatedReplicas"] = json!(status.group.up_to_date_replicas);
     for_v1beta1["unavailableReplicas"] = json!(summary.wanted.saturating_sub(summary.available()));
-    let selector =
-        Selector::try_from(spec.group.selector.clone()).ok().filter(|selector| !selector.selects_all());
+    let selector = Selector::try_from(spec.group.selector.clone())
+        .ok()
+        .filter(|selector| !selector.selects_all());
     (status.group.selector, status.group.observed_generation) =
         (selector.map(|it| it.to_string()), meta.generation);
     status.phase = Some(match machines.len().cmp(&summary.wanted) {
