@@ -136,6 +136,14 @@ impl Collection {
     }
 }
 
+/// The URL that lists the resources of one API version.
+pub(super) fn discovery_url(api_version: &str) -> Result<String, ApiError> {
+    Ok(match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", segment(group)?, segment(version)?),
+        None => format!("/api/{}", segment(api_version)?),
+    })
+}
+
 /// The server decodes a path before it routes it, so escaping alone would not keep a name a name.
 fn segment(name: &str) -> Result<String, ApiError> {
     if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {

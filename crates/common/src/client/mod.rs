@@ -19,6 +19,7 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use parking_lot::Mutex;
 use prometheus::{HistogramVec, IntCounterVec};
 use serde::de::DeserializeOwned;
@@ -162,6 +163,14 @@ impl Api {
         Ok(serde_json::from_slice::<List<T>>(&body)?
             .items
             .unwrap_or_default())
+    }
+
+    /// The resources of one API version, such as `apps/v1`; none if the server does not serve it.
+    pub async fn discover(&self, api_version: &str) -> Result<Option<APIResourceList>, ApiError> {
+        match self.call(get(&collection::discovery_url(api_version)?, JSON)?).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => Ok(Some(serde_json::from_slice(&outcome?)?)),
+        }
     }
 
     /// The revision that a kind has now. `sample` is any small selection of it.

@@ -36,6 +36,9 @@ const LIST_DEADLINE: Duration = Duration::from_mins(10);
 /// How long a watch that worked may fail to reconnect before its cache counts as stale.
 const STALE_AFTER: Duration = Duration::from_secs(15);
 
+/// How long a watch must stay open before an earlier problem counts as over.
+const PROVEN_AFTER: Duration = Duration::from_millis(250);
+
 static RESTARTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Watches that were cut short: by an error, by a change of server, or because history had expired.";
     metrics::counter("trimtab_watch_restarts_total", help, &["resource", "cause"])
@@ -50,6 +53,7 @@ pub struct Source<T> {
     decode: Decoder<T>,
     from_server_cache: bool,
     optional: bool,
+    advice_if_missing: Option<&'static str>,
 }
 
 /// How a watch is doing.
@@ -80,6 +84,7 @@ impl<T: 'static> Source<T> {
             decode,
             from_server_cache: false,
             optional: false,
+ advice_if_missing: None,
         }
     }
 
@@ -103,6 +108,7 @@ impl<T: 'static> Source<T> {
             decode,
             from_server_cache: false,
             optional: false,
+ advice_if_missing: None,
         }
     }
 
@@ -129,6 +135,14 @@ impl<T: 'static> Source<T> {
     pub fn optional(self) -> Self {
         Self {
             optional: true,
+            ..self
+        }
+    }
+
+    /// Says how to install the kind's CRD, for the problem that is reported while it is missing.
+    pub fn if_missing(self, advice: &'static str) -> Self {
+        Self {
+            advice_if_missing: Some(advice),
             ..self
         }
     }
@@ -241,9 +255,17 @@ impl<T: 'static> Source<T> {
                         self.encoding.media_type(),
                     )
                     .await?;
-                status.send_if_modified(|status| status.problem.take().is_some());
                 let deadline = Duration::from_secs(seconds + 10);
-                let following = self.follow(body, revision, progress, handle);
+                let following = async {
+                    // A server may accept every watch and then send what cannot be read. To call
+                    // that recovered each time would hide the problem.
+                    let mut events = std::pin::pin!(self.follow(body, revision, progress, handle));
+                    if let Ok(outcome) = timeout(PROVEN_AFTER, &mut events).await {
+                        return outcome;
+                    }
+                    status.send_if_modified(|status| status.problem.take().is_some());
+                    events.await
+                };
                 timeout(deadline, following)
                     .await
                     .map_err(|_| ApiError::timed_out(deadline))?
@@ -350,11 +372,17 @@ impl<T: 'static> Source<T> {
         listing: bool,
         failing_for: Duration,
     ) {
-        let problem = format!(
-            "cannot {} {}: {error}",
-            if listing { "list" } else { "watch" },
-            self.collection
-        );
+        let verb = if listing { "list" } else { "watch" };
+        let problem = if error.is_not_found() {
+            format!(
+                "cannot {verb} {kind}: the CRD or API {kind} is not installed, or does not serve {}. {}",
+                self.collection.resource().version,
+                self.advice_if_missing.unwrap_or("Install it"),
+                kind = self.collection,
+            )
+        } else {
+            format!("cannot {verb} {}: {error}", self.collection)
+        };
         let is_serious = matches!(error.code(), Some(401 | 403 | 404)) || failing_for > STALE_AFTER;
         if !is_serious && status.borrow().synced {
             debug!("{problem}");

@@ -85,7 +85,7 @@ impl Encoding {
         buffer: &'a mut Vec<u8>,
     ) -> Result<Option<Frame<'a>>, ApiError> {
         #[derive(Deserialize)]
-        struct Line<'a> {
+        struct WatchEvent<'a> {
             r#type: &'a str,
             #[serde(borrow)]
             object: &'a RawValue,
@@ -102,10 +102,11 @@ impl Encoding {
                 proto::unwrap_envelope(envelope)?,
             )
         } else {
-            buffer.clear();
-            body.take(LARGEST_FRAME).read_until(b'\n', buffer).await?;
-            let line: Line = serde_json::from_slice(buffer)?;
-            (line.r#type, line.object.get().as_bytes())
+            if !read_json_object(body, buffer).await? {
+                return Ok(None);
+            }
+            let event: WatchEvent = serde_json::from_slice(buffer)?;
+            (event.r#type, event.object.get().as_bytes())
         };
         match kind {
             "ADDED" | "MODIFIED" => Ok(Some(Frame::Changed(object))),
@@ -156,6 +157,66 @@ impl Encoding {
         // Leaving the envelope's last bytes unread would reset the stream, or close the connection.
         body.take(LARGEST_FRAME).read_to_end(&mut buffer).await?;
         Ok(end)
+    }
+}
+
+/// Reads the next object of a JSON stream into `buffer`; false if only white space was left.
+///
+/// kube-apiserver sends one event to a line, but other servers indent them, so lines mean nothing.
+async fn read_json_object(
+    body: &mut (impl AsyncBufRead + Unpin),
+    buffer: &mut Vec<u8>,
+) -> Result<bool, ApiError> {
+    let mut scanner = JsonScanner::default();
+    buffer.clear();
+    loop {
+        let chunk = body.fill_buf().await?;
+        if chunk.is_empty() && scanner.depth == 0 {
+            return Ok(false);
+        }
+        if chunk.is_empty() {
+            return Err(ApiError::Interrupted("a watch event was cut short".into()));
+        }
+        let end = scanner.find_end(chunk)?;
+        let length = end.unwrap_or(chunk.len());
+        buffer.extend_from_slice(&chunk[..length]);
+        body.consume(length);
+        if buffer.len() as u64 > LARGEST_FRAME {
+            return Err(ApiError::Unreadable(
+                "a watch event is over the limit of 16 MiB".into(),
+            ));
+        }
+        if end.is_some() {
+            return Ok(true);
+        }
+    }
+}
+
+/// Finds where a JSON object ends, in bytes that arrive in pieces. `serde_json` can only do that by blocking.
+#[derive(Default)]
+struct JsonScanner {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl JsonScanner {
+    /// How much of `chunk` completes the object; none if it goes on.
+    fn find_end(&mut self, chunk: &[u8]) -> Result<Option<usize>, ApiError> {
+        for (position, byte) in chunk.iter().enumerate() {
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' if self.in_string => self.escaped = true,
+                b'"' if self.depth > 0 => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' => self.depth += 1,
+                b'}' if self.depth == 1 => return Ok(Some(position + 1)),
+                b'}' if self.depth > 1 => self.depth -= 1,
+                _ if self.depth > 0 || byte.is_ascii_whitespace() => {}
+                _ => return Err(ApiError::Unreadable("a watch event is not a JSON object".into())),
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -256,6 +317,24 @@ mod tests {
             .await
             .unwrap_err();
         assert!(error.to_string().contains("over the limit"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn json_events_are_read_however_they_are_spaced_and_split() {
+        let object = serde_json::json!({ "text": "}\"{\\", "nested": { "list": [{}] } });
+        let event = serde_json::json!({ "type": "ADDED", "object": object });
+        let stream = format!("{event}\n{event:#}{event}\r\n\n {event:#}\n\n");
+        for piece in [1, 2, 7, 4096] {
+            let mut body = tokio::io::BufReader::with_capacity(piece, stream.as_bytes());
+            let mut buffer = Vec::new();
+            let mut objects = Vec::new();
+            while let Some(Frame::Changed(bytes)) =
+                Encoding::Json.next_frame(&mut body, &mut buffer).await.unwrap()
+            {
+                objects.push(serde_json::from_slice::<serde_json::Value>(bytes).unwrap());
+            }
+            assert_eq!(objects, vec![object.clone(); 4], "pieces of {piece}");
+        }
     }
 
     #[tokio::test]
