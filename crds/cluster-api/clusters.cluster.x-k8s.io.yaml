@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
+    cluster.x-k8s.io/provider: cluster-api
+    clusterctl.cluster.x-k8s.io: ''
     trimtab.dev/crd: 'true'
   name: clusters.cluster.x-k8s.io
 spec:
@@ -18,6 +20,15 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.controlPlane.availableReplicas
+      name: Control plane
+      type: integer
+    - jsonPath: .status.workers.availableReplicas
+      name: Workers
+      type: integer
     - jsonPath: .status.phase
       name: Phase
       type: string
@@ -32,6 +43,22 @@ spec:
           spec:
             description: The cluster that Machines join. Fields that are not listed here are kept.
             properties:
+              availabilityGates:
+                description: More of its conditions that must hold for it to be Available.
+                items:
+                  description: A condition that counts towards Ready.
+                  properties:
+                    conditionType:
+                      description: The condition's type.
+                      type: string
+                    polarity:
+                      description: Positive, the default, if it must be True; Negative if it must be False.
+                      pattern: ^(Positive|Negative)$
+                      type: string
+                  required:
+                  - conditionType
+                  type: object
+                type: array
               controlPlaneEndpoint:
                 description: Where new Nodes find the API server.
                 properties:
@@ -139,11 +166,57 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controlPlane:
+                description: The control plane's Machines.
+                properties:
+                  availableReplicas:
+                    description: How many are Available.
+                    format: int32
+                    type: integer
+                  desiredReplicas:
+                    description: How many there should be.
+                    format: int32
+                    type: integer
+                  readyReplicas:
+                    description: How many are Ready.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: How many there are.
+                    format: int32
+                    type: integer
+                  upToDateReplicas:
+                    description: How many are up to date.
+                    format: int32
+                    type: integer
+                type: object
+              deprecated:
+                description: For readers of v1beta1.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              failureDomains:
+                description: Where Machines can be placed, from the infrastructure.
+                items:
+                  description: A place for Machines, such as a zone.
+                  properties:
+                    attributes:
+                      additionalProperties:
+                        type: string
+                      description: What else the provider says of it.
+                      type: object
+                    controlPlane:
+                      description: Whether control-plane Machines may be placed there.
+                      type: boolean
+                    name:
+                      description: Its name.
+                      type: string
+                  type: object
+                type: array
               initialization:
                 description: The steps of provisioning that are done. They never go back.
                 properties:
                   controlPlaneInitialized:
-                    description: The cluster's kubeconfig has worked.
+                    description: The control plane has answered.
                     type: boolean
                   infrastructureProvisioned:
                     description: The infrastructure cluster is provisioned, or there is none.
@@ -156,6 +229,30 @@ spec:
               phase:
                 description: Provisioning, Provisioned or Deleting.
                 type: string
+              workers:
+                description: All other Machines.
+                properties:
+                  availableReplicas:
+                    description: How many are Available.
+                    format: int32
+                    type: integer
+                  desiredReplicas:
+                    description: How many there should be.
+                    format: int32
+                    type: integer
+                  readyReplicas:
+                    description: How many are Ready.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: How many there are.
+                    format: int32
+                    type: integer
+                  upToDateReplicas:
+                    description: How many are up to date.
+                    format: int32
+                    type: integer
+                type: object
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required: []

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
+    cluster.x-k8s.io/provider: cluster-api
+    clusterctl.cluster.x-k8s.io: ''
     trimtab.dev/crd: 'true'
   name: machines.cluster.x-k8s.io
 spec:
@@ -196,7 +198,7 @@ spec:
               version:
                 description: The Kubernetes version of its kubelet, such as v1.34.3.
                 maxLength: 256
-                pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
+                pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)[-0-9A-Za-z_.+]*$
                 type: string
             required:
             - bootstrap
@@ -222,6 +224,10 @@ spec:
                   - type
                   type: object
                 type: array
+              certificatesExpiryDate:
+                description: When the certificates of a control-plane Machine expire.
+                format: date-time
+                type: string
               conditions:
                 description: Ready, Available, up to date, and what they depend on.
                 items:

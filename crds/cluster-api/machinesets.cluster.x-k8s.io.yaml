@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
+    cluster.x-k8s.io/provider: cluster-api
+    clusterctl.cluster.x-k8s.io: ''
     trimtab.dev/crd: 'true'
   name: machinesets.cluster.x-k8s.io
 spec:
@@ -87,7 +89,7 @@ spec:
                 minimum: 0.0
                 type: integer
               selector:
-                description: Which Machines belong here. An empty one is filled in, and never matches everything.
+                description: Which Machines belong here. A missing or empty one is filled in, and never matches everything.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
@@ -280,7 +282,7 @@ spec:
                       version:
                         description: The Kubernetes version of its kubelet, such as v1.34.3.
                         maxLength: 256
-                        pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
+                        pattern: ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)[-0-9A-Za-z_.+]*$
                         type: string
                     required:
                     - bootstrap
@@ -292,7 +294,6 @@ spec:
                 type: object
             required:
             - clusterName
-            - selector
             - template
             type: object
             x-kubernetes-validations:

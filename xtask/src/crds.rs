@@ -8,10 +8,10 @@ use trimtab_servicecidr_bootstrap::ServiceCIDRPool;
 use crate::generated::File;
 
 pub fn files() -> anyhow::Result<Vec<File>> {
-    let of_cluster_api =
-        trimtab_machinedeployment::crds().map(|crd| manifest("crds/cluster-api", &crd));
-    of_cluster_api
+    let of_cluster_api = trimtab_machinedeployment::all_crds()
         .into_iter()
+        .map(|crd| manifest("crds/cluster-api", &crd));
+    of_cluster_api
         .chain([manifest("crds", &json!(ServiceCIDRPool::crd()))])
         .collect()
 }

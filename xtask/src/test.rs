@@ -7,8 +7,9 @@ use crate::{cargo, fetch};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One controller's cluster tests, the charts', or `release`: images and `cargo install`, which run only so
-    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "release"])))]
+    /// One controller's cluster tests, or the charts'. Two run only when named: `release`, for images and
+    /// `cargo install`, and `cluster-api`, with the real programs in the folder that `TRIMTAB_TEST_CAPI` names
+    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "release", "cluster-api"])))]
     only: Option<String>,
     /// For the test harness: names to filter by, --nocapture, ...
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]

@@ -117,6 +117,13 @@ impl Child {
         crate::wait_for(&format!("{} to exit", self.name), || self.exit_status())
     }
 
+    /// Waits for a process that has its own deadlines, however long it takes.
+    pub fn finish(&self) {
+        while self.exit_status().is_none() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
     /// Sends SIGTERM and waits.
     pub fn terminate(&self) -> ExitStatus {
         self.signal(Signal::TERM);

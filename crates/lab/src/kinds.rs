@@ -76,3 +76,19 @@ pub const DEPLOYMENT: Kind = Kind::new(
 pub const SET: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachineSet", "machinesets");
 pub const MACHINE: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Machine", "machines");
 pub const CLUSTER: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster", "clusters");
+pub const HEALTH_CHECK: Kind = Kind::new(
+    "cluster.x-k8s.io/v1beta2",
+    "MachineHealthCheck",
+    "machinehealthchecks",
+);
+pub const MACHINE_POOL: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachinePool", "machinepools");
+pub const RESOURCE_SET: Kind = Kind::new(
+    "addons.cluster.x-k8s.io/v1beta2",
+    "ClusterResourceSet",
+    "clusterresourcesets",
+);
+pub const BINDING: Kind = Kind::new(
+    "addons.cluster.x-k8s.io/v1beta2",
+    "ClusterResourceSetBinding",
+    "clusterresourcesetbindings",
+);

@@ -4,6 +4,7 @@
 //! panics on what it does not expect: its callers are tests.
 #![expect(clippy::missing_panics_doc, reason = "see above")]
 
+pub mod capi;
 mod child;
 mod client;
 mod cluster;
@@ -68,11 +69,15 @@ pub fn eventually<T: PartialEq<E> + Debug, E: Debug>(mut observe: impl FnMut() -
     }
 }
 
-fn poll<T, E>(mut probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+fn poll<T, E>(probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+    poll_for(DEADLINE, probe)
+}
+
+fn poll_for<T, E>(deadline: Duration, mut probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let started = Instant::now();
     loop {
         let outcome = probe();
-        if outcome.is_ok() || started.elapsed() > DEADLINE {
+        if outcome.is_ok() || started.elapsed() > deadline {
             return outcome;
         }
         std::thread::sleep(

@@ -21,8 +21,14 @@ const INSIDE: &str = "TRIMTAB_LAB_PRIVATE_NETWORK";
 
 /// A port that nothing listens on, from below the range that outgoing connections take theirs from.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> =
-        LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..30_000)));
+    // A private network has no strangers, but Cluster API's development provider takes ports from 19000 up.
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| {
+        AtomicU16::new(if is_private() {
+            10_000
+        } else {
+            fastrand::u16(10_000..30_000)
+        })
+    });
     let mut candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
     candidates
         .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
@@ -103,10 +109,7 @@ pub fn in_private_network(test: impl FnOnce()) {
         .expect("the test harness names each thread after its test");
     let child =
         Child::spawn(private_self().args(["--exact", name, "--nocapture", "--test-threads=2"]));
-    // The test has its own deadlines.
-    while child.exit_status().is_none() {
-        std::thread::sleep(Duration::from_millis(100));
-    }
+    child.finish();
     let log = child.log();
     assert!(
         log.contains("test result: ok. 1 passed"),

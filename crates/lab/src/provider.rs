@@ -92,6 +92,34 @@ pub fn deployment(name: &str, replicas: usize) -> Value {
     json!({ "metadata": { "name": name }, "spec": { "clusterName": "c", "replicas": replicas, "selector": {}, "template": { "spec": machine } } })
 }
 
+/// A health check of the Machines of the deployment `target`, which fail once their Nodes have been unready for a minute.
+pub fn health_check(name: &str, cluster: &str, target: &str) -> Value {
+    let spec = json!({
+        "clusterName": cluster,
+        "selector": { "matchLabels": { "cluster.x-k8s.io/deployment-name": target } },
+        "checks": { "unhealthyNodeConditions": [{ "type": "Ready", "status": "False", "timeoutSeconds": 60 }] },
+    });
+    json!({ "metadata": { "name": name }, "spec": spec })
+}
+
+/// A resource set for the Clusters with the label `network: lab`, of the ConfigMap of the same name.
+pub fn resource_set(name: &str, strategy: &str) -> Value {
+    let spec = json!({
+        "clusterSelector": { "matchLabels": { "network": "lab" } },
+        "resources": [{ "kind": "ConfigMap", "name": name }],
+        "strategy": strategy,
+    });
+    json!({ "metadata": { "name": name }, "spec": spec })
+}
+
+/// A ConfigMap that holds the manifest of another, `name`-settings in `namespace`, whose key `value` has `value`.
+pub fn manifests(name: &str, namespace: &str, value: &str) -> Value {
+    let manifest = format!(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}-settings, namespace: {namespace}}}\ndata: {{value: {value}}}\n"
+    );
+    json!({ "metadata": { "name": name }, "data": { "settings.yaml": manifest } })
+}
+
 /// The patch that changes fields of a deployment's Machines.
 pub fn machine_spec(fields: &Value) -> Value {
     json!({ "spec": { "template": { "spec": fields } } })

@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, process::ExitCode};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use regex::Regex;
 use trimtab_common::{
     cli::{self, Program, SharedArgs},
     names::is_label_value,
@@ -11,8 +12,9 @@ use trimtab_common::{
 
 use crate::{
     NAME,
-    commands::{plan, rollout},
-    controller,
+    commands::{check, plan, rollout},
+    controller::{self, Controller, Settings},
+    plan::machine::node::AdditionalSync,
 };
 
 /// Rolls Cluster API Machines out within their surge and availability bounds.
@@ -34,6 +36,8 @@ enum Command {
     /// Follow, inspect, undo, pause or resume a rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Say whether Trimtab can take over from Cluster API's manager. Exits 0 if so, 1 if not, 2 on an error
+    Check,
 }
 
 #[derive(Args, Clone)]
@@ -46,24 +50,66 @@ pub(crate) struct Options {
     #[arg(long, global = true, value_name = "VALUE", value_parser = filter)]
     pub watch_filter: Option<String>,
 
-    /// Which controllers to run: machinedeployment, machineset, machine, cluster
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = cli::listed::<Part>,
+    /// Which controllers to run: machinedeployment, machineset, machine, cluster, machinehealthcheck, clusterresourceset, or all
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = cli::listed::<Controller>,
           default_value = "machinedeployment,machineset,machine")]
-    pub controllers: Vec<Part>,
+    pub controllers: Vec<Controller>,
+
+    /// Cluster API's manager stays, pinned to an empty namespace, to serve its webhooks: act unless it is seen to write
+    #[arg(
+        long,
+        global = true,
+        value_name = "ROLE",
+        conflicts_with = "watch_filter"
+    )]
+    pub upstream_manager: Option<UpstreamManager>,
+
+    /// Also copy a Machine's labels to its Node if their keys match any of these regular expressions
+    #[arg(long, value_name = "REGEXES", value_delimiter = ',', value_parser = key_pattern)]
+    pub additional_sync_machine_labels: Vec<Regex>,
+
+    /// Also copy a Machine's annotations to its Node if their keys match any of these regular expressions
+    #[arg(long, value_name = "REGEXES", value_delimiter = ',', value_parser = key_pattern)]
+    pub additional_sync_machine_annotations: Vec<Regex>,
 
     /// Objects in progress at once, for each controller, from 1 to 1000
     #[arg(long, value_name = "N", default_value = "32", value_parser = workers)]
     pub workers: NonZeroUsize,
 }
 
-/// One of the four controllers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "lower")]
-pub(crate) enum Part {
-    MachineDeployment,
-    MachineSet,
-    Machine,
-    Cluster,
+pub(crate) enum UpstreamManager {
+    WebhooksOnly,
+}
+
+impl Options {
+    fn settings(&self) -> Settings {
+        Settings {
+            namespace: self.namespace.clone().unwrap_or_default(),
+            watch_filter: self.watch_filter.clone(),
+            controllers: self.controllers.clone(),
+            workers: self.workers,
+            webhooks_only: self.upstream_manager == Some(UpstreamManager::WebhooksOnly),
+            additional_sync: AdditionalSync {
+                labels: self.additional_sync_machine_labels.clone(),
+                annotations: self.additional_sync_machine_annotations.clone(),
+            },
+        }
+    }
+}
+
+fn key_pattern(text: &str) -> Result<Regex, String> {
+    match text.trim() {
+        "" => Err("an empty pattern would match every key: write .* to ask for that".into()),
+        pattern => Regex::new(pattern).map_err(|error| {
+            error
+                .to_string()
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .to_owned()
+        }),
+    }
 }
 
 fn filter(text: &str) -> Result<String, &'static str> {
@@ -96,9 +142,10 @@ impl Program for Cli {
                 .await
                 .map(|()| ExitCode::SUCCESS),
             Some(Command::Rollout(command)) => command.run(&self.shared, &self.options).await,
+            Some(Command::Check) => check::run(&self.shared, &self.options.settings()).await,
             None => {
                 let set_up = async |process: &process::Process| {
-                    controller::set_up(process, &self.options);
+                    controller::set_up(process, self.options.settings());
                     Ok(())
                 };
                 process::serve(NAME, &self.shared, set_up)

@@ -13,7 +13,7 @@ mod model;
 mod plan;
 
 pub use cli::Cli;
-pub use model::crds::crds;
+pub use model::crds::{all_crds, crds};
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-machinedeployment";

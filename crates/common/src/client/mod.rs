@@ -167,7 +167,10 @@ impl Api {
 
     /// The resources of one API version, such as `apps/v1`; none if the server does not serve it.
     pub async fn discover(&self, api_version: &str) -> Result<Option<APIResourceList>, ApiError> {
-        match self.call(get(&collection::discovery_url(api_version)?, JSON)?).await {
+        match self
+            .call(get(&collection::discovery_url(api_version)?, JSON)?)
+            .await
+        {
             Err(error) if error.is_not_found() => Ok(None),
             outcome => Ok(Some(serde_json::from_slice(&outcome?)?)),
         }

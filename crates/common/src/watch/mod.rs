@@ -84,7 +84,7 @@ impl<T: 'static> Source<T> {
             decode,
             from_server_cache: false,
             optional: false,
- advice_if_missing: None,
+            advice_if_missing: None,
         }
     }
 
@@ -108,7 +108,7 @@ impl<T: 'static> Source<T> {
             decode,
             from_server_cache: false,
             optional: false,
- advice_if_missing: None,
+            advice_if_missing: None,
         }
     }
 

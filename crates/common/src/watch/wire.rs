@@ -213,7 +213,11 @@ impl JsonScanner {
                 b'}' if self.depth == 1 => return Ok(Some(position + 1)),
                 b'}' if self.depth > 1 => self.depth -= 1,
                 _ if self.depth > 0 || byte.is_ascii_whitespace() => {}
-                _ => return Err(ApiError::Unreadable("a watch event is not a JSON object".into())),
+                _ => {
+                    return Err(ApiError::Unreadable(
+                        "a watch event is not a JSON object".into(),
+                    ));
+                }
             }
         }
         Ok(None)
@@ -328,8 +332,10 @@ mod tests {
             let mut body = tokio::io::BufReader::with_capacity(piece, stream.as_bytes());
             let mut buffer = Vec::new();
             let mut objects = Vec::new();
-            while let Some(Frame::Changed(bytes)) =
-                Encoding::Json.next_frame(&mut body, &mut buffer).await.unwrap()
+            while let Some(Frame::Changed(bytes)) = Encoding::Json
+                .next_frame(&mut body, &mut buffer)
+                .await
+                .unwrap()
             {
                 objects.push(serde_json::from_slice::<serde_json::Value>(bytes).unwrap());
             }

@@ -1,5 +1,6 @@
 //! The subcommands.
 
+pub mod check;
 pub mod plan;
 pub mod rollout;
 
@@ -60,7 +61,7 @@ impl Tree {
             .list(&REVISIONS.within(&Key::of(&self.deployment).namespace))
             .await?;
         revisions.retain(|revision| owners::is_controlled_by(&revision.metadata, &self.deployment));
-        revisions.sort_by_key(crate::plan::history::number);
+        revisions.sort_by_key(crate::plan::deployment::history::number);
         Ok(revisions)
     }
 }

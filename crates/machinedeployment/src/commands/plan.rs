@@ -17,10 +17,12 @@ use super::Tree;
 use crate::{
     NAME,
     cli::Options,
-    model::{MachineDeployment, json::pruned, names},
+    model::{MachineDeployment, json::pruned, manifests, names},
     plan::{
-        deployment::size_up,
-        rollout::{self, Bounds, Living, Mode},
+        deployment::{
+            rollout::{self, Bounds, Living, Mode},
+            size_up,
+        },
         template, validation,
     },
 };
@@ -76,19 +78,7 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
     // This follows a byte order mark, such as that of the UTF-16 which PowerShell's `>` writes.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 text");
-    // A run of JSON objects, as `jq` prints, is not YAML.
-    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text)
-        .into_iter()
-        .collect();
-    let documents = as_json
-        .or_else(|_| serde_saphyr::from_multiple(&text))
-        .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?;
-    let objects = documents.iter().flat_map(|it| {
-        it["items"]
-            .as_array()
-            .or(it.as_array())
-            .map_or(std::slice::from_ref(it), Vec::as_slice)
-    });
+    let objects = manifests::parse(&text).map_err(anyhow::Error::msg)?;
     let parse = |object: &Value| {
         let name = object["metadata"]["name"]
             .as_str()
@@ -99,13 +89,10 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
                 object["apiVersion"]
             );
         }
-        let mut object = pruned(object);
-        object["spec"]
-            .as_object_mut()
-            .map(|spec| spec.entry("selector").or_insert(serde_json::json!({})));
-        serde_json::from_value(object).with_context(|| format!("MachineDeployment {name}"))
+        serde_json::from_value(pruned(object)).with_context(|| format!("MachineDeployment {name}"))
     };
     objects
+        .iter()
         .filter(|object| object["kind"] == "MachineDeployment")
         .map(parse)
         .collect()

@@ -21,8 +21,8 @@ use crate::{
     NAME,
     cli::Options,
     controller::{providers, save},
-    model::{DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names},
-    plan::history,
+    model::{Crd, DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names},
+    plan::deployment::history,
 };
 
 #[derive(Subcommand)]
@@ -257,7 +257,7 @@ async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<S
     wanted.spec.group.template.spec = history::restore(&stored.spec.group.template.spec, revision)
         .with_context(|| format!("revision {number} is unreadable"))?;
     let mut crds = Vec::new();
-    providers::crd_source()
+    Crd::source()
         .list(api, |event| {
             if let Event::InitApply(crd) = event {
                 crds.push(crd);
@@ -267,7 +267,7 @@ async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<S
     for template in wanted.spec.group.template.spec.references() {
         let (kind, _) = providers::locate(
             template,
-            crds.iter().find(|crd| crd.id() == providers::id(template)),
+            crds.iter().find(|crd| crd.id == template.group_kind()),
         )
         .map_err(|problem| anyhow!(problem.message))?;
         let exists = api

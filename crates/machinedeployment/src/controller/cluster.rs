@@ -1,111 +1,171 @@
-//! One reconcile of a Cluster.
+//! The Cluster reconciler.
 
-use trimtab_common::{Cache, Key, Pass, Write};
+use std::{sync::Arc, time::Duration};
+
+use trimtab_common::{Key, Pass, Reconciler, Write};
 
 use super::{
-    Keeper, save,
-    state::{State, Term},
+    context::Context,
+    kubeconfig,
+    settings::Controller,
+    state::{IndexKey, Kind, State, sorted},
 };
 use crate::{
-    model::{names, owners, owners::Object},
-    plan::cluster,
+    model::{
+        Cluster, names,
+        owners::{self, Object},
+    },
+    plan::{
+        cluster::{
+            self, Plan, Referent, View,
+            teardown::{self, Teardown},
+        },
+        sooner, v1beta1,
+    },
 };
 
-impl Keeper {
-    pub(super) async fn keep_cluster(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
-        let is_ours = |state: &State| {
-            state
-                .clusters
-                .get(key)
-                .filter(|it| {
-                    state.claim.covers(&it.metadata)
-                        && state.claim.pause(&it.metadata, Some(it)).is_none()
-                })
-                .cloned()
+/// For what no watch reports: a certificate authority that is yet to come, or a provider's kind that cannot be listed.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
+
+pub struct ClusterReconciler(pub Context);
+
+impl Reconciler for ClusterReconciler {
+    type Key = Key;
+
+    fn keys(&self) -> Vec<Key> {
+        self.0.state.lock().keys(Kind::Cluster)
+    }
+
+    fn begin_term(&self) {
+        self.0.doubt_caches();
+    }
+
+    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+        let context = &self.0;
+        context.prove_caches(pass).await?;
+        let Some(known) = covered(&context.state.lock(), key) else {
+            return Ok(None);
         };
-        let Some(stored) = is_ours(&self.state.lock()) else {
-            return Ok(());
+        context
+            .watch_kinds(known.spec.references().cloned().collect::<Vec<_>>())
+            .await;
+        let Some((stored, mut plan)) = self.plan(key) else {
+            return Ok(None);
         };
-        let reference = stored.spec.infrastructure_ref.as_ref();
-        self.watch_kinds(reference.cloned()).await;
-        let (mut wanted, infrastructure, remaining, is_gone) = {
-            let mut state = self.state.lock();
-            let connection = self.workload(&mut state, key).api().map(drop);
-            let found = reference.map(|reference| state.external(key, reference));
-            let is_gone = found.as_ref().is_none_or(|found| {
-                found
-                    .as_ref()
-                    .is_err_and(|problem| problem.reason == "DoesNotExist")
-            });
-            let infrastructure = reference.and_then(|it| {
-                Some((
-                    state.provider(it).ok()?.collection.clone(),
-                    state.external(key, it).ok()?.clone(),
-                ))
-            });
-            let remaining = [
-                doomed(&state.deployments, key),
-                doomed(&state.sets, key),
-                doomed(&state.machines, key),
-            ]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>();
-            (
-                cluster::plan(&stored, found.as_ref(), &connection, jiff::Timestamp::now()),
-                infrastructure,
-                remaining,
-                is_gone,
-            )
-        };
-        // Providers need the Cluster in order to delete its machines, so it outlasts them.
-        match infrastructure {
-            Some((kind, it)) if !owners::is_deleting(&*stored) => {
-                save::metadata(
-                    pass,
-                    &kind,
-                    &it.metadata,
-                    &cluster::own(&it.metadata, &stored),
-                    "it belongs to its Cluster",
-                )
-                .await?;
-            }
-            _ if !owners::is_deleting(&*stored) => {}
-            _ if !remaining.is_empty() => {
-                for write in remaining.into_iter().flatten() {
-                    pass.write(write).await?;
-                }
-            }
-            Some((kind, it)) if it.metadata.deletion_timestamp.is_none() => {
-                pass.write(Write::delete(
-                    &kind,
-                    &it.key(),
-                    it.metadata.uid.as_deref().unwrap_or_default(),
-                    None,
-                    "its Cluster is being deleted",
-                ))
-                .await?;
-            }
-            _ if is_gone => {
-                owners::set_finalizer(&mut wanted.metadata, names::CLUSTER_FINALIZER, false)
-            }
-            _ => {}
+        let mut update = context.update(&*stored, &plan.cluster);
+        // The finalizer is stored before a provider is told to make anything.
+        if update
+            .write_spec(pass, "its finalizer or its endpoint")
+            .await?
+        {
+            return Ok(None);
         }
-        if !save::spec(pass, &*stored, &wanted, "its finalizer or its endpoint").await? {
-            save::status(pass, &*stored, &wanted).await?;
-        }
-        Ok(())
+        let outcome = self.carry_out(&mut plan, pass).await;
+        let held = context
+            .update(&*stored, &plan.cluster)
+            .write(pass, "everything of it has gone")
+            .await?;
+        outcome.map(|again| sooner(again, held))
     }
 }
 
-/// An item for each object of the Cluster, with the write that deletes it unless its owner will.
-fn doomed<K: Object>(cache: &Cache<K, Term>, cluster: &Key) -> Vec<Option<Write>> {
-    let delete = |object: &K| {
-        (owners::controller(object.meta()).is_none() && !owners::is_deleting(object))
-            .then(|| save::delete(object, "its Cluster is being deleted"))
-    };
-    cache
-        .find(&Term::Cluster(cluster.clone()))
-        .map(|object| delete(object))
-        .collect()
+fn covered(state: &State, key: &Key) -> Option<Arc<Cluster>> {
+    state
+        .clusters
+        .get(key)
+        .filter(|it| state.claim.covers(&it.metadata))
+        .cloned()
+}
+
+impl ClusterReconciler {
+    fn plan(&self, key: &Key) -> Option<(Arc<Cluster>, Plan)> {
+        let mut state = self.0.state.lock();
+        let stored = covered(&state, key)?;
+        let connection = self.0.workload(&mut state, key).connection().clone();
+        let own = IndexKey::Cluster(key.clone());
+        let referent = |reference| Referent {
+            reference,
+            found: state.external(key, reference),
+        };
+        let (control_plane_machines, workers) = state
+            .machines
+            .find(&own)
+            .map(|it| &**it)
+            .partition(|it| it.is_control_plane());
+        let view = View {
+            cluster: &stored,
+            infrastructure: stored.spec.infrastructure_ref.as_ref().map(referent),
+            control_plane: stored.spec.control_plane_ref.as_ref().map(referent),
+            deployments: sorted(&state.deployments, &own),
+            sets: sorted(&state.sets, &own),
+            control_plane_machines,
+            workers,
+            connection: &connection,
+            obstacle: state.obstacle(&stored, self.0.settings.webhooks_only),
+            claim: &state.claim,
+            now: jiff::Timestamp::now(),
+        };
+        let mut plan = cluster::plan(&view);
+        if state.serves_v1beta1::<Cluster>() && view.obstacle.is_none() {
+            v1beta1::mirror_cluster(&mut plan.cluster);
+        }
+        Some((stored.clone(), plan))
+    }
+
+    async fn carry_out(&self, plan: &mut Plan, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+        self.0
+            .edit_metadata(&plan.owned, "it belongs to its Cluster", pass)
+            .await?;
+        match &plan.teardown {
+            None if plan.needs_kubeconfig => {
+                kubeconfig::create(&plan.cluster, pass).await?;
+                return Ok(Some(LOOK_AGAIN));
+            }
+            None => {}
+            Some(Teardown::Workers { delete, .. }) => {
+                for doomed in delete {
+                    pass.write(Write::delete(
+                        &doomed.kind,
+                        &doomed.key,
+                        &doomed.uid,
+                        None,
+                        "its Cluster is being deleted",
+                    ))
+                    .await?;
+                }
+            }
+            Some(_) => {
+                let key = Key::of(&plan.cluster);
+                for reference in teardown::providers(&plan.cluster) {
+                    if self
+                        .0
+                        .delete_external(&key, reference, |_| false, pass)
+                        .await?
+                        .is_some()
+                    {
+                        return Ok(Some(LOOK_AGAIN));
+                    }
+                }
+                owners::set_finalizer(&mut plan.cluster.metadata, names::CLUSTER_FINALIZER, false);
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Context {
+    /// Whether `object`, of the Cluster `cluster_name`, is this process's to reconcile.
+    pub(super) fn keeps(&self, state: &State, object: &impl Object, cluster_name: &str) -> bool {
+        state.claim.covers(object.meta())
+            && !self.leaves_alone(state, &Key::of(object).sibling(cluster_name))
+    }
+
+    /// A Cluster that Trimtab cannot run whole is not run in part.
+    pub(super) fn leaves_alone(&self, state: &State, cluster: &Key) -> bool {
+        self.settings.runs(Controller::Cluster)
+            && state.cluster(cluster).is_some_and(|it| {
+                state.claim.covers(&it.metadata)
+                    && state.obstacle(it, self.settings.webhooks_only).is_some()
+            })
+    }
 }

@@ -14,17 +14,36 @@ use trimtab_common::{
     watch::{Event, Revision, Source},
 };
 
-use super::Keeper;
+use super::context::Context;
 use crate::model::{Machine, MachineDeployment, MachineSet, owners::Object};
 
 /// Whether a failed write may have taken effect.
-pub fn may_have_landed(error: &anyhow::Error) -> bool {
+fn may_have_landed(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|error: &ApiError| {
         matches!(error, ApiError::Interrupted(_)) || error.code().is_some_and(|code| code >= 500)
     })
 }
 
-impl Keeper {
+impl Context {
+    pub(super) fn doubt_caches(&self) {
+        self.state.lock().doubts += 1;
+    }
+
+    /// Runs a reconcile that counts Machines: only on caches that hold every write, and doubting them again if
+    /// it loses the answer to one.
+    pub(super) async fn with_fresh_caches<T>(
+        &self,
+        pass: &Pass,
+        reconcile: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        self.prove_caches(pass).await?;
+        let outcome = reconcile.await;
+        if outcome.as_ref().is_err_and(may_have_landed) {
+            self.doubt_caches();
+        }
+        outcome
+    }
+
     /// Returns at once unless something has raised a doubt since the last proof.
     pub(super) async fn prove_caches(&self, pass: &Pass) -> anyhow::Result<()> {
         let mut proven = self.proven.lock().await;
@@ -32,9 +51,9 @@ impl Keeper {
         if *proven == doubts || pass.is_dry_run() {
             return Ok(());
         }
-        let deployments = list::<MachineDeployment>(pass.api(), &self.namespace).await?;
-        let sets = list::<MachineSet>(pass.api(), &self.namespace).await?;
-        let machines = list::<Machine>(pass.api(), &self.namespace).await?;
+        let deployments = list::<MachineDeployment>(pass.api(), &self.settings.namespace).await?;
+        let sets = list::<MachineSet>(pass.api(), &self.settings.namespace).await?;
+        let machines = list::<Machine>(pass.api(), &self.settings.namespace).await?;
         for _ in 0..20 {
             let is_proven = {
                 let state = self.state.lock();

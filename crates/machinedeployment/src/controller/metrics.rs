@@ -6,10 +6,11 @@ use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge, IntGaugeVec};
 use trimtab_common::{
     Delta, Key,
-    metrics::{gauge, plain_counter, plain_gauge},
+    metrics::{gauge, level, plain_counter, plain_gauge},
 };
 
-use crate::model::Machine;
+use super::state::State;
+use crate::{model::Machine, plan::cluster::Connection};
 
 const PHASES: [&str; 5] = [
     "Pending",
@@ -54,6 +55,21 @@ pub static MANAGER: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 
+static WORKLOAD_CLUSTERS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Workload clusters, by state: connected, pending (not expected to answer yet) or unreadable.";
+    gauge(
+        "trimtab_machinedeployment_workload_clusters",
+        help,
+        &["state"],
+    )
+});
+static UNSUPPORTED: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_machinedeployment_unsupported_clusters",
+        "Clusters that are left alone because they need Cluster API's manager.",
+    )
+});
+
 static BLOCKERS: Mutex<BTreeMap<Key, (String, String)>> = Mutex::new(BTreeMap::new());
 
 /// Makes every series present, at zero.
@@ -61,6 +77,33 @@ pub fn declare() {
     drop(PHASES.map(|phase| MACHINES.with_label_values(&[phase])));
     STALLED.set(0);
     LazyLock::force(&ROLLBACKS);
+}
+
+pub fn count_clusters(state: &State) {
+    let states = state.workloads.iter().map(|(key, workload)| {
+        let is_coming_or_going = state.cluster(key).is_none_or(|it| {
+            it.holds("ControlPlaneInitialized") == Some(false)
+                || it.metadata.deletion_timestamp.is_some()
+        });
+        match workload.connection() {
+            Connection::Up => "connected",
+            Connection::Connecting => "pending",
+            _ if is_coming_or_going => "pending",
+            _ => "unreadable",
+        }
+    });
+    for name in ["connected", "pending", "unreadable"] {
+        WORKLOAD_CLUSTERS
+            .with_label_values(&[name])
+            .set(level(states.clone().filter(|it| *it == name).count()));
+    }
+    UNSUPPORTED.set(level(
+        state
+            .clusters
+            .all()
+            .filter(|it| it.holds("Stalled") == Some(true))
+            .count(),
+    ));
 }
 
 pub fn count_phases(delta: &Delta<Machine>) {
@@ -98,5 +141,5 @@ pub fn set_blocker(deployment: &Key, blocker: Option<(String, String)>) {
             .set(1);
         blockers.insert(deployment.clone(), (machine, reason));
     }
-    STALLED.set(trimtab_common::metrics::level(blockers.len()));
+    STALLED.set(level(blockers.len()));
 }

@@ -2,35 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::{ApiResource, GroupVersionKind, Version};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
 use trimtab_common::{
-    Cache, Collection, Key, Text,
+    ApiError, Cache, Collection, Key, Pass, Text, Write,
     process::WatchHandle,
-    proto::{self, Malformed},
-    watch::{Event, Source},
+    watch::{Event, Source, WatchStatus},
 };
 
 use super::{
-    Keeper,
-    state::{State, Term},
+    context::Context,
+    save,
+    state::{IndexKey, Kind, State},
 };
 use crate::{
-    cli::Part,
-    model::{Contract, External, MachineSpec, Reference, owners},
-    plan::Problem,
+    model::{Contract, Crd, External, GroupKind, MachineSpec, Reference, owners},
+    plan::{Problem, machine::MetadataEdit},
 };
-
-/// As much of a CRD as says where its objects are.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Crd {
-    pub name: String,
-    group: String,
-    kind: String,
-    plural: String,
-    /// The contract that it claims, and the API version to use for it.
-    contract: Option<(Contract, String)>,
-}
 
 /// A kind that is being watched.
 pub struct Provider {
@@ -38,65 +26,6 @@ pub struct Provider {
     /// Filed under the UIDs of the sets that own them.
     pub objects: Cache<External, Text>,
     watch: WatchHandle,
-}
-
-/// Protobuf lets the schemas, which are nearly all of a CRD, be stepped over.
-pub fn crd_source() -> Source<Crd> {
-    Source::protobuf(Collection::of::<CustomResourceDefinition>(), Crd::decode)
-}
-
-impl Crd {
-    fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        let (meta, spec) = (
-            proto::message_at(message, 1)?,
-            proto::message_at(message, 2)?,
-        );
-        let labels = proto::fields(meta)
-            .flatten()
-            .filter(|field| field.number == 11)
-            .map(|field| field.pair())
-            .collect::<Result<Vec<_>, _>>()?;
-        let claims = [
-            ("cluster.x-k8s.io/v1beta2", Contract::V1Beta2),
-            ("cluster.x-k8s.io/v1beta1", Contract::V1Beta1),
-        ];
-        let contract = claims.into_iter().find_map(|(key, contract)| {
-            let versions = labels
-                .iter()
-                .find(|label| label.0 == key)?
-                .1
-                .split('_')
-                .filter(|version| !version.is_empty());
-            Some((
-                contract,
-                versions
-                    .max_by_key(|version| Version::parse(version).priority())?
-                    .to_owned(),
-            ))
-        });
-        let (text, names) = (
-            |message, number| proto::string_at(message, number).map(String::from),
-            proto::message_at(spec, 3)?,
-        );
-        Ok(Self {
-            name: text(meta, 1)?,
-            group: text(spec, 1)?,
-            plural: text(names, 1)?,
-            kind: text(names, 4)?,
-            contract,
-        })
-    }
-
-    pub fn id(&self) -> (Text, Text) {
-        (self.group.as_str().into(), self.kind.as_str().into())
-    }
-}
-
-pub fn id(reference: &Reference) -> (Text, Text) {
-    (
-        reference.api_group.as_str().into(),
-        reference.kind.as_str().into(),
-    )
 }
 
 /// Where the objects of `reference`'s kind are, given its CRD.
@@ -119,14 +48,10 @@ pub fn locate(reference: &Reference, crd: Option<&Crd>) -> Result<(Collection, C
             ),
         )
     })?;
-    let resource = ApiResource::from_gvk_with_plural(
-        &GroupVersionKind::gvk(&crd.group, version, &crd.kind),
-        &crd.plural,
-    );
-    Ok((Collection::dynamic(resource), *contract))
+    Ok((crd.collection(version), *contract))
 }
 
-impl Keeper {
+impl Context {
     /// Starts to watch the kinds of `references`, and gives each a moment to be listed.
     pub(super) async fn watch_kinds(&self, references: impl IntoIterator<Item = Reference>) {
         let statuses: Vec<_> = references
@@ -142,18 +67,93 @@ impl Keeper {
         }
     }
 
+    pub(super) async fn edit_metadata(
+        &self,
+        edits: &[MetadataEdit],
+        reason: &str,
+        pass: &Pass,
+    ) -> Result<(), ApiError> {
+        for edit in edits {
+            let kind = self
+                .state
+                .lock()
+                .provider(&edit.reference)
+                .map(|it| it.collection.clone());
+            if let Ok(kind) = kind {
+                save::metadata(pass, &kind, &edit.old, &edit.new, reason).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the provider's object that `owner` refers to, unless it `is_anothers`. Says what is being waited
+    /// for, until the object has gone.
+    pub(super) async fn delete_external(
+        &self,
+        owner: &Key,
+        reference: &Reference,
+        is_anothers: impl Fn(&ObjectMeta) -> bool,
+        pass: &Pass,
+    ) -> Result<Option<String>, ApiError> {
+        let key = owner.sibling(&reference.name);
+        let (kind, cached) = {
+            let state = self.state.lock();
+            match state.provider(reference) {
+                Ok(provider) => (
+                    provider.collection.within(&key.namespace),
+                    provider.objects.get(&key).map(|it| it.metadata.clone()),
+                ),
+                // Without its CRD there can be no object.
+                Err(_) if state.crd(&reference.group_kind()).is_none() => return Ok(None),
+                Err(problem) => return Ok(Some(problem.message)),
+            }
+        };
+        // A cache that lacks it may only be behind, and to believe it would leak a host.
+        let found = match cached {
+            None => pass
+                .api()
+                .get::<Value>(&kind, &key.name)
+                .await?
+                .map(|object| External::read(&object, Contract::V1Beta2).metadata),
+            cached => cached,
+        };
+        let Some(meta) = found.filter(|meta| !is_anothers(meta)) else {
+            return Ok(None);
+        };
+        if meta.deletion_timestamp.is_none() {
+            // An object that has no finalizer at this revision goes at once.
+            let goes_at_once = meta.finalizers.as_ref().is_none_or(Vec::is_empty);
+            let revision = if goes_at_once {
+                meta.resource_version.as_deref()
+            } else {
+                None
+            };
+            let uid = meta.uid.as_deref().unwrap_or_default();
+            pass.write(
+                Write::delete(&kind, &key, uid, revision, "its owner is being deleted").routine(),
+            )
+            .await?;
+            if goes_at_once {
+                return Ok(None);
+            }
+        }
+        Ok(Some(format!("waiting for {reference} to go")))
+    }
+
     fn watch_kind(
         &self,
         reference: &Reference,
-    ) -> Option<tokio::sync::watch::Receiver<trimtab_common::watch::WatchStatus>> {
-        let (mut state, id) = (self.state.lock(), id(reference));
+    ) -> Option<tokio::sync::watch::Receiver<WatchStatus>> {
+        let mut state = self.state.lock();
+        let id = reference.group_kind();
         if !state.providers.contains_key(&id) {
             let (collection, contract) =
-                locate(reference, state.crds.find(&id).next().map(|crd| &**crd)).ok()?;
-            let source = Source::json(collection.within(&self.namespace), move |object| {
-                External::read(object, contract)
+                locate(reference, state.crd(&id).map(|crd| &**crd)).ok()?;
+            let source = Source::json(collection.within(&self.settings.namespace), move |object| {
+                External::read(&object, contract)
             });
-            let (shared, kind) = (self.state.clone(), id.clone());
+            let shared = self.state.clone();
+            let kind = id.clone();
             let watch = self
                 .process
                 .watch_while_held(self.process.api(), source, move |event| {
@@ -179,25 +179,27 @@ impl Keeper {
 }
 
 impl State {
-    fn on_external(&mut self, kind: &(Text, Text), event: Event<External>) {
+    fn on_external(&mut self, kind: &GroupKind, event: Event<External>) {
         let is_listed = matches!(event, Event::InitDone);
         let deltas = self
             .providers
             .get_mut(kind)
-            .map(|provider| provider.objects.apply(event))
-            .unwrap_or_default();
-        for object in deltas.iter().filter_map(|delta| delta.both().last()) {
-            let term = Term::Refers(kind.1.clone(), object.key());
-            self.wake_all(&term);
+            .map(|provider| provider.objects.apply(event));
+        for delta in deltas.unwrap_or_default() {
+            let Some(object) = delta.both().last() else {
+                continue;
+            };
+            let refers = IndexKey::Refers(kind.kind.clone(), object.key());
+            for kind in [Kind::Deployment, Kind::Set, Kind::Machine, Kind::Cluster] {
+                self.wake(kind, &refers);
+            }
             // A control plane matters to its Cluster's sets, and a stray clone to the set that made it.
-            self.clusters.find(&term).for_each(|cluster| {
-                self.wake(Part::MachineSet, &Term::Cluster(Key::of(&**cluster)))
-            });
-            let makers = owners::all(&object.metadata).filter(|owner| owner.kind == "MachineSet");
-            makers.for_each(|set| {
-                self.queue(Part::MachineSet)
-                    .add(object.key().sibling(&set.name))
-            });
+            for cluster in self.clusters.find(&refers) {
+                self.wake_soon(Kind::Set, &IndexKey::Cluster(Key::of(&**cluster)));
+            }
+            for set in owners::all(&object.metadata).filter(|owner| owner.kind == "MachineSet") {
+                self.queue(Kind::Set).add(object.key().sibling(&set.name));
+            }
         }
         if is_listed {
             self.sweep_all();
@@ -215,13 +217,10 @@ impl State {
                 ),
             )
         };
-        let Some(provider) = self.providers.get(&id(reference)) else {
-            return Err(locate(
-                reference,
-                self.crds.find(&id(reference)).next().map(|crd| &**crd),
-            )
-            .err()
-            .unwrap_or_else(unlisted));
+        let id = reference.group_kind();
+        let Some(provider) = self.providers.get(&id) else {
+            locate(reference, self.crd(&id).map(|crd| &**crd))?;
+            return Err(unlisted());
         };
         let status = provider.watch.status().borrow();
         if status.synced {

@@ -1,30 +1,150 @@
 //! From an object as it is and as it should be to the writes in between.
 
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 use trimtab_common::{
-    ApiError, Collection, Key, Pass, Write,
-    conditions::{self, Condition},
-    events::Event,
-    write::Body,
+    ApiError, Collection, Key, Pass, Write, conditions::Condition, events::Event, write::Body,
 };
 
-use crate::model::{
-    json::{difference, pruned},
-    owners::Object,
+use super::context::Context;
+use crate::{
+    model::{
+        GroupKind, Schema,
+        json::{difference, pruned, storable},
+        owners::{self, Object},
+    },
+    plan::pacing::{self, HOLD, Paced},
 };
 
-/// The patch of everything but the status, and that of the status.
-fn patches<K: Serialize>(old: &K, new: &K) -> (Option<Value>, Option<Value>) {
-    let Some(Value::Object(mut patch)) = difference(&pruned(old), &pruned(new)) else {
-        return (None, None);
-    };
-    let status = patch
-        .remove("status")
-        .map(|status| json!({ "status": status }));
-    ((!patch.is_empty()).then_some(patch.into()), status)
+/// The two merge patches that bring an object to what it should be.
+struct Patches {
+    /// Everything but the status.
+    spec: Option<Value>,
+    status: Option<Value>,
+}
+
+impl Patches {
+    /// To send what `schema` lacks would change nothing, again and again.
+    fn between<K: Serialize + PartialEq>(old: &K, new: &K, schema: &Schema) -> Self {
+        let mut patches = Self {
+            spec: None,
+            status: None,
+        };
+        if old != new
+            && let Some(Value::Object(mut patch)) =
+                difference(&storable(old, schema), &storable(new, schema))
+        {
+            patches.status = patch
+                .remove("status")
+                .map(|status| json!({ "status": status }));
+            patches.spec = (!patch.is_empty()).then_some(patch.into());
+        }
+        patches
+    }
+}
+
+/// Since when each object, by UID, has had a change that is held.
+#[derive(Default)]
+pub struct HeldWrites {
+    since: HashMap<String, Instant>,
+    last_cleared: Option<Instant>,
+}
+
+impl HeldWrites {
+    /// How much longer the change is held; none once it is due.
+    fn hold(&mut self, uid: String) -> Option<Duration> {
+        // An object that is deleted meanwhile leaves its entry behind.
+        const FORGET_AFTER: Duration = Duration::from_mins(1);
+        if self
+            .last_cleared
+            .is_none_or(|time| time.elapsed() > FORGET_AFTER)
+        {
+            self.since.retain(|_, since| since.elapsed() < FORGET_AFTER);
+            self.last_cleared = Some(Instant::now());
+        }
+        HOLD.checked_sub(self.since.entry(uid).or_insert_with(Instant::now).elapsed())
+    }
+}
+
+/// The writes of a reconciler to its own object.
+pub struct Update<'a, K> {
+    context: &'a Context,
+    old: &'a K,
+    patches: Patches,
+    is_urgent: bool,
+}
+
+impl Context {
+    pub(super) fn update<'a, K: Object + Serialize + PartialEq + Paced>(
+        &'a self,
+        old: &'a K,
+        new: &K,
+    ) -> Update<'a, K> {
+        let crd = self.state.lock().crd(&GroupKind::of::<K>()).cloned();
+        let schema = crd.as_ref().map_or(&Schema::Everything, |crd| &crd.schema);
+        Update {
+            context: self,
+            old,
+            patches: Patches::between(old, new, schema),
+            is_urgent: old.is_urgent(new),
+        }
+    }
+}
+
+impl<K: Object + Serialize> Update<'_, K> {
+    /// Writes what has changed, or says when to come back for what is held.
+    pub async fn write(mut self, pass: &Pass, reason: &str) -> Result<Option<Duration>, ApiError> {
+        if self.write_spec(pass, reason).await? {
+            return Ok(None);
+        }
+        self.write_rest(pass).await
+    }
+
+    /// Writes all but the status, unless that would only tidy, and says whether it did. If so, leave the rest to
+    /// the reconcile that the write causes.
+    pub async fn write_spec(&mut self, pass: &Pass, reason: &str) -> Result<bool, ApiError> {
+        match self
+            .patches
+            .spec
+            .take_if(|patch| !pacing::only_tidies(patch))
+        {
+            Some(patch) => patch_spec(pass, self.old, patch, reason)
+                .await
+                .map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Writes the status or else the tidying, or says how much longer they are held.
+    pub async fn write_rest(self, pass: &Pass) -> Result<Option<Duration>, ApiError> {
+        let uid = self.old.uid().unwrap_or_default();
+        let Patches { spec, status } = self.patches;
+        let can_wait = if status.is_some() {
+            !self.is_urgent
+        } else {
+            spec.is_some()
+        };
+        if can_wait
+            && !pass.is_dry_run()
+            && let Some(left) = self.context.held.lock().hold(uid.clone())
+        {
+            return Ok(Some(left));
+        }
+        match (status, spec) {
+            (Some(patch), _) => patch_status(pass, self.old, patch).await?,
+            (None, Some(patch)) => {
+                patch_spec(pass, self.old, patch, "tidying its metadata").await?
+            }
+            (None, None) => {}
+        }
+        self.context.held.lock().since.remove(&uid);
+        Ok(None)
+    }
 }
 
 /// Writes all but the status, if any of it differs, and says whether it did.
@@ -34,48 +154,74 @@ pub async fn spec<K: Object + Serialize + PartialEq>(
     new: &K,
     reason: &str,
 ) -> Result<bool, ApiError> {
-    let Some(patch) = (old != new).then(|| patches(old, new).0).flatten() else {
-        return Ok(false);
-    };
-    // A change of size or template is worth a line in the log. Bookkeeping is not.
-    let is_routine = patch["spec"]["replicas"].is_null()
-        && patch["spec"]["template"].is_null()
-        && patch["metadata"]["ownerReferences"].is_null();
-    let write = Write::patch(
+    match Patches::between(old, new, &Schema::Everything).spec {
+        Some(patch) => patch_spec(pass, old, patch, reason).await.map(|()| true),
+        None => Ok(false),
+    }
+}
+
+/// Writes the status at once, if it differs.
+pub async fn status<K: Object + Serialize + PartialEq>(
+    pass: &Pass,
+    old: &K,
+    new: &K,
+) -> Result<(), ApiError> {
+    match Patches::between(old, new, &Schema::Everything).status {
+        Some(patch) => patch_status(pass, old, patch).await,
+        None => Ok(()),
+    }
+}
+
+fn patch<K: Object>(old: &K, patch: Value, reason: &str) -> Write {
+    Write::patch(
         &Collection::of::<K>(),
         &Key::of(old),
         &old.resource_version().unwrap_or_default(),
         patch,
         reason,
-    );
-    pass.write(if is_routine { write.routine() } else { write })
-        .await
-        .map(|()| true)
+    )
 }
 
-/// Writes the status. After [`spec`] has written, leave this to the reconcile that its echo causes.
-pub async fn status<K: Object + Serialize>(pass: &Pass, old: &K, new: &K) -> Result<(), ApiError> {
-    let Some(patch) = patches(old, new).1 else {
-        return Ok(());
+async fn patch_spec<K: Object>(
+    pass: &Pass,
+    old: &K,
+    change: Value,
+    reason: &str,
+) -> Result<(), ApiError> {
+    // A change of size, template or owner is worth a line in the log. Bookkeeping is not.
+    let is_routine = [
+        "/spec/replicas",
+        "/spec/template",
+        "/metadata/ownerReferences",
+    ]
+    .iter()
+    .all(|field| change.pointer(field).is_none());
+    let write = patch(old, change, reason);
+    pass.write(if is_routine { write.routine() } else { write })
+        .await
+}
+
+/// A new stall is an Event as well.
+async fn patch_status<K: Object + Serialize>(
+    pass: &Pass,
+    old: &K,
+    change: Value,
+) -> Result<(), ApiError> {
+    let stall = |object: &Value| {
+        let all = object["status"]["conditions"].as_array()?;
+        serde_json::from_value::<Condition>(all.iter().find(|it| it["type"] == "Stalled")?.clone())
+            .ok()
     };
-    let stalled = |status: &Value| {
-        let conditions: Vec<Condition> =
-            serde_json::from_value(status["conditions"].clone()).ok()?;
-        conditions::find(&conditions, "Stalled").map(|it| (it.reason.clone(), it.message.clone()))
-    };
-    let problem = stalled(&patch["status"]).filter(|(reason, _)| {
-        stalled(&json!(old)["status"]).is_none_or(|(before, _)| before != *reason)
-    });
-    let write = Write::patch(
-        &Collection::of::<K>(),
-        &Key::of(old),
-        &old.resource_version().unwrap_or_default(),
-        patch,
-        "it is out of date",
-    );
-    pass.write(write.subresource("status").routine()).await?;
-    if let Some((reason, message)) = problem {
-        pass.record(Event::warning(reference(old), reason, message));
+    let begun = stall(&change)
+        .filter(|new| stall(&json!(old)).is_none_or(|before| before.reason != new.reason));
+    pass.write(
+        patch(old, change, "it is out of date")
+            .subresource("status")
+            .routine(),
+    )
+    .await?;
+    if let Some(stall) = begun {
+        pass.record(Event::warning(reference(old), stall.reason, stall.message));
     }
     Ok(())
 }
@@ -94,13 +240,9 @@ pub async fn metadata(
     else {
         return Ok(());
     };
-    let key = Key::new(
-        old.namespace.as_deref().unwrap_or_default(),
-        old.name.as_deref().unwrap_or_default(),
-    );
     let write = Write::patch(
         kind,
-        &key,
+        &owners::key(old),
         old.resource_version.as_deref().unwrap_or_default(),
         json!({ "metadata": patch }),
         reason,

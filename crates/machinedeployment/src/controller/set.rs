@@ -1,21 +1,25 @@
-//! One reconcile of a MachineSet.
+//! The MachineSet reconciler.
 
-use anyhow::Context;
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context as _;
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use trimtab_common::{ApiError, Collection, Key, Pass, Write, write::Body};
+use trimtab_common::{ApiError, Collection, Key, Pass, Reconciler, Write, write::Body};
 
 use super::{
-    Keeper, providers, save,
-    state::{State, children, cluster_of, orphans, parent},
+    context::Context,
+    save,
+    state::{Kind, State, children, cluster_of, orphans, parent},
 };
 use crate::{
-    model::{Cluster, External, MACHINES, Machine, MachineSet, Reference, names, owners},
+    model::{Cluster, External, MACHINES, Machine, MachineSet, Reference, owners},
     plan::{
-        Problem, preflight,
-        set::{self, Plan, View},
+        Problem,
+        set::{self, Plan, View, candidates, clones},
     },
 };
 
@@ -23,6 +27,7 @@ use crate::{
 const AT_ONCE: usize = 8;
 
 /// What carrying a plan out needs from the caches.
+#[derive(Default)]
 struct Supplies {
     /// Each template, its kind and its clones' kind.
     templates: Vec<(Reference, Collection, Collection)>,
@@ -32,168 +37,165 @@ struct Supplies {
     strays: Vec<(Collection, External)>,
 }
 
-impl Keeper {
-    pub(super) async fn keep_set(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
-        let kinds: Vec<_> = {
-            let state = self.state.lock();
-            let Some(set) = state
-                .sets
-                .get(key)
-                .filter(|it| state.claim.covers(&it.metadata))
-            else {
-                return Ok(());
-            };
-            let control_plane = state
-                .clusters
-                .get(&cluster_of(&**set, &set.spec.cluster_name))
-                .and_then(|it| it.spec.control_plane_ref.clone());
-            set.spec
-                .template
-                .spec
-                .references()
-                .flat_map(|it| [it.clone(), it.cloned_as("")])
-                .chain(control_plane)
-                .collect()
-        };
-        self.watch_kinds(kinds).await;
-        let Some((stored, mut plan, supplies)) = prepare(&self.state.lock(), key) else {
-            return Ok(());
-        };
+pub struct SetReconciler(pub Context);
 
+impl Reconciler for SetReconciler {
+    type Key = Key;
+
+    fn keys(&self) -> Vec<Key> {
+        self.0.state.lock().keys(Kind::Set)
+    }
+
+    fn begin_term(&self) {
+        self.0.doubt_caches();
+    }
+
+    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+        self.0.with_fresh_caches(pass, self.keep(key, pass)).await
+    }
+}
+
+impl SetReconciler {
+    async fn keep(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+        self.0.watch_kinds(self.kinds(key)).await;
+        let Some((stored, mut plan, supplies)) = self.plan(key) else {
+            return Ok(None);
+        };
         // Strays go before the finalizer can.
         for (kind, stray) in &supplies.strays {
-            if pass
-                .api()
-                .get::<serde::de::IgnoredAny>(&MACHINES.within(&key.namespace), &stray.key().name)
-                .await?
-                .is_none()
-            {
-                let (uid, revision) = (
-                    stray.metadata.uid.as_deref().unwrap_or_default(),
-                    stray.metadata.resource_version.as_deref(),
-                );
-                pass.write(Write::delete(
-                    kind,
-                    &stray.key(),
-                    uid,
-                    revision,
-                    "no Machine was made for it",
-                ))
-                .await?;
-            }
+            delete_stray(kind, stray, pass).await?;
         }
-        let wrote = save::spec(
-            pass,
-            &stored,
-            &plan.set,
-            "defaults, finalizer or reservations",
-        )
-        .await?;
+        let mut update = self.0.update(&*stored, &plan.set);
+        let wrote = update
+            .write_spec(pass, "defaults, finalizer or reservations")
+            .await?;
         let outcome = carry_out(pass, &plan, &supplies).await;
-        if !wrote {
-            if let Err(error) = &outcome
-                && error
-                    .downcast_ref()
-                    .is_some_and(|error: &ApiError| matches!(error.code(), Some(400 | 403 | 422)))
-            {
-                plan.report_refusal(&stored, format!("{error:#}"), jiff::Timestamp::now());
-            }
-            save::status(pass, &stored, &plan.set).await?;
+        if wrote {
+            return outcome.map(|()| None);
         }
-        outcome
+        if let Err(error) = &outcome
+            && error
+                .downcast_ref()
+                .is_some_and(|error: &ApiError| matches!(error.code(), Some(400 | 403 | 422)))
+        {
+            plan.report_refusal(&stored, format!("{error:#}"), jiff::Timestamp::now());
+            update = self.0.update(&*stored, &plan.set);
+        }
+        let held = update.write_rest(pass).await?;
+        outcome.map(|()| held)
     }
-}
 
-fn prepare(state: &State, key: &Key) -> Option<(MachineSet, Plan, Supplies)> {
-    let stored = &**state
-        .sets
-        .get(key)
-        .filter(|it| state.claim.covers(&it.metadata))?;
-    let cluster = state
-        .clusters
-        .get(&cluster_of(stored, &stored.spec.cluster_name))
-        .map(|it| &**it);
-    let plan = set::plan(&View {
-        set: stored,
-        deployment: parent(&state.deployments, stored).map(|it| &**it),
-        cluster,
-        machines: children(&state.machines, stored),
-        orphans: orphans(&state.machines, key),
-        obstacle: check_creation(state, stored, cluster).err(),
-        is_name_taken: &|name| state.machines.get(&key.sibling(name)).is_some(),
-        claim: &state.claim,
-        now: jiff::Timestamp::now(),
-    });
-    let mut supplies = Supplies {
-        templates: Vec::new(),
-        owned: Vec::new(),
-        strays: Vec::new(),
-    };
-    let reserved = plan.set.names(names::CREATING);
-    for template in stored
-        .spec
-        .template
-        .spec
-        .references()
-        .filter(|_| plan.may_tidy)
-    {
-        let Some(clones) = state.providers.get(&providers::id(&template.cloned_as(""))) else {
-            continue;
+    /// Its templates, their clones and its control plane.
+    fn kinds(&self, key: &Key) -> Vec<Reference> {
+        let state = self.0.state.lock();
+        let Some(set) = state
+            .sets
+            .get(key)
+            .filter(|it| state.claim.covers(&it.metadata))
+        else {
+            return Vec::new();
         };
-        let is_stray = |clone: &&std::sync::Arc<External>| {
-            let is_named = state.machines.get(&clone.key()).is_some()
-                || reserved.iter().any(|name| clone.key().name == &**name);
-            !is_named
-                && clone.metadata.deletion_timestamp.is_none()
-                && owners::controller(&clone.metadata).is_none()
-        };
-        let strays = clones
-            .objects
-            .find(&stored.uid().unwrap_or_default().into())
-            .filter(is_stray);
-        supplies
-            .strays
-            .extend(strays.map(|clone| (clones.collection.clone(), External::clone(clone))));
-        let (Ok(provider), Ok(object), Some(cluster)) = (
-            state.provider(template),
-            state.external(key, template),
+        let cluster = state.cluster(&key.sibling(&set.spec.cluster_name));
+        let own = set
+            .spec
+            .template
+            .spec
+            .references()
+            .flat_map(|it| [it.clone(), it.cloned_as("")]);
+        own.chain(cluster.and_then(|it| it.spec.control_plane_ref.clone()))
+            .collect()
+    }
+
+    fn plan(&self, key: &Key) -> Option<(Arc<MachineSet>, Plan, Supplies)> {
+        let state = self.0.state.lock();
+        let stored = state
+            .sets
+            .get(key)
+            .filter(|it| self.0.keeps(&state, &***it, &it.spec.cluster_name))?;
+        let set = &**stored;
+        let cluster = state.cluster(&cluster_of(set, &set.spec.cluster_name));
+        let control_plane = cluster.and_then(|it| it.spec.control_plane_ref.as_ref());
+        let plan = set::plan(&View {
+            set,
+            deployment: parent(&state.deployments, set),
             cluster,
-        ) else {
-            continue;
+            machines: children(&state.machines, set),
+            orphans: orphans(&state.machines, key),
+            templates: find_templates(&state, set),
+            control_plane: control_plane.map(|reference| state.external(key, reference)),
+            is_name_taken: &|name| state.machines.get(&key.sibling(name)).is_some(),
+            claim: &state.claim,
+            now: jiff::Timestamp::now(),
+        });
+        let supplies = if plan.may_tidy {
+            gather(&state, &plan.set, cluster)
+        } else {
+            Supplies::default()
         };
-        supplies.templates.push((
-            template.clone(),
-            provider.collection.within(&key.namespace),
-            clones.collection.clone(),
-        ));
-        let mut meta = object.metadata.clone();
-        owners::add(&mut meta, cluster, false);
-        supplies
-            .owned
-            .push((provider.collection.clone(), object.metadata.clone(), meta));
+        Some((stored.clone(), plan, supplies))
     }
-    Some((stored.clone(), plan, supplies))
 }
 
-fn check_creation(
-    state: &State,
-    set: &MachineSet,
-    cluster: Option<&Cluster>,
-) -> Result<(), Problem> {
-    let (key, spec) = (Key::of(set), &set.spec.template.spec);
-    if cluster.is_some_and(owners::is_deleting) {
-        return Err(Problem::new(
-            "ClusterDeleting",
-            "the Cluster is being deleted",
-        ));
-    }
-    state.find_templates(&key, spec)?;
+fn find_templates(state: &State, set: &MachineSet) -> Result<(), Problem> {
+    let spec = &set.spec.template.spec;
+    state.find_templates(&Key::of(set), spec)?;
     spec.references()
-        .try_for_each(|template| state.provider(&template.cloned_as("")).map(drop))?;
-    let control_plane = cluster.and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
-    control_plane.map_or(Ok(()), |reference| {
-        preflight::check(set, state.external(&key, reference)?)
-    })
+        .try_for_each(|template| state.provider(&template.cloned_as("")).map(drop))
+}
+
+fn gather(state: &State, set: &MachineSet, cluster: Option<&Cluster>) -> Supplies {
+    let key = Key::of(set);
+    let mut supplies = Supplies::default();
+    for template in set.spec.template.spec.references() {
+        let Some(clones) = state.providers.get(&template.cloned_as("").group_kind()) else {
+            continue;
+        };
+        for clone in clones.objects.find(&set.uid().unwrap_or_default().into()) {
+            if candidates::is_stray(clone, set, state.machines.get(&clone.key()).is_some()) {
+                supplies
+                    .strays
+                    .push((clones.collection.clone(), External::clone(clone)));
+            }
+        }
+        if let (Ok(provider), Ok(object), Some(cluster)) = (
+            state.provider(template),
+            state.external(&key, template),
+            cluster,
+        ) {
+            supplies.templates.push((
+                template.clone(),
+                provider.collection.within(&key.namespace),
+                clones.collection.clone(),
+            ));
+            let mut meta = object.metadata.clone();
+            owners::add(&mut meta, cluster, false);
+            supplies
+                .owned
+                .push((provider.collection.clone(), object.metadata.clone(), meta));
+        }
+    }
+    supplies
+}
+
+async fn delete_stray(kind: &Collection, stray: &External, pass: &Pass) -> Result<(), ApiError> {
+    let key = stray.key();
+    if pass
+        .api()
+        .get::<IgnoredAny>(&MACHINES.within(&key.namespace), &key.name)
+        .await?
+        .is_some()
+    {
+        return Ok(());
+    }
+    let uid = stray.metadata.uid.as_deref().unwrap_or_default();
+    pass.write(Write::delete(
+        kind,
+        &key,
+        uid,
+        stray.metadata.resource_version.as_deref(),
+        "no Machine was made for it",
+    ))
+    .await
 }
 
 /// One Machine that fails does not stop the others.
@@ -257,7 +259,7 @@ async fn create(
 ) -> Result<(), ApiError> {
     let key = Key::of(machine);
     for (template, reference, kind) in templates {
-        let clone = set::clone_of(
+        let clone = clones::clone_of(
             template,
             reference,
             &kind.resource().api_version,

@@ -1,11 +1,12 @@
 //! The connection to each workload cluster: its kubeconfig Secret, a client, and a watch on its Nodes.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context as _, ensure};
 use k8s_openapi::api::core::v1::{self as core, Secret};
 use kube::config::Kubeconfig;
 use tokio::sync::{Semaphore, watch};
@@ -16,52 +17,69 @@ use trimtab_common::{
 };
 
 use super::{
-    Keeper,
-    state::{State, Term},
+    context::Context,
+    state::{IndexKey, Kind, State},
 };
 use crate::{
     NAME,
-    cli::Part,
-    model::Node,
-    plan::{Problem, machine::Sighting},
+    model::{Machine, Node},
+    plan::{Problem, cluster::Connection, machine::NodeLookup},
 };
 
 /// Reconciles that may be talking to one workload cluster. A silent one can tie up no more workers.
 const CALLS_AT_ONCE: usize = 8;
 
-const CONNECTING: &str = "Connecting";
-
 pub struct Workload {
     /// Filed under their provider IDs.
     nodes: Cache<Node, Text>,
-    link: Result<Api, Problem>,
+    connection: Connection,
+    api: Option<Api>,
     silent_since: Instant,
     pub permits: Arc<Semaphore>,
+    /// Why each resource set could not be applied, by its name.
+    pub apply_failures: BTreeMap<String, String>,
     _task: AbortOnDropHandle<Option<()>>,
 }
 
 impl Workload {
-    /// A client, while the cluster answers.
-    pub fn api(&self) -> Result<Api, Problem> {
-        self.link.clone()
+    pub fn connection(&self) -> &Connection {
+        &self.connection
     }
 
-    pub fn sight(&self, provider_id: Option<&str>) -> Sighting {
-        let found: Vec<_> = provider_id
-            .into_iter()
-            .flat_map(|id| self.nodes.find(&id.into()))
-            .collect();
-        match (&self.link, &found[..]) {
-            (Err(problem), _) if problem.reason == CONNECTING => Sighting::Connecting,
-            (Err(problem), _) => Sighting::Unknown(problem.clone(), self.silent_since.elapsed()),
-            (_, []) => Sighting::Missing,
-            (_, [node]) => Sighting::Found(Arc::clone(node)),
-            _ => Sighting::Ambiguous,
+    /// A client, while the cluster answers.
+    pub fn api(&self) -> anyhow::Result<Api> {
+        match (&self.connection, &self.api) {
+            (Connection::Up, Some(api)) => Ok(api.clone()),
+            (other, _) => anyhow::bail!(
+                "{}",
+                other
+                    .problem()
+                    .map_or("connecting to the workload cluster", |it| &it.message)
+            ),
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(&Key::global(name)).map(|node| &**node)
+    }
+
+    pub fn find_node(&self, machine: &Machine, provider_id: Option<&str>) -> NodeLookup {
+        match &self.connection {
+            Connection::Connecting => NodeLookup::Connecting,
+            Connection::NoSecret(problem) | Connection::Down(problem) => {
+                NodeLookup::Unknown(problem.clone(), self.silent_since.elapsed())
+            }
+            Connection::Up => {
+                let found = provider_id
+                    .into_iter()
+                    .flat_map(|id| self.nodes.find(&id.into()));
+                NodeLookup::among(&found.cloned().collect::<Vec<_>>(), machine)
+            }
         }
     }
 }
 
-impl Keeper {
+impl Context {
     /// The connection to `cluster`, which is started if there is none.
     pub(super) fn workload<'a>(&self, state: &'a mut State, cluster: &Key) -> &'a Workload {
         state
@@ -78,10 +96,9 @@ impl Keeper {
                             .collect()
                     },
                 ),
-                link: Err(Problem::new(
-                    CONNECTING,
-                    "connecting to the workload cluster",
-                )),
+                connection: Connection::Connecting,
+                api: None,
+                apply_failures: BTreeMap::new(),
                 silent_since: Instant::now(),
                 permits: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
                 _task: self
@@ -99,8 +116,8 @@ impl Keeper {
                 .named(&name),
             |secret: Secret| Some(secret.data?.remove("value")?.0),
         );
-        let ((sender, mut kubeconfigs), mut secrets) =
-            (watch::channel(None), Cache::new(|_| Key::default()));
+        let (sender, mut kubeconfigs) = watch::channel(None);
+        let mut secrets = Cache::new(|_| Key::default());
         let secret_watch =
             self.process
                 .watch_while_held(self.process.api(), source, move |event| {
@@ -115,6 +132,7 @@ impl Keeper {
         loop {
             let kubeconfig = kubeconfigs.borrow_and_update().clone();
             let session = async {
+                let is_missing = kubeconfig == Some(None);
                 let problem = match kubeconfig {
                     None => secret_status
                         .wait_for(|it| it.problem.is_some())
@@ -130,9 +148,13 @@ impl Keeper {
                         Err(error) => format!("the Secret {name}: {error:#}"),
                     },
                 };
-                self.state
-                    .lock()
-                    .set_link(&cluster, Err(Problem::new("KubeconfigUnusable", problem)));
+                let problem = Problem::new("KubeconfigUnusable", problem);
+                let connection = if is_missing {
+                    Connection::NoSecret(problem)
+                } else {
+                    Connection::Down(problem)
+                };
+                self.state.lock().set_connection(&cluster, connection, None);
                 std::future::pending::<()>().await;
             };
             tokio::select! {
@@ -151,12 +173,12 @@ impl Keeper {
         let mut status = watch.status().clone();
         while status.changed().await.is_ok() {
             let problem = status.borrow_and_update().problem.clone();
-            self.state.lock().set_link(
-                cluster,
-                problem.map_or(Ok(api.clone()), |why| {
-                    Err(Problem::new("ConnectionDown", why))
-                }),
-            );
+            let connection = problem.map_or(Connection::Up, |why| {
+                Connection::Down(Problem::new("ConnectionDown", why))
+            });
+            self.state
+                .lock()
+                .set_connection(cluster, connection, Some(api.clone()));
         }
         "the watch of its Nodes has ended".into()
     }
@@ -196,39 +218,47 @@ async fn connect(text: &[u8]) -> anyhow::Result<Api> {
 }
 
 impl State {
-    fn set_link(&mut self, cluster: &Key, link: Result<Api, Problem>) {
+    fn set_connection(&mut self, cluster: &Key, connection: Connection, api: Option<Api>) {
         let Some(workload) = self.workloads.get_mut(cluster) else {
             return;
         };
-        if workload.link.is_ok() {
+        if workload.connection == Connection::Up {
             workload.silent_since = Instant::now();
         }
-        workload.link = link;
-        [Part::Machine, Part::Cluster]
-            .into_iter()
-            .for_each(|part| self.wake(part, &Term::Cluster(cluster.clone())));
+        workload.connection = connection;
+        workload.api = api;
+        for kind in [
+            Kind::Machine,
+            Kind::Cluster,
+            Kind::HealthCheck,
+            Kind::Binding,
+        ] {
+            self.wake(kind, &IndexKey::Cluster(cluster.clone()));
+        }
+        self.wake_soon(
+            Kind::ResourceSet,
+            &IndexKey::Namespace(cluster.namespace.clone()),
+        );
     }
 
     fn on_node(&mut self, cluster: &Key, event: Event<Node>) {
-        for delta in self
+        let deltas = self
             .workloads
             .get_mut(cluster)
-            .map(|workload| workload.nodes.apply(event))
-            .unwrap_or_default()
-        {
-            if delta
-                .old
-                .as_ref()
-                .zip(delta.new.as_ref())
-                .is_none_or(|(old, new)| old.differs(new))
+            .map(|workload| workload.nodes.apply(event));
+        for delta in deltas.unwrap_or_default() {
+            if let (Some(old), Some(new)) = (&delta.old, &delta.new)
+                && !old.differs(new)
             {
-                let ids = delta
-                    .both()
-                    .filter_map(|node| node.spec.provider_id.as_deref());
-                ids.for_each(|id| {
-                    self.wake(Part::Machine, &Term::Host(cluster.clone(), id.into()))
-                });
+                continue;
             }
+            for id in delta
+                .both()
+                .filter_map(|node| node.spec.provider_id.as_deref())
+            {
+                self.wake(Kind::Machine, &IndexKey::Host(cluster.clone(), id.into()));
+            }
+            self.wake_soon(Kind::HealthCheck, &IndexKey::Cluster(cluster.clone()));
         }
     }
 }

@@ -4,7 +4,10 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Cluster, Machine, MachineDeployment, MachineSet};
+use super::{
+    Cluster, ClusterResourceSet, ClusterResourceSetBinding, Machine, MachineDeployment,
+    MachineDrainRule, MachineHealthCheck, MachineSet,
+};
 
 /// The label that tells these CRDs from upstream's.
 const OURS: &str = "trimtab.dev/crd";
@@ -12,6 +15,86 @@ const OURS: &str = "trimtab.dev/crd";
 /// MachineDeployment, MachineSet, Machine and Cluster.
 pub fn crds() -> [Value; 4] {
     [deployment(), set(), machine(), cluster()]
+}
+
+/// Those four, and every other kind that the controllers and the kubeadm providers need.
+pub fn all_crds() -> Vec<Value> {
+    let more = [
+        health_check(),
+        resource_set(),
+        base(
+            &ClusterResourceSetBinding::crd(),
+            &[("Cluster", "string", ".spec.clusterName")],
+        ),
+        base(
+            &MachineDrainRule::crd(),
+            &[("Behavior", "string", ".spec.drain.behavior")],
+        ),
+        pool(),
+    ];
+    crds().into_iter().chain(more).collect()
+}
+
+fn health_check() -> Value {
+    let columns = [
+        ("Cluster", "string", ".spec.clusterName"),
+        ("Replicas", "integer", ".status.expectedMachines"),
+        ("Healthy", "integer", ".status.currentHealthy"),
+    ];
+    let mut crd = base(&MachineHealthCheck::crd(), &columns);
+    cluster_name_rules(&mut crd, "spec");
+    extend(
+        &mut crd,
+        "spec.checks.nodeStartupTimeoutSeconds",
+        rule(
+            "self == 0 || self >= 30",
+            "give at least 30, or 0 for no limit",
+        ),
+    );
+    extend(
+        &mut crd,
+        "spec.remediation.triggerIf.unhealthyLessThanOrEqualTo",
+        amount_rule(),
+    );
+    crd
+}
+
+fn resource_set() -> Value {
+    let applied = ".status.conditions[?(@.type==\"ResourcesApplied\")].status";
+    let mut crd = base(
+        &ClusterResourceSet::crd(),
+        &[("Applied", "string", applied)],
+    );
+    extend(&mut crd, "spec.strategy", json!({ "default": "ApplyOnce" }));
+    crd
+}
+
+/// The kubeadm providers watch this kind, and do not start without it.
+fn pool() -> Value {
+    let schema = json!({
+        "description": "Trimtab does not run MachinePools, and leaves a Cluster that has one alone.",
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+    });
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": "machinepools.cluster.x-k8s.io" },
+        "spec": {
+            "group": "cluster.x-k8s.io",
+            "scope": "Namespaced",
+            "names": { "kind": "MachinePool", "plural": "machinepools", "singular": "machinepool" },
+            "versions": [{ "name": super::VERSION, "served": true, "storage": true, "schema": { "openAPIV3Schema": schema } }],
+        },
+    });
+    base(&crd, &[])
+}
+
+fn amount_rule() -> Value {
+    rule(
+        "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,9}%$')",
+        "give a whole number, or a percentage such as 25%",
+    )
 }
 
 fn deployment() -> Value {
@@ -61,15 +144,7 @@ fn deployment() -> Value {
         &format!("{bounds}.maxUnavailable"),
         "spec.remediation.maxInFlight",
     ] {
-        let is_amount = "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,9}%$')";
-        extend(
-            &mut crd,
-            amount,
-            self::rule(
-                is_amount,
-                "give a whole number, or a percentage such as 25%",
-            ),
-        );
+        extend(&mut crd, amount, amount_rule());
     }
     crd
 }
@@ -140,7 +215,21 @@ fn machine() -> Value {
 }
 
 fn cluster() -> Value {
-    let mut crd = base(&Cluster::crd(), &[("Phase", "string", ".status.phase")]);
+    let columns = [
+        (
+            "Available",
+            "string",
+            ".status.conditions[?(@.type==\"Available\")].status",
+        ),
+        (
+            "Control plane",
+            "integer",
+            ".status.controlPlane.availableReplicas",
+        ),
+        ("Workers", "integer", ".status.workers.availableReplicas"),
+        ("Phase", "string", ".status.phase"),
+    ];
+    let mut crd = base(&Cluster::crd(), &columns);
     extend(&mut crd, "", json!({ "required": [] }));
     for open in ["spec", "status"] {
         extend(
@@ -154,7 +243,7 @@ fn cluster() -> Value {
 
 fn machine_rules(crd: &mut Value, spec: &str) {
     cluster_name_rules(crd, spec);
-    let semver = r"^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
+    let semver = r"^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)[-0-9A-Za-z_.+]*$";
     extend(
         crd,
         &format!("{spec}.version"),
@@ -185,7 +274,8 @@ fn cluster_name_rules(crd: &mut Value, spec: &str) {
 
 fn base(crd: &impl serde::Serialize, columns: &[(&str, &str, &str)]) -> Value {
     let mut crd = json!(crd);
-    crd["metadata"]["labels"] = json!({ OURS: "true" });
+    // `clusterctl move` and `describe` find Cluster API's kinds by the other two.
+    crd["metadata"]["labels"] = json!({ OURS: "true", "clusterctl.cluster.x-k8s.io": "", "cluster.x-k8s.io/provider": "cluster-api" });
     let version = &mut crd["spec"]["versions"][0];
     let columns = columns
         .iter()
@@ -194,11 +284,13 @@ fn base(crd: &impl serde::Serialize, columns: &[(&str, &str, &str)]) -> Value {
         .map(|(name, kind, path)| json!({ "name": name, "type": kind, "jsonPath": path }))
         .collect();
     drop_derived_defaults(&mut version["schema"]["openAPIV3Schema"]);
-    extend(
-        &mut crd,
-        "status.conditions",
-        json!({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"] }),
-    );
+    if version["subresources"]["status"].is_object() {
+        extend(
+            &mut crd,
+            "status.conditions",
+            json!({ "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"] }),
+        );
+    }
     crd
 }
 

@@ -3,25 +3,36 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Schema;
+
 /// `object` without nulls, empty objects and empty lists, most of which Cluster API's schemas refuse.
 pub fn pruned(object: &impl Serialize) -> Value {
-    fn prune(value: &mut Value) -> bool {
-        match value {
-            Value::Null => false,
-            Value::Object(fields) => {
-                fields.retain(|_, field| prune(field));
-                !fields.is_empty()
-            }
-            Value::Array(items) => {
-                items.iter_mut().for_each(|item| _ = prune(item));
-                !items.is_empty()
-            }
-            _ => true,
-        }
-    }
+    storable(object, &Schema::Everything)
+}
+
+/// As [`pruned`], and without the fields that `schema` lacks.
+pub fn storable(object: &impl Serialize, schema: &Schema) -> Value {
     let mut value = json!(object);
-    prune(&mut value);
+    schema.prune(&mut value);
+    drop_empty(&mut value);
     value
+}
+
+/// Says whether anything is left.
+fn drop_empty(value: &mut Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Object(fields) => {
+            // In a set of managed fields, an empty object stands for a field.
+            fields.retain(|name, field| name == "fieldsV1" || drop_empty(field));
+            !fields.is_empty()
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| _ = drop_empty(item));
+            !items.is_empty()
+        }
+        _ => true,
+    }
 }
 
 /// The merge patch that turns `old` into `new`; none if they are the same.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_common::conditions::{self, Condition};
 
-use super::Unknown;
+use super::{GroupKind, Unknown, names};
 
 /// What the machine should be.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -162,6 +162,8 @@ pub struct MachineStatus {
     pub phase: Option<String>,
     /// When the phase last changed.
     pub last_updated: Option<Time>,
+    /// When the certificates of a control-plane Machine expire.
+    pub certificates_expiry_date: Option<Time>,
     /// When each stage of its deletion began.
     pub deletion: DeletionTimes,
     /// For readers of v1beta1.
@@ -233,6 +235,13 @@ impl Machine {
         self.holds("Available") == Some(true) && self.metadata.deletion_timestamp.is_none()
     }
 
+    pub fn is_control_plane(&self) -> bool {
+        self.metadata
+            .labels
+            .as_ref()
+            .is_some_and(|labels| labels.contains_key(names::CONTROL_PLANE))
+    }
+
     pub fn node_name(&self) -> Option<&str> {
         Some(&self.status.as_ref()?.node_ref.as_ref()?.name)
     }
@@ -249,6 +258,9 @@ impl MachineSpec {
 }
 
 impl Reference {
+    pub fn group_kind(&self) -> GroupKind {
+        GroupKind::new(&self.api_group, &self.kind)
+    }
     /// The clone called `name` of the template that this refers to.
     pub fn cloned_as(&self, name: &str) -> Self {
         let kind = self

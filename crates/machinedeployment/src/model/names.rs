@@ -52,3 +52,13 @@ pub const INHERITED_ANNOTATIONS: &str = "trimtab.dev/inherited-annotations";
 pub const HISTORY_OF: &str = "trimtab.dev/machinedeployment";
 /// On a ControllerRevision: a rollout to it has finished.
 pub const COMPLETED: &str = "trimtab.dev/completed";
+
+/// Label on a Machine that is part of the control plane.
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
+pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
+/// Label on what a ClusterClass topology has made.
+pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
+pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+pub const RESOURCE_SET_FINALIZER: &str = "addons.cluster.x-k8s.io";

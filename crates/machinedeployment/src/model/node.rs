@@ -55,6 +55,8 @@ pub struct NodeStatus {
 pub struct NodeCondition {
     pub r#type: String,
     pub status: String,
+    #[serde(rename = "lastTransitionTime")]
+    pub since: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -2,11 +2,19 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
+use trimtab_common::Key;
 
 /// Any of the kinds that have a fixed type.
 pub trait Object: Resource<DynamicType = ()> {}
 
 impl<K: Resource<DynamicType = ()>> Object for K {}
+
+pub fn key(meta: &ObjectMeta) -> Key {
+    Key::new(
+        meta.namespace.as_deref().unwrap_or_default(),
+        meta.name.as_deref().unwrap_or_default(),
+    )
+}
 
 pub fn all(meta: &ObjectMeta) -> impl Iterator<Item = &OwnerReference> {
     meta.owner_references.iter().flatten()
@@ -45,9 +53,13 @@ pub fn add<K: Object>(meta: &mut ObjectMeta, owner: &K, as_controller: bool) {
 
 /// Removes every owner of kind `K`.
 pub fn remove<K: Object>(meta: &mut ObjectMeta) {
-    meta.owner_references
-        .iter_mut()
-        .for_each(|owners| owners.retain(|owner| owner.kind != K::kind(&())));
+    remove_if(meta, |owner| owner.kind == K::kind(&()));
+}
+
+pub fn remove_if(meta: &mut ObjectMeta, is_unwanted: impl Fn(&OwnerReference) -> bool) {
+    if let Some(owners) = &mut meta.owner_references {
+        owners.retain(|owner| !is_unwanted(owner));
+    }
 }
 
 pub fn set_finalizer(meta: &mut ObjectMeta, name: &str, present: bool) {

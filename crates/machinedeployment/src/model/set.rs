@@ -33,7 +33,8 @@ pub struct GroupSpec {
     /// How many Machines. Unset, it becomes 1 or, under cluster-autoscaler, stays within its bounds.
     #[schemars(range(min = 0))]
     pub replicas: Option<i32>,
-    /// Which Machines belong here. An empty one is filled in, and never matches everything.
+    /// Which Machines belong here. A missing or empty one is filled in, and never matches everything.
+    #[serde(default)]
     pub selector: LabelSelector,
     /// The Machines to make.
     pub template: Template,

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::model::{Map, names};
+use crate::model::{Map, TemplateMeta, managed_fields, names};
 
 /// Labels that an object has for life, and that need no record.
 const PERMANENT: [&str; 4] = [
@@ -14,40 +14,46 @@ const PERMANENT: [&str; 4] = [
 
 /// Gives `meta` these labels and annotations, and removes those that it had from its parent before.
 pub fn apply(meta: &mut ObjectMeta, labels: &Map, annotations: &Map) {
-    let (own_labels, own_annotations) = (
+    let labels_before = label_keys(meta).collect::<Vec<_>>().join(",");
+    let annotations_before = annotation_keys(meta).collect::<Vec<_>>().join(",");
+    let label_record = replace(
         meta.labels.get_or_insert_default(),
-        meta.annotations.get_or_insert_default(),
-    );
-    let record = replace(
-        own_labels,
-        own_annotations
-            .get(names::INHERITED_LABELS)
-            .cloned()
-            .as_deref(),
+        Some(&labels_before),
         labels,
     );
-    keep_record(own_annotations, names::INHERITED_LABELS, record);
-    let before = own_annotations.get(names::INHERITED_ANNOTATIONS).cloned();
-    let record = replace(own_annotations, before.as_deref(), annotations);
-    keep_record(own_annotations, names::INHERITED_ANNOTATIONS, record);
+    let own_annotations = meta.annotations.get_or_insert_default();
+    let annotation_record = replace(own_annotations, Some(&annotations_before), annotations);
+    keep_record(own_annotations, names::INHERITED_LABELS, label_record);
+    keep_record(
+        own_annotations,
+        names::INHERITED_ANNOTATIONS,
+        annotation_record,
+    );
+}
+
+/// The labels that came from the parent, through Trimtab or through Cluster API's manager.
+fn label_keys(meta: &ObjectMeta) -> impl Iterator<Item = &str> {
+    // Without the watch-filter label an object would no longer be Trimtab's, whoever first wrote it.
+    let applied = managed_fields::applied_keys(meta, "labels")
+        .filter(|key| !PERMANENT.contains(key) && *key != names::WATCH_FILTER);
+    managed_fields::recorded(meta, names::INHERITED_LABELS).chain(applied)
+}
+
+fn annotation_keys(meta: &ObjectMeta) -> impl Iterator<Item = &str> {
+    let applied = managed_fields::applied_keys(meta, "annotations").filter(|key| passes_down(key));
+    managed_fields::recorded(meta, names::INHERITED_ANNOTATIONS).chain(applied)
 }
 
 /// What `meta` has from its parent, to be passed further down.
-pub fn inherited(meta: &ObjectMeta) -> (Map, Map) {
-    let pick = |from: &Option<Map>, record, always: &[&str]| {
-        let recorded = meta
-            .annotations
-            .as_ref()
-            .and_then(|it| it.get(record))
-            .map_or("", String::as_str);
-        let keys = recorded.split_terminator(',').chain(always.iter().copied());
-        keys.filter_map(|key| Some((key.to_owned(), from.as_ref()?.get(key)?.clone())))
+pub fn inherited(meta: &ObjectMeta) -> TemplateMeta {
+    fn pick<'a>(from: Option<&Map>, keys: impl Iterator<Item = &'a str>) -> Map {
+        keys.filter_map(|key| Some((key.to_owned(), from?.get(key)?.clone())))
             .collect()
-    };
-    (
-        pick(&meta.labels, names::INHERITED_LABELS, &PERMANENT),
-        pick(&meta.annotations, names::INHERITED_ANNOTATIONS, &[]),
-    )
+    }
+    TemplateMeta {
+        labels: pick(meta.labels.as_ref(), label_keys(meta).chain(PERMANENT)),
+        annotations: pick(meta.annotations.as_ref(), annotation_keys(meta)),
+    }
 }
 
 /// Makes `map` hold `new` in place of the keys listed in `before`, and returns the next such list.

@@ -1,27 +1,24 @@
 //! The rules. No client, no clock.
 //!
-//! [`rollout`] and [`replicas`] hold the arithmetic that the bounds rest on, over plain counts. The other
-//! planners take objects and return them as they should be.
+//! Each kind has a folder, whose planner takes objects and returns them as they should be. The files beside the
+//! folders hold the rules that several kinds share.
 
 pub mod cluster;
 pub mod deployment;
-pub mod drain;
-pub mod history;
+pub mod health_check;
 pub mod inherit;
 pub mod machine;
-pub mod node;
-pub mod preflight;
-pub mod progress;
-pub mod replicas;
-pub mod rollout;
+pub mod manager;
+pub mod pacing;
+pub mod resource_set;
 pub mod set;
-#[cfg(test)]
-mod simulation;
 pub mod standing;
 pub mod summary;
+pub mod takeover;
 pub mod template;
 #[cfg(test)]
 mod tests;
+pub mod v1beta1;
 pub mod validation;
 
 use sha2::{Digest, Sha256};
@@ -41,6 +38,11 @@ impl Problem {
         }
     }
 
+    /// Whether this says only that a provider's object does not exist.
+    pub fn is_absence(&self) -> bool {
+        self.reason == "DoesNotExist"
+    }
+
     pub fn no_cluster(name: &str) -> Self {
         Self::new(
             "ClusterNotFound",
@@ -56,4 +58,12 @@ pub fn suffix(seed: &str, length: usize) -> String {
 
 pub fn int32(count: usize) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
+}
+
+/// The sooner of two requests to look again.
+pub fn sooner(
+    first: Option<std::time::Duration>,
+    second: Option<std::time::Duration>,
+) -> Option<std::time::Duration> {
+    first.into_iter().chain(second).min()
 }

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use trimtab_common::conditions::Editor;
 
+use super::Problem;
 use crate::model::{Cluster, names};
 
 /// How this process shares the cluster.
@@ -12,6 +13,12 @@ pub struct Claim {
     pub filter: Option<String>,
     /// Cluster API's manager is there.
     pub beside_manager: bool,
+}
+
+pub fn is_topology_owned(meta: &ObjectMeta) -> bool {
+    meta.labels
+        .as_ref()
+        .is_some_and(|labels| labels.contains_key(names::TOPOLOGY_OWNED))
 }
 
 fn pause_mark(meta: &ObjectMeta) -> Option<&str> {
@@ -34,6 +41,15 @@ impl Claim {
             && (!self.beside_manager || pause_mark(meta).is_some())
     }
 
+    /// The topology controller goes on editing what it has made, and waits for a status that the manager writes.
+    pub fn check_topology(&self, meta: &ObjectMeta) -> Result<(), Problem> {
+        if self.beside_manager && is_topology_owned(meta) {
+            let message = "it belongs to a ClusterClass topology, so only Cluster API's manager can run it: remove the watch-filter label and the pause mark";
+            return Err(Problem::new("TopologyOwned", message));
+        }
+        Ok(())
+    }
+
     /// Why everything stops for the object, if it does.
     pub fn pause(&self, meta: &ObjectMeta, cluster: Option<&Cluster>) -> Option<String> {
         if pause_mark(meta).is_some_and(|mark| mark != names::MINE || self.filter.is_none()) {
@@ -53,16 +69,7 @@ impl Claim {
             || ![Some(names::MINE), Some(names::MINE_BUT_PAUSED)].contains(&pause_mark(meta))
                 && !self.beside_manager
         {
-            editor.set(
-                "Paused",
-                pause.is_some(),
-                if pause.is_some() {
-                    "Paused"
-                } else {
-                    "NotPaused"
-                },
-                pause.unwrap_or_default(),
-            );
+            super::summary::flag(editor, "Paused", pause);
         }
     }
 

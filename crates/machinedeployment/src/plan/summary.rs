@@ -1,12 +1,12 @@
-//! The status that deployments and sets have in common.
+//! The status that deployments, sets and Clusters have in common.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use trimtab_common::conditions::Editor;
+use trimtab_common::conditions::{self, Editor};
 
 use super::{Problem, int32};
-use crate::model::{GroupStatus, Machine, VersionCount, json::for_v1beta1, owners};
+use crate::model::{GroupStatus, Machine, ReadinessGate, VersionCount, json::for_v1beta1, owners};
 
 pub struct Summary<'a> {
     pub machines: &'a [&'a Machine],
@@ -22,6 +22,92 @@ pub fn report_problem(editor: &mut Editor, problem: Option<&Problem>) {
         Some(problem) => editor.set("Stalled", true, problem.reason, &problem.message),
         None => editor.remove("Stalled"),
     }
+}
+
+/// Sets a condition such as `ScalingUp`, which holds if there is a `message`. Its reason is its type, or `Not` and its type.
+pub fn flag(editor: &mut Editor, kind: &str, message: Option<&str>) {
+    match message {
+        Some(message) => editor.set(kind, true, kind, message),
+        None => editor.set(kind, false, &format!("Not{kind}"), ""),
+    }
+}
+
+/// Sets the condition `kind` to whether the condition `of_machine` holds for all `machines`.
+pub fn aggregate(editor: &mut Editor, kind: &str, of_machine: &str, machines: &[&Machine]) {
+    let count = |status| {
+        machines
+            .iter()
+            .filter(|it| it.holds(of_machine) == Some(status))
+            .count()
+    };
+    let good = count(true);
+    let message = format!("{good} of {} Machines are {of_machine}", machines.len());
+    if machines.is_empty() {
+        editor.set(kind, true, "NoReplicas", "");
+    } else if good == machines.len() {
+        editor.set(kind, true, of_machine, "");
+    } else if count(false) > 0 {
+        editor.set(kind, false, &format!("Not{of_machine}"), &message);
+    } else {
+        editor.set(kind, None, &format!("{of_machine}Unknown"), &message);
+    }
+}
+
+pub fn report_remediation(editor: &mut Editor, machines: &[&Machine]) {
+    let is_sick = |machine: &Machine| {
+        machine.holds("OwnerRemediated") == Some(false)
+            && (needs_remediation(machine) || owners::is_deleting(machine))
+    };
+    let sick = machines.iter().filter(|machine| is_sick(machine)).count();
+    let message = format!("{sick} Machines have failed their health check");
+    flag(editor, "Remediating", (sick > 0).then_some(&message));
+}
+
+/// A condition that another depends on, and the status that it must have.
+pub struct Requirement<'a> {
+    pub kind: &'a str,
+    pub status: bool,
+}
+
+impl<'a> Requirement<'a> {
+    pub fn holds(kind: &'a str) -> Self {
+        Self { kind, status: true }
+    }
+
+    pub fn of_gate(gate: &'a ReadinessGate) -> Self {
+        Self {
+            kind: &gate.condition_type,
+            status: gate.polarity.as_deref() != Some("Negative"),
+        }
+    }
+}
+
+/// Sets the condition `kind` to whether all `requirements` are met. One that is not counts before one that is unknown.
+pub fn summarize<'a>(
+    editor: &mut Editor,
+    kind: &str,
+    requirements: impl IntoIterator<Item = Requirement<'a>>,
+) {
+    let verdicts = requirements.into_iter().map(|it| {
+        (
+            it.kind,
+            conditions::holds(editor.current(), it.kind).map(|holds| holds == it.status),
+        )
+    });
+    let worst = verdicts
+        .filter(|(_, met)| *met != Some(true))
+        .min_by_key(|(_, met)| met.is_none());
+    let Some((cause, met)) = worst else {
+        return editor.set(kind, true, kind, "");
+    };
+    let why = conditions::find(editor.current(), cause)
+        .map_or("not reported yet", |condition| &condition.message);
+    let reason = if met.is_some() {
+        format!("Not{kind}")
+    } else {
+        format!("{kind}Unknown")
+    };
+    editor.set(kind, met, &reason, &format!("{cause}: {why}"));
 }
 
 impl Summary<'_> {
@@ -68,69 +154,28 @@ impl Summary<'_> {
     }
 
     pub fn set_conditions(&self, editor: &mut Editor) {
-        let (existing, wanted) = (
-            self.machines.len(),
-            if self.deleting { 0 } else { self.wanted },
-        );
-        let mut flag = |kind: &str, holds: bool, message: String| {
-            editor.set(
-                kind,
-                holds,
-                &format!("{}{kind}", if holds { "" } else { "Not" }),
-                if holds { &message } else { "" },
-            );
+        let existing = self.machines.len();
+        let wanted = if self.deleting { 0 } else { self.wanted };
+        let change = format!("from {existing} to {wanted} Machines");
+        let growth = match self.obstacle {
+            Some(problem) => format!("{change}, held up because {}", problem.message),
+            None => change.clone(),
         };
-        let held_up = self
-            .obstacle
-            .map(|problem| format!(", held up because {}", problem.message))
-            .unwrap_or_default();
+        flag(editor, "ScalingUp", (existing < wanted).then_some(&growth));
         flag(
-            "ScalingUp",
-            existing < wanted,
-            format!("from {existing} to {wanted} Machines{held_up}"),
-        );
-        flag(
+            editor,
             "ScalingDown",
-            existing > wanted,
-            format!("from {existing} to {wanted} Machines"),
+            (existing > wanted).then_some(&change),
         );
-        let is_sick = |machine: &&&Machine| {
-            machine.holds("OwnerRemediated") == Some(false)
-                && (needs_remediation(machine) || owners::is_deleting(**machine))
-        };
-        let sick = self.machines.iter().filter(is_sick).count();
+        report_remediation(editor, self.machines);
         flag(
-            "Remediating",
-            sick > 0,
-            format!("{sick} Machines have failed their health check"),
-        );
-        flag(
+            editor,
             "Deleting",
-            self.deleting,
-            format!("{existing} Machines are left"),
+            self.deleting
+                .then_some(&format!("{existing} Machines are left")),
         );
-        for (kind, of_machine, words) in [
-            ("MachinesReady", "Ready", "ready"),
-            ("MachinesUpToDate", "UpToDate", "up to date"),
-        ] {
-            let (good, bad) = (self.count(of_machine, true), self.count(of_machine, false));
-            let (status, reason) = match existing {
-                0 => (Some(true), "NoReplicas".to_owned()),
-                _ if good == existing => (Some(true), of_machine.to_owned()),
-                _ if bad > 0 => (Some(false), format!("Not{of_machine}")),
-                _ => (None, format!("{of_machine}Unknown")),
-            };
-            editor.set(
-                kind,
-                status,
-                &reason,
-                &if good < existing {
-                    format!("{good} of {existing} Machines are {words}")
-                } else {
-                    String::new()
-                },
-            );
-        }
+        aggregate(editor, "MachinesReady", "Ready", self.machines);
+        aggregate(editor, "MachinesUpToDate", "UpToDate", self.machines);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tables for the planners that take whole objects.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use serde::de::DeserializeOwned;
@@ -9,15 +9,30 @@ use trimtab_lab::{merged, provider};
 
 use super::{
     Problem,
-    drain::{self, Fate},
-    machine::{Sighting, View},
-    node, set,
+    machine::{
+        NodeLookup, View,
+        drain::{self, Fate},
+        node::{self, AdditionalSync, Marks},
+    },
+    set::candidates,
     standing::Claim,
     template,
 };
-use crate::model::{Machine, MachineDeployment, MachineSet, Map, Node, names};
+use crate::model::{Machine, MachineDeployment, MachineDrainRule, MachineSet, Map, Node, names};
 
-fn parse<T: DeserializeOwned>(object: Value) -> T {
+fn tend(node: &Node, machine: &Machine, outdated: bool) -> Node {
+    node::tend(
+        node,
+        machine,
+        Marks {
+            outdated,
+            ..Marks::default()
+        },
+        &AdditionalSync::default(),
+    )
+}
+
+pub(super) fn parse<T: DeserializeOwned>(object: Value) -> T {
     serde_json::from_value(object).unwrap()
 }
 
@@ -26,7 +41,7 @@ fn meta(name: &str, year: u32) -> Value {
 }
 
 /// An available Machine with a Node.
-fn machine(name: &str, year: u32, patch: Value) -> Machine {
+pub(super) fn machine(name: &str, year: u32, patch: Value) -> Machine {
     let available = json!({ "type": "Available", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" });
     let spec = provider::deployment("", 0)["spec"]["template"]["spec"].take();
     let base = json!({ "spec": spec, "status": { "nodeRef": { "name": name }, "conditions": [available] } });
@@ -60,7 +75,7 @@ fn the_order_of_deletion() {
     ] {
         let mut set = MachineSet::default();
         set.spec.deletion.order = Some(order.into());
-        let ordered: Vec<_> = set::deletion_order(&set, &Vec::from_iter(&machines), is_old)
+        let ordered: Vec<_> = candidates::deletion_order(&set, &Vec::from_iter(&machines), is_old)
             .iter()
             .map(|it| it.name_any())
             .collect();
@@ -100,10 +115,11 @@ fn of_the_sets_that_match_the_largest_and_then_the_oldest_is_current() {
 #[test]
 fn each_pods_fate_in_a_drain() {
     let selecting = |key: &str| json!({ "matchLabels": { key: "yes" } });
-    let rules: Vec<drain::Rule> = parse(json!([
-        { "spec": { "drain": { "behavior": "Drain", "order": 9 }, "pods": [{ "selector": selecting("last") }] } },
-        { "spec": { "drain": { "behavior": "Skip" }, "pods": [{ "namespaceSelector": selecting("system") }] } },
-    ]));
+    let rules = [
+        json!({ "drain": { "behavior": "Drain", "order": 9 }, "pods": [{ "selector": selecting("last") }] }),
+        json!({ "drain": { "behavior": "Skip" }, "pods": [{ "namespaceSelector": selecting("system") }] }),
+    ]
+    .map(|spec| Arc::new(MachineDrainRule::new("rule", parse(spec))));
     let labelled = |key: &str, value: &str| json!({ "metadata": { "labels": { key: value } } });
     let (system, plain) = (Map::from([("system".into(), "yes".into())]), Map::new());
     let awaited = labelled("cluster.x-k8s.io/drain", "wait-completed");
@@ -123,6 +139,12 @@ fn each_pods_fate_in_a_drain() {
             Fate::Spared,
         ),
         (awaited.clone(), false, &plain, Fate::Awaited),
+        (
+            labelled("cluster.x-k8s.io/drain", "WaitCompleted"),
+            false,
+            &plain,
+            Fate::Awaited,
+        ),
         (
             merged(awaited, json!({ "status": { "phase": "Succeeded" } })),
             false,
@@ -158,14 +180,14 @@ fn a_nodes_taints_follow_its_machine_and_spare_the_rest() {
     let joined: Node = parse(
         json!({ "spec": { "taints": [taint("node.cluster.x-k8s.io/uninitialized", ""), taint("foreign", "")] } }),
     );
-    let mut tended = node::tend(&joined, &tainted, false);
+    let mut tended = tend(&joined, &tainted, false);
     assert_eq!(keys(&tended), ["foreign", "always", "once"]);
-    assert_eq!(node::tend(&tended, &tainted, false), tended);
+    assert_eq!(tend(&tended, &tainted, false), tended);
     tended.spec.taints.truncate(1);
-    let restored = node::tend(&tended, &tainted, false);
+    let restored = tend(&tended, &tainted, false);
     assert_eq!(keys(&restored), ["foreign", "always"]);
     assert_eq!(
-        keys(&node::tend(&restored, &machine("m", 2020, json!({})), true)),
+        keys(&tend(&restored, &machine("m", 2020, json!({})), true)),
         ["foreign", "node.cluster.x-k8s.io/outdated-revision"]
     );
 }
@@ -190,7 +212,8 @@ fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
             parents: None,
             bootstrap: None,
             infrastructure: Err(problem.clone()),
-            node: &Sighting::Unknown(problem.clone(), Duration::from_secs(silent_for)),
+            node: &NodeLookup::Unknown(problem.clone(), Duration::from_secs(silent_for)),
+            compares_kubelet: true,
             claim: &Claim::default(),
             now: jiff::Timestamp::UNIX_EPOCH,
         });

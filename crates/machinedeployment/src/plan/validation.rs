@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::I
 use kube::core::{Selector, SelectorExt};
 use trimtab_common::names::{is_label_key, is_label_value, is_object_name};
 
-use super::{Problem, int32, rollout::Bounds, suffix};
+use super::{Problem, deployment::rollout::Bounds, int32, suffix};
 use crate::model::{DeploymentSpec, GroupSpec, MachineSpec, Map, names};
 
 /// `name`, or if that is too long for a label, a stand-in.
@@ -16,8 +16,35 @@ pub fn as_label(name: &str) -> String {
     }
 }
 
+/// Reads a version as leniently as upstream: a managed control plane may report `v1.34`, and a distribution may
+/// add a suffix that is no semantic version's, such as `+build_1`.
 pub fn version(text: &str) -> Option<semver::Version> {
-    text.strip_prefix('v').unwrap_or(text).parse().ok()
+    let text = text.trim();
+    let text = text.strip_prefix('v').unwrap_or(text);
+    text.parse().ok().or_else(|| {
+        let mut numbers = release_of(text).split_terminator('.').map(str::parse);
+        let major = numbers.next()?.ok()?;
+        let mut next = || numbers.next().unwrap_or(Ok(0)).ok();
+        Some(semver::Version::new(major, next()?, next()?))
+    })
+}
+
+/// The digits and dots that a version starts with.
+fn release_of(text: &str) -> &str {
+    text.split(|it: char| !it.is_ascii_digit() && it != '.')
+        .next()
+        .unwrap_or_default()
+}
+
+/// A Machine's own version needs all three numbers.
+fn is_machine_version(text: &str) -> bool {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-_.+".contains(it);
+    version(text).is_some()
+        && release_of(text.trim_start_matches('v'))
+            .split_terminator('.')
+            .count()
+            >= 3
+        && text.chars().all(is_allowed)
 }
 
 /// Fills in a deployment's or a set's spec. `name_label` selects by its name, and `previous` is how many
@@ -112,7 +139,7 @@ pub fn check_machine(spec: &MachineSpec) -> Result<(), Problem> {
         || "bootstrap needs configRef or dataSecretName".into(),
     )?;
     spec.version.as_ref().map_or(Ok(()), |text| {
-        require(version(text).is_some(), || {
+        require(is_machine_version(text), || {
             format!("version {text:?} is not of the form v1.34.3")
         })
     })
@@ -329,6 +356,26 @@ mod tests {
                 defaulted(patch, previous).spec.group.replicas,
                 Some(expected)
             );
+        }
+    }
+
+    #[test]
+    fn versions_are_read_leniently() {
+        for (text, read, suits_a_machine) in [
+            ("v1.34.3", Some("1.34.3"), true),
+            ("v1.34.3-rc.1", Some("1.34.3-rc.1"), true),
+            ("v1.34.3+vendor_1", Some("1.34.3"), true),
+            ("v1.34.3-eks.01", Some("1.34.3"), true),
+            ("v1.34", Some("1.34.0"), false),
+            (" 1.34.3", Some("1.34.3"), false),
+            ("latest", None, false),
+        ] {
+            assert_eq!(
+                version(text).map(|it| it.to_string()).as_deref(),
+                read,
+                "{text}"
+            );
+            assert_eq!(is_machine_version(text), suits_a_machine, "{text}");
         }
     }
 

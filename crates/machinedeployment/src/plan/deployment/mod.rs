@@ -1,11 +1,17 @@
 //! A MachineDeployment: which sets are its own, what they inherit, their sizes, and its history.
 
+pub mod history;
+pub mod progress;
+pub mod rollout;
 mod sets;
+#[cfg(test)]
+mod simulation;
 mod stall;
 mod status;
 
 pub use self::sets::size_up;
 use self::{
+    rollout::{Bounds, Mode},
     sets::{new_set, next_revision, settle_ownership, updated},
     stall::watch_progress,
     status::set_status,
@@ -16,12 +22,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
 
-use super::{
-    Problem, history, int32,
-    rollout::{self, Bounds, Mode},
-    standing::Claim,
-    template, validation,
-};
+use super::{Problem, int32, standing::Claim, template, validation};
 use crate::model::{Cluster, Machine, MachineDeployment, MachineSet, MachineSpec, names, owners};
 
 /// A set and its Machines.
@@ -89,6 +90,7 @@ pub fn plan(view: &View) -> Plan {
 }
 
 fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
+    view.claim.check_topology(&view.deployment.metadata)?;
     validation::check_same_cluster(
         &view.deployment.metadata,
         &view.deployment.spec.group.cluster_name,

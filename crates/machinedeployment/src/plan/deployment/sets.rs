@@ -5,13 +5,12 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use super::{Family, View};
-use crate::model::{Cluster, MachineDeployment, MachineSet, Map, names, owners};
-use crate::plan::{
-    history, inherit,
+use super::{
+    Family, View, history,
     rollout::{self, Bounds, Living},
-    set, suffix, template, validation,
 };
+use crate::model::{Cluster, MachineDeployment, MachineSet, Map, names, owners};
+use crate::plan::{inherit, set, suffix, template, validation};
 
 /// Adopts and releases sets, and gives each its hash: to its Machines first, or it would release them.
 pub(super) fn settle_ownership(
@@ -88,14 +87,14 @@ pub(super) fn settle_ownership(
 
 /// A set as the rollout's arithmetic sees it.
 pub fn size_up((set, machines): &Family, is_current: bool) -> rollout::Set {
-    let ordered = set::deletion_order(set, machines, !is_current);
+    let ordered = set::candidates::deletion_order(set, machines, !is_current);
     let reserved = set::reserved(set).outstanding(&set::members(&ordered));
     let living = ordered.iter().filter(|machine| {
         !owners::is_deleting(**machine) && !reserved.deleting.contains(&machine.name_any())
     });
     let living = living.map(|machine| Living {
         available: machine.is_available(),
-        marked: set::is_marked(machine),
+        marked: set::candidates::is_marked(machine),
     });
     rollout::Set {
         is_current,

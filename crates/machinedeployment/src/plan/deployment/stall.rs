@@ -3,14 +3,13 @@
 use kube::ResourceExt;
 use trimtab_common::conditions::{self};
 
-use super::{Plan, View};
-use crate::model::{MachineSet, names};
-use crate::plan::{
-    Problem, history, int32,
+use super::{
+    Plan, View, history,
     progress::{self, Mark},
-    rollout::{self},
-    template,
+    rollout,
 };
+use crate::model::{MachineSet, names};
+use crate::plan::{Problem, int32, template};
 
 /// Keeps the current set's progress mark, and fails once the deadline has passed.
 pub(super) fn watch_progress(

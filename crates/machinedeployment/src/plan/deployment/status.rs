@@ -6,11 +6,10 @@ use kube::core::Selector;
 use serde_json::json;
 use trimtab_common::conditions::{self, Editor};
 
-use super::{Plan, View};
+use super::{Plan, View, rollout::Bounds};
 use crate::model::json::for_v1beta1;
 use crate::plan::{
     Problem,
-    rollout::Bounds,
     summary::{self, Summary},
 };
 

@@ -2,17 +2,19 @@
 
 use kube::ResourceExt;
 
-use super::{Problem, validation::version};
-use crate::model::{External, MachineSet, names};
+use crate::{
+    model::{ControlPlane, MachineSet, names},
+    plan::{Problem, validation::version},
+};
 
 /// How many minor versions a kubelet may be behind.
 const SKEW: u64 = 3;
 
-pub fn check(set: &MachineSet, control_plane: &External) -> Result<(), Problem> {
-    let Some(wanted) = control_plane.versions.0.as_deref().and_then(version) else {
+pub fn check(set: &MachineSet, control_plane: &ControlPlane) -> Result<(), Problem> {
+    let Some(wanted) = control_plane.wanted_version.as_deref().and_then(version) else {
         return Ok(());
     };
-    let running = control_plane.versions.1.as_deref().and_then(version);
+    let running = control_plane.running_version.as_deref().and_then(version);
     let spec = &set.spec.template.spec;
     let own = spec
         .version
@@ -119,9 +121,10 @@ mod tests {
             });
             let outcome = check(
                 &set,
-                &External {
-                    versions: (Some("v1.34.1".into()), running.map(String::from)),
-                    ..External::default()
+                &ControlPlane {
+                    wanted_version: Some("v1.34.1".into()),
+                    running_version: running.map(String::from),
+                    ..ControlPlane::default()
                 },
             );
             assert!(

@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::Problem;
 use crate::model::{Machine, MachineDeployment, names, owners};
+use crate::plan::Problem;
 
 /// The annotation's deadline, if there is one.
 pub fn deadline(deployment: &MachineDeployment) -> Result<Option<Duration>, Problem> {

@@ -1,23 +1,29 @@
 //! A MachineSet: which Machines are its own, what they inherit, and which come and go.
 
-use std::cmp::Reverse;
+pub mod candidates;
+pub mod clones;
+mod preflight;
+pub mod replicas;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{ResourceExt, core::Selector};
-use serde_json::{Value, json};
 use trimtab_common::conditions::Editor;
 
+use self::{
+    candidates::{deletion_order, to_remediate},
+    replicas::{Member, Reserved},
+};
 use super::{
     Problem, inherit,
-    replicas::{Member, Reserved},
     standing::Claim,
     suffix,
     summary::{self, Summary, needs_remediation},
     template, validation,
 };
 use crate::model::{
-    Cluster, Machine, MachineDeployment, MachineSet, Map, Reference, json::pruned, names, owners,
+    Cluster, External, Machine, MachineDeployment, MachineSet, Map,
+    managed_fields::{self, Child},
+    names, owners,
 };
 
 pub struct View<'a> {
@@ -27,8 +33,9 @@ pub struct View<'a> {
     /// Its own Machines, and those of the namespace that have no controller.
     pub machines: Vec<&'a Machine>,
     pub orphans: Vec<&'a Machine>,
-    /// A missing template or a failed preflight check.
-    pub obstacle: Option<Problem>,
+    /// Whether its templates exist, and the kinds of their clones.
+    pub templates: Result<(), Problem>,
+    pub control_plane: Option<Result<&'a External, Problem>>,
     pub is_name_taken: &'a dyn Fn(&str) -> bool,
     pub claim: &'a Claim,
     pub now: Timestamp,
@@ -43,6 +50,23 @@ pub struct Plan {
     pub delete: Vec<(Machine, &'static str)>,
     /// Whether clones that no Machine and no reservation names may be cleared away.
     pub may_tidy: bool,
+}
+
+impl View<'_> {
+    /// What stands in the way of new Machines.
+    fn check_creation(&self) -> Result<(), Problem> {
+        if self.cluster.is_some_and(owners::is_deleting) {
+            return Err(Problem::new(
+                "ClusterDeleting",
+                "the Cluster is being deleted",
+            ));
+        }
+        self.templates.clone()?;
+        match &self.control_plane {
+            Some(found) => preflight::check(self.set, &found.clone()?.control_plane),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Plan {
@@ -60,40 +84,6 @@ impl Plan {
         let mut editor = Editor::new(conditions, stored.metadata.generation, now);
         summary::report_problem(&mut editor, Some(&Problem::new("WriteRefused", message)));
     }
-}
-
-/// Machines in the order in which they go. A set that is being replaced gives up unavailable ones before
-/// available ones, which the rollout's arithmetic counts on.
-pub fn deletion_order<'a>(
-    set: &MachineSet,
-    machines: &[&'a Machine],
-    is_old: bool,
-) -> Vec<&'a Machine> {
-    let mut ordered = machines.to_vec();
-    ordered.sort_by_cached_key(|&machine| {
-        let is_healthy = machine.node_name().is_some()
-            && ["NodeHealthy", "HealthCheckSucceeded"]
-                .iter()
-                .all(|it| machine.holds(it) != Some(false));
-        let age = match set.spec.deletion.order.as_deref() {
-            Some("Oldest") => owners::created(machine),
-            Some("Newest") => -owners::created(machine),
-            _ => 0,
-        };
-        (
-            !owners::is_deleting(machine),
-            !is_marked(machine),
-            is_old && machine.is_available(),
-            is_healthy,
-            age,
-            &machine.metadata.name,
-        )
-    });
-    ordered
-}
-
-pub fn is_marked(machine: &Machine) -> bool {
-    machine.annotations().contains_key(names::DELETE_MACHINE)
 }
 
 pub fn members(ordered: &[&Machine]) -> Vec<Member<String>> {
@@ -184,6 +174,7 @@ fn delete(view: &View, plan: &mut Plan) {
 }
 
 fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
+    view.claim.check_topology(&view.set.metadata)?;
     validation::check_same_cluster(&view.set.metadata, &view.set.spec.cluster_name)?;
     let mut set = view.set.clone();
     let previous = set.status.as_ref().map(|_| view.machines.len());
@@ -206,8 +197,11 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         ));
     }
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
-    if owners::controller(&set.metadata).is_none() {
-        owners::add(&mut set.metadata, cluster, false);
+    match owners::controller(&set.metadata) {
+        Some(_) => managed_fields::hand_over(&view.set.metadata, &mut set.metadata, Child::Set),
+        // A restored set has its deployment's label before it has its owner.
+        None if set.labels().contains_key(names::DEPLOYMENT_NAME) => {}
+        None => owners::add(&mut set.metadata, cluster, false),
     }
     plan.set = set;
 
@@ -310,15 +304,16 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     });
     let mut taken: std::collections::BTreeSet<_> = before.creating.iter().cloned().collect();
     let mut names = names.filter(|name| !(view.is_name_taken)(name) && taken.insert(name.clone()));
-    let may_create = set.may_create() && view.obstacle.is_none();
+    let creation = view.check_creation();
+    let may_create = set.may_create() && creation.is_ok();
     if !may_create {
         before.creating.clear();
     }
     let mut next = before.next(set.spec.wanted(), &members(&ordered), || {
         names.next().filter(|_| may_create)
     });
-    let sick = to_remediate(view, &ordered, &next.deleting);
-    if !is_old && view.obstacle.is_none() {
+    let sick = to_remediate(view.deployment, &ordered, &next.deleting);
+    if !is_old && creation.is_ok() {
         next.deleting
             .extend(sick.iter().map(|machine| machine.name_any()));
     }
@@ -354,38 +349,7 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         names::DELETING,
         next.deleting.join(","),
     );
-    view.obstacle
-        .clone()
-        .filter(|_| is_held_up)
-        .map_or(Ok(()), Err)
-}
-
-/// Those marked for it first, then the newest, as many as `maxInFlight` leaves room for.
-fn to_remediate<'a>(view: &View, machines: &[&'a Machine], doomed: &[String]) -> Vec<&'a Machine> {
-    let is_leaving =
-        |machine: &Machine| owners::is_deleting(machine) || doomed.contains(&machine.name_any());
-    let (in_flight, mut waiting): (Vec<_>, Vec<_>) = machines
-        .iter()
-        .copied()
-        .filter(|it| needs_remediation(it))
-        .partition(|it| is_leaving(it));
-    let limit = view.deployment.and_then(|it| {
-        validation::amount(
-            "",
-            it.spec.remediation.max_in_flight.as_ref()?,
-            it.spec.group.wanted(),
-            true,
-        )
-        .ok()
-    });
-    waiting.sort_by_key(|&machine| {
-        (
-            !machine.annotations().contains_key(names::REMEDIATE_MACHINE),
-            Reverse(owners::created(machine)),
-        )
-    });
-    waiting.truncate(limit.map_or(usize::MAX, |limit| limit.saturating_sub(in_flight.len())));
-    waiting
+    if is_held_up { creation } else { Ok(()) }
 }
 
 fn inherit_from(set: &MachineSet, machine: &mut Machine) {
@@ -404,7 +368,11 @@ fn inherit_from(set: &MachineSet, machine: &mut Machine) {
     annotations.retain(|key, _| inherit::passes_down(key));
     inherit::apply(&mut machine.metadata, &labels, &annotations);
     template::update_in_place(&mut machine.spec, &template.spec);
-    machine.spec.deletion.node_deletion.get_or_insert(10);
+    machine
+        .spec
+        .deletion
+        .node_deletion
+        .get_or_insert(super::machine::DEFAULT_NODE_DELETION_TIMEOUT);
 }
 
 fn new_machine(set: &MachineSet, name: &str, claim: &Claim) -> Machine {
@@ -424,43 +392,4 @@ fn new_machine(set: &MachineSet, name: &str, claim: &Claim) -> Machine {
     owners::set_finalizer(&mut machine.metadata, names::MACHINE_FINALIZER, true);
     claim.mark(&mut machine.metadata);
     machine
-}
-
-/// The clone of `template` for `machine`. The set owns it until the Machine does.
-pub fn clone_of(
-    template: &Value,
-    reference: &Reference,
-    api_version: &str,
-    machine: &Machine,
-    set: &MachineSet,
-) -> Value {
-    let mut clone = Some(template["spec"]["template"].clone())
-        .filter(Value::is_object)
-        .unwrap_or(json!({}));
-    let own: ObjectMeta = serde_json::from_value(clone["metadata"].take()).unwrap_or_default();
-    let mut meta = ObjectMeta {
-        name: machine.metadata.name.clone(),
-        labels: own.labels,
-        annotations: own.annotations,
-        ..ObjectMeta::default()
-    };
-    let (labels, annotations) = inherit::inherited(&machine.metadata);
-    inherit::apply(&mut meta, &labels, &annotations);
-    let origin = [
-        (names::CLONED_FROM_NAME, reference.name.clone()),
-        (
-            names::CLONED_FROM_KIND,
-            format!("{}.{}", reference.kind, reference.api_group),
-        ),
-    ];
-    meta.annotations
-        .get_or_insert_default()
-        .extend(origin.map(|(key, value)| (key.to_owned(), value)));
-    owners::add(&mut meta, set, false);
-    (clone["apiVersion"], clone["kind"], clone["metadata"]) = (
-        api_version.into(),
-        reference.cloned_as("").kind.into(),
-        pruned(&meta),
-    );
-    clone
 }

@@ -4,8 +4,8 @@ use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime:
 use kube::ResourceExt;
 use serde::Deserialize;
 
-use super::template;
 use crate::model::{Bootstrap, MachineDeployment, MachineSpec, Reference, names, owners};
+use crate::plan::{suffix, template};
 
 /// How many revisions are kept, besides the last good one.
 const KEPT: usize = 10;
@@ -52,7 +52,7 @@ pub fn name(deployment: &MachineDeployment) -> String {
     format!(
         "{}-{}",
         deployment.name_any(),
-        super::suffix(&format!("{:?} {fingerprint}", deployment.metadata.uid), 10)
+        suffix(&format!("{:?} {fingerprint}", deployment.metadata.uid), 10)
     )
 }
 

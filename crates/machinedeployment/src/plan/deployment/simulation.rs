@@ -4,10 +4,8 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-use super::{
-    replicas::{Member, Reserved},
-    rollout::{self, Bounds, Living, Mode},
-};
+use super::rollout::{self, Bounds, Living, Mode};
+use crate::plan::set::replicas::{Member, Reserved};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Life {

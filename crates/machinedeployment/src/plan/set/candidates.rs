@@ -1,0 +1,88 @@
+//! Which of a set's Machines go first, and which of its clones belong to no Machine.
+
+use std::cmp::Reverse;
+
+use kube::ResourceExt;
+
+use crate::{
+    model::{External, Machine, MachineDeployment, MachineSet, names, owners},
+    plan::{summary::needs_remediation, validation},
+};
+
+/// A clone that its set made and still owns, for a Machine that neither exists nor is reserved.
+pub fn is_stray(clone: &External, set: &MachineSet, has_machine: bool) -> bool {
+    let is_reserved = set
+        .names(names::CREATING)
+        .iter()
+        .any(|name| clone.metadata.name.as_ref() == Some(name));
+    !has_machine
+        && !is_reserved
+        && !clone.is_deleting()
+        && owners::controller(&clone.metadata).is_none()
+}
+
+/// Machines in the order in which they go. A set that is being replaced gives up unavailable ones before
+/// available ones, which the rollout's arithmetic counts on.
+pub fn deletion_order<'a>(
+    set: &MachineSet,
+    machines: &[&'a Machine],
+    is_old: bool,
+) -> Vec<&'a Machine> {
+    let mut ordered = machines.to_vec();
+    ordered.sort_by_cached_key(|&machine| {
+        let is_healthy = machine.node_name().is_some()
+            && ["NodeHealthy", "HealthCheckSucceeded"]
+                .iter()
+                .all(|it| machine.holds(it) != Some(false));
+        let age = match set.spec.deletion.order.as_deref() {
+            Some("Oldest") => owners::created(machine),
+            Some("Newest") => -owners::created(machine),
+            _ => 0,
+        };
+        (
+            !owners::is_deleting(machine),
+            !is_marked(machine),
+            is_old && machine.is_available(),
+            is_healthy,
+            age,
+            &machine.metadata.name,
+        )
+    });
+    ordered
+}
+
+pub fn is_marked(machine: &Machine) -> bool {
+    machine.annotations().contains_key(names::DELETE_MACHINE)
+}
+
+/// Those marked for it first, then the newest, as many as `maxInFlight` leaves room for.
+pub(super) fn to_remediate<'a>(
+    deployment: Option<&MachineDeployment>,
+    machines: &[&'a Machine],
+    doomed: &[String],
+) -> Vec<&'a Machine> {
+    let is_leaving =
+        |machine: &Machine| owners::is_deleting(machine) || doomed.contains(&machine.name_any());
+    let (in_flight, mut waiting): (Vec<_>, Vec<_>) = machines
+        .iter()
+        .copied()
+        .filter(|it| needs_remediation(it))
+        .partition(|it| is_leaving(it));
+    let limit = deployment.and_then(|it| {
+        validation::amount(
+            "",
+            it.spec.remediation.max_in_flight.as_ref()?,
+            it.spec.group.wanted(),
+            true,
+        )
+        .ok()
+    });
+    waiting.sort_by_key(|&machine| {
+        (
+            !machine.annotations().contains_key(names::REMEDIATE_MACHINE),
+            Reverse(owners::created(machine)),
+        )
+    });
+    waiting.truncate(limit.map_or(usize::MAX, |limit| limit.saturating_sub(in_flight.len())));
+    waiting
+}
