@@ -195,6 +195,24 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabClusterAPIManagerRunning", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabWorkloadClusterUnreadable
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_workload_clusters{job="trimtab-faulty", state="unreadable"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_workload_clusters{job="trimtab-well", state="pending"}', values: 1x90}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabWorkloadClusterUnreadable", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabClusterUnsupported
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_unsupported_clusters{job="trimtab-faulty"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_unsupported_clusters{job="trimtab-well"}', values: 1x5 0x84}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabClusterUnsupported", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabDown, with no target at all
     interval: 1m
     input_series: [{series: 'up{job="other"}', values: 1x10}]

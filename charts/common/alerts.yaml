@@ -149,3 +149,17 @@ groups:
         annotations:
           summary: "Cluster API's manager is there, so Trimtab writes nothing."
           runbook: docs/runbook.md#trimtabclusterapimanagerrunning
+      - alert: TrimtabWorkloadClusterUnreadable
+        expr: max by (namespace, job) (trimtab_machinedeployment_workload_clusters{job=~"trimtab-.*", state="unreadable"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A workload cluster's Nodes cannot be read, so its Machines are neither checked nor drained."
+          runbook: docs/runbook.md#trimtabworkloadclusterunreadable
+      - alert: TrimtabClusterUnsupported
+        expr: max by (namespace, job) (trimtab_machinedeployment_unsupported_clusters{job=~"trimtab-.*"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A Cluster needs Cluster API's manager, and nothing runs it."
+          runbook: docs/runbook.md#trimtabclusterunsupported

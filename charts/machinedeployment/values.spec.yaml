@@ -8,12 +8,27 @@ watchFilter:
   default: ""
   pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?$
 clusterNames:
-  description: Limits the right to read Secrets to these Clusters' kubeconfigs. Empty grants it for every Secret, since RBAC has no patterns.
+  description: Limits the rights to Secrets to reading these Clusters' kubeconfigs, so Trimtab then makes none and applies no resource set's. Empty grants it for every Secret, since RBAC has no patterns.
   default: []
   items: {type: string, pattern: '^[a-z0-9][a-z0-9.-]{0,62}$'}
 clusterController:
-  description: Also supplies what providers need from a Cluster whose control plane exists already.
+  description: Also runs the Cluster controller, for workers that join a control plane that exists already.
   default: false
+allControllers:
+  description: Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers too.
+  default: false
+upstreamManager:
+  description: Set to webhooks-only where Cluster API's manager stays, pinned to an empty namespace, to serve its webhooks.
+  default: ""
+  enum: ["", webhooks-only]
+additionalSyncMachineLabels:
+  description: Regular expressions, without commas, for the keys of more Machine labels to copy to Nodes.
+  default: []
+  items: {type: string, pattern: '^[^,]+$'}
+additionalSyncMachineAnnotations:
+  description: The same for annotations.
+  default: []
+  items: {type: string, pattern: '^[^,]+$'}
 crds.install:
   description: Creates Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
   default: false

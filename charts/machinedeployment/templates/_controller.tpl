@@ -1,6 +1,20 @@
 {{- define "controller.pod" -}}
 args:
+  {{- if .Values.allControllers }}
+  - --controllers=all
+  {{- else }}
   - --controllers=machinedeployment,machineset,machine{{ if .Values.clusterController }},cluster{{ end }}
+  {{- end }}
+  {{- with .Values.upstreamManager }}
+  {{- if $.Values.watchFilter }}{{ fail "upstreamManager and watchFilter cannot both be set: the manager either stands aside or keeps what is not handed over" }}{{ end }}
+  - --upstream-manager={{ . }}
+  {{- end }}
+  {{- range .Values.additionalSyncMachineLabels }}
+  - {{ print "--additional-sync-machine-labels=" . | replace "$" "$$" | quote }}
+  {{- end }}
+  {{- range .Values.additionalSyncMachineAnnotations }}
+  - {{ print "--additional-sync-machine-annotations=" . | replace "$" "$$" | quote }}
+  {{- end }}
   {{- with .Values.watchNamespace }}
   - --namespace={{ . }}
   {{- end }}
@@ -15,14 +29,35 @@ args:
 {{- define "controller.rules" -}}
 {{- $scope := printf "namespace: %q" .Values.watchNamespace }}
 {{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
+{{- $addons := printf "%s, apiGroups: [addons.cluster.x-k8s.io]" $scope }}
+{{- $controlPlanes := printf `%s, apiGroups: [controlplane.cluster.x-k8s.io], resources: ["*"]` $scope }}
+{{- $all := .Values.allControllers }}
+{{- $cluster := or $all .Values.clusterController }}
 {{- $providers := printf `%s, apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"]` $scope -}}
 - { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters, machinedrainrules], verbs: [list, watch]}
 - { {{ $own }}, resources: [machines], verbs: [get]}
 - { {{ $providers }}, verbs: [get, list, watch]}
-- { {{ $scope }}, apiGroups: [controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [list, watch]}
+- { {{ $controlPlanes }}, verbs: [list, watch]}
 - { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}
 - { {{ $scope }}, apiGroups: [""], resources: [secrets], verbs: [list, watch]
   {{- with .Values.clusterNames }}, resourceNames: [{{ range . }}{{ print . "-kubeconfig" | quote }}, {{ end }}]{{ end }}}
+{{- if or $all .Values.watchFilter }}
+- { {{ $own }}, resources: [machinehealthchecks], verbs: [list, watch]}
+{{- end }}
+{{- if $cluster }}
+- { {{ $controlPlanes }}, verbs: [get]}
+# A Cluster with either of these is left alone.
+- { {{ $own }}, resources: [machinepools], verbs: [list, watch]}
+- {apiGroups: [runtime.cluster.x-k8s.io], resources: [extensionconfigs], verbs: [list, watch]}
+{{- end }}
+{{- if $all }}
+- { {{ $own }}, resources: [clusters], verbs: [get]}
+- { {{ $addons }}, resources: [clusterresourcesets, clusterresourcesetbindings], verbs: [list, watch]}
+- { {{ $scope }}, apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+{{- if not .Values.clusterNames }}
+- { {{ $scope }}, apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{- end }}
 # A provider's CRD says which contract it follows.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
 # These show whether Cluster API's own manager is there.
@@ -39,9 +74,20 @@ args:
 # For clusters that police owner references. There, giving a deployment an owner takes the right to delete it.
 - { {{ $own }}, resources: [machinedeployments/finalizers, machinesets/finalizers, machines/finalizers], verbs: [update]}
 - { {{ $own }}, resources: [machinedeployments], verbs: [delete]}
-{{- if .Values.clusterController }}
+{{- if $cluster }}
 - { {{ $own }}, resources: [clusters, clusters/status], verbs: [patch]}
-- { {{ $own }}, resources: [clusters/finalizers], verbs: [update]}
+- { {{ $controlPlanes }}, verbs: [patch, delete]}
+{{- end }}
+{{- if $all }}
+- { {{ $own }}, resources: [machinehealthchecks, machinehealthchecks/status], verbs: [patch]}
+- { {{ $addons }}, resources: [clusterresourcesets, clusterresourcesets/status], verbs: [patch]}
+- { {{ $addons }}, resources: [clusterresourcesetbindings], verbs: [create, patch, delete]}
+# The three deletes are likewise only for giving these an owner.
+- { {{ $own }}, resources: [machinehealthchecks], verbs: [delete]}
+- { {{ $scope }}, apiGroups: [""], resources: [configmaps], verbs: [patch, delete]}
+{{- if not .Values.clusterNames }}
+- { {{ $scope }}, apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -272,7 +272,7 @@ impl Process {
         let waiting = format!("listing {}", source.collection());
         let check = self.check(&waiting);
         let watch = self.watch_while_held(self.api(), source, move |event| {
-            handle(&mut state.lock(), event)
+            handle(&mut state.lock(), event);
         });
         self.0.required.lock().push(watch.status.clone());
         self.spawn(async move {

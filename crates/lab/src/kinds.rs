@@ -92,3 +92,8 @@ pub const BINDING: Kind = Kind::new(
     "ClusterResourceSetBinding",
     "clusterresourcesetbindings",
 );
+pub const EXTENSION: Kind = Kind::new(
+    "runtime.cluster.x-k8s.io/v1beta2",
+    "ExtensionConfig",
+    "extensionconfigs",
+);

@@ -39,6 +39,11 @@ impl Authority {
         self.0.pem()
     }
 
+    /// The CA's private key, as PEM.
+    pub fn key_pem(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// A certificate for the user `name` in `group`, or for a server at `hosts`.
     pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[&str]) -> Identity {
         self.sign(&params(name, group, hosts))

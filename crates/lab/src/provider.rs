@@ -36,12 +36,47 @@ pub const CONFIG: Kind = Kind::new(BOOTSTRAP, "SimConfig", "simconfigs");
 /// Its template.
 pub const CONFIG_TEMPLATE: Kind = Kind::new(BOOTSTRAP, "SimConfigTemplate", "simconfigtemplates");
 
+/// The control plane. Nothing serves it: a test plays its provider.
+pub const CONTROL_PLANE: Kind = Kind::new(
+    "controlplane.cluster.x-k8s.io/v1",
+    "SimControlPlane",
+    "simcontrolplanes",
+);
+
 /// Installs Cluster API's CRDs from `path`, and the provider's.
 pub fn install(cluster: &Cluster, path: &str) {
-    for kind in [HOST, HOST_TEMPLATE, SITE, CONFIG, CONFIG_TEMPLATE] {
+    install_provider(cluster);
+    cluster.install_crds(path);
+}
+
+/// Installs only the provider's CRDs.
+pub fn install_provider(cluster: &Cluster) {
+    for kind in [
+        HOST,
+        HOST_TEMPLATE,
+        SITE,
+        CONFIG,
+        CONFIG_TEMPLATE,
+        CONTROL_PLANE,
+    ] {
         cluster.create(CRD, crd(kind));
     }
-    cluster.install_crds(path);
+}
+
+/// Creates a Cluster that has no providers and no kubeconfig, only the endpoint and the authority of `cluster`.
+pub fn create_bare_cluster(cluster: &Cluster, ns: &Client, name: &str) {
+    let authority =
+        json!({ "tls.crt": cluster.authority.pem(), "tls.key": cluster.authority.key_pem() });
+    ns.create(
+        SECRET,
+        json!({ "metadata": { "name": format!("{name}-ca") }, "stringData": authority }),
+    );
+    let address = cluster.servers[0].address;
+    let endpoint = json!({ "host": address.ip(), "port": address.port() });
+    ns.create(
+        CLUSTER,
+        json!({ "metadata": { "name": name }, "spec": { "controlPlaneEndpoint": endpoint } }),
+    );
 }
 
 /// A CRD that takes any object, and claims a contract.
@@ -57,7 +92,7 @@ pub fn crd(kind: Kind) -> Value {
         "metadata": { "name": format!("{}.{group}", kind.plural), "labels": { contract: format!("v1alpha1_{version}") } },
         "spec": {
             "group": group,
-            "scope": "Namespaced",
+            "scope": if kind == EXTENSION { "Cluster" } else { "Namespaced" },
             "names": { "kind": kind.name, "plural": kind.plural },
             "versions": [{ "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } }],
         },

@@ -111,6 +111,8 @@ pub enum Fault {
     LoseAnswer,
     /// Replaces the first piece of the answer's body, and ends the body there.
     Garble(fn(Bytes) -> Bytes),
+    /// Spreads each JSON value of the answer over many lines, as Cluster API's in-memory API server does.
+    Indent,
     /// Holds each piece of the answer's body back while the gate is shut.
     Hold(Gate),
     /// Holds the request back while the gate is shut, and delivers it even if its sender has gone.
@@ -205,6 +207,9 @@ async fn forward(
             io::Error::other("lost"),
         )])),
         Fault::Garble(garble) => Body::from_stream(pieces.take(1).map_ok(garble)),
+        Fault::Indent => Body::from_stream(
+            pieces.map_ok(|piece| String::from_utf8_lossy(&piece).replace("\":{", "\": {\n  ")),
+        ),
         Fault::Hold(gate) => Body::from_stream(pieces.then(move |piece| {
             let gate = gate.clone();
             async move {

@@ -85,6 +85,8 @@ fn measure(machines: usize) -> Vec<String> {
         .into_iter()
         .map(|(key, count)| (key, count - before[&key]))
         .collect();
+    // A set's last status is held back for a moment.
+    std::thread::sleep(IDLE);
     let written = trimtab.count("trimtab_writes_total", &[]);
     std::thread::sleep(IDLE);
     let (idle, memory) = (

@@ -1,6 +1,7 @@
 //! Benchmarks. Each runs Trimtab and its upstream peer one after the other, on one cluster.
 
 mod apiserver_endpoints;
+mod cluster_api;
 mod endpoints;
 mod hard_cases;
 mod machinedeployment;
@@ -12,7 +13,7 @@ mod stage;
 use std::{os::unix::process::CommandExt, process::Command};
 
 use clap::{ValueEnum, builder::RangedU64ValueParser};
-use trimtab_lab::network;
+use trimtab_lab::{capi, network};
 
 use crate::{cargo, fetch};
 
@@ -49,7 +50,7 @@ enum Benchmark {
     ApiserverEndpoints,
     /// Memory with 100,000 IPAddresses, and the time to add a block
     Servicecidr,
-    /// Rolling many Machines, beside the API server's own time for as many writes
+    /// Rolling many Machines on the simulated provider; and with `TRIMTAB_TEST_CAPI` set, real clusters beside Cluster API's manager
     Machinedeployment,
 }
 
@@ -91,7 +92,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;
             }
             Benchmark::Servicecidr => servicecidr::run(),
-            Benchmark::Machinedeployment => machinedeployment::run(&args.machines),
+            Benchmark::Machinedeployment if network::is_private() => cluster_api::run(),
+            Benchmark::Machinedeployment => {
+                machinedeployment::run(&args.machines);
+                if capi::folder().is_some() && !args.alone {
+                    cargo::finish(network::private_self().args(["bench", "machinedeployment"]))?;
+                } else {
+                    eprintln!(
+                        "Cluster API's manager was not run. That takes TRIMTAB_TEST_CAPI, and no --alone."
+                    );
+                }
+            }
         }
     }
     Ok(())

@@ -284,7 +284,7 @@ impl Credentials {
     /// Writes a token that voids the last one, or a certificate that expires after `lifetime`.
     pub fn renew(&self, cluster: &Cluster, lifetime: Duration) {
         let write = |name: &str, content: String| {
-            fs::write(self.folder.join(name), content).expect("a scratch file")
+            fs::write(self.folder.join(name), content).expect("a scratch file");
         };
         if self.is_token {
             let accounts = cluster.within(ACCOUNTS);

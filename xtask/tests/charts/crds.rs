@@ -7,7 +7,7 @@ fn cluster_apis_own_crds_are_never_touched_even_when_they_replace_ours() {
     let cluster = Cluster::start();
     let with_crds = json!({ "crds": { "install": true } });
     let release = Release::install(&cluster, "machinedeployment", &with_crds);
-    assert_eq!(cluster.list(CRD).len(), 4);
+    assert_eq!(cluster.list(CRD).len(), 9);
     cluster
         .list(CRD)
         .iter()
@@ -60,6 +60,6 @@ fn a_renderer_that_cannot_look_up_is_believed_about_what_is_served() {
             count(&[]),
             count(&["--api-versions=cluster.x-k8s.io/v1beta1/Machine"])
         ],
-        [4, 0]
+        [9, 0]
     );
 }

@@ -92,7 +92,7 @@ impl<'a> Release<'a> {
     }
 
     /// Runs the binary with the Pod's arguments and its ServiceAccount's token, on a Node at host 2.
-    pub fn run_pod(&self) -> Controller {
+    pub fn start_pod(&self) -> Controller {
         let spec = self.pod()["spec"].take();
         let container = &spec["containers"][0];
         configure(&format!(
@@ -133,7 +133,13 @@ impl<'a> Release<'a> {
             .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
             .env("KUBERNETES_SERVICE_PORT", port.to_string());
         let address = format!("127.0.0.1:{}", container["ports"][0]["containerPort"]);
-        let controller = Controller::listening_at(&mut command, address);
+        Controller::listening_at(&mut command, address)
+    }
+
+    /// As [`Self::start_pod`], and waits for its probes to pass.
+    pub fn run_pod(&self) -> Controller {
+        let container = self.pod()["spec"]["containers"][0].take();
+        let controller = self.start_pod();
         for probe in ["livenessProbe", "readinessProbe"] {
             controller.wait_until(probe, || {
                 controller.get(text(&container[probe]["httpGet"]["path"])).0 == 200

@@ -297,47 +297,33 @@ fn servicecidr_bootstrap_grows_a_range_that_outlives_it() {
 }
 
 const REVISION: Kind = Kind::new("apps/v1", "ControllerRevision", "controllerrevisions");
-const CONTROL_PLANE: Kind = Kind::new(
-    "controlplane.cluster.x-k8s.io/v1",
-    "SimControlPlane",
-    "simcontrolplanes",
-);
 
 #[test]
 fn machinedeployment_rolls_machines_that_outlive_it() {
     in_private_network(|| {
         let cluster = Cluster::start();
-        let drain_rule = Kind {
-            name: "MachineDrainRule",
-            plural: "machinedrainrules",
-            ..MACHINE
-        };
-        for kind in [
-            HOST,
-            HOST_TEMPLATE,
-            SITE,
-            CONFIG,
-            CONFIG_TEMPLATE,
-            CONTROL_PLANE,
-            drain_rule,
-        ] {
-            cluster.create(CRD, crd(kind));
-        }
+        install_provider(&cluster);
+        cluster.create(CRD, crd(EXTENSION));
         let release = Release::install(&cluster, "machinedeployment", &Value::Null);
+        let unready = release.start_pod();
+        unready.wait_for_log("crds.install=true");
+        wait_until("the missing CRD to be named", || {
+            unready
+                .get("/readyz")
+                .1
+                .contains("machines.cluster.x-k8s.io is not installed")
+        });
+        drop(unready);
         release.upgrade(&json!({ "crds": { "install": true } }));
         cluster.wait_for_crds();
         await_admission(&cluster);
-        let mut unseen = vec![
-            "delete machinedeployments",
-            "update machinedeployments/finalizers",
-            "update machines/finalizers",
-            "update machinesets/finalizers",
-        ];
-        roll_machines(&release, "everywhere", &unseen);
+        roll_machines(&release, "everywhere", Scope::Machines);
 
         release.upgrade(&json!({ "clusterController": true, "watchNamespace": cluster.new_namespace("narrow").namespace(), "clusterNames": ["c"] }));
-        unseen.insert(1, "update clusters/finalizers");
-        roll_machines(&release, "narrow", &unseen);
+        roll_machines(&release, "narrow", Scope::Clusters);
+
+        release.upgrade(&json!({ "allControllers": true, "watchNamespace": cluster.new_namespace("whole").namespace(), "clusterNames": [] }));
+        roll_machines(&release, "whole", Scope::All);
 
         release.upgrade(&json!({ "dryRun": true }));
         let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
@@ -372,7 +358,99 @@ fn await_admission(cluster: &Cluster) {
     });
 }
 
-fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
+/// Which controllers a release runs.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Scope {
+    Machines,
+    Clusters,
+    All,
+}
+
+/// Only an admission plugin asks for these, which the audit log does not show.
+fn owner_rights(scope: Scope) -> Vec<&'static str> {
+    let mut rights = vec![
+        "delete machinedeployments",
+        "update machinedeployments/finalizers",
+        "update machines/finalizers",
+        "update machinesets/finalizers",
+    ];
+    if scope == Scope::All {
+        rights.extend([
+            "delete configmaps",
+            "delete machinehealthchecks",
+            "delete secrets",
+        ]);
+    }
+    rights.sort_unstable();
+    rights
+}
+
+/// Creates a health check and a resource set, each of which gives something an owner.
+fn begin_addons(ns: &Client, name: &str) {
+    ns.create(HEALTH_CHECK, health_check(name, "c", name));
+    ns.create(CONFIG_MAP, manifests(name, ns.namespace(), "set"));
+    ns.create(
+        SECRET,
+        json!({ "metadata": { "name": name }, "type": "addons.cluster.x-k8s.io/resource-set" }),
+    );
+    let resources = ["ConfigMap", "Secret"].map(|kind| json!({ "kind": kind, "name": name }));
+    ns.create(
+        RESOURCE_SET,
+        merged(
+            resource_set(name, "ApplyOnce"),
+            json!({ "spec": { "resources": resources } }),
+        ),
+    );
+}
+
+fn finish_addons(ns: &Client, name: &str) {
+    wait_until("their owners", || {
+        [HEALTH_CHECK, CONFIG_MAP, SECRET]
+            .iter()
+            .all(|kind| ns.get(*kind, name)["metadata"]["ownerReferences"].is_array())
+    });
+    eventually(
+        || ns.get(CONFIG_MAP, &format!("{name}-settings"))["data"]["value"].take(),
+        "set",
+    );
+}
+
+/// Makes and deletes a Cluster that has a control plane and, if Trimtab may make its kubeconfig, one that has none.
+fn live_and_die(cluster: &Cluster, ns: &Client, scope: Scope) {
+    ns.create(CONTROL_PLANE, json!({ "metadata": { "name": "hosted" } }));
+    ns.create(CLUSTER, json!({ "metadata": { "name": "hosted" }, "spec": { "controlPlaneRef": reference(CONTROL_PLANE, "hosted") } }));
+    wait_until("its owner", || {
+        ns.get(CONTROL_PLANE, "hosted")["metadata"]["ownerReferences"].is_array()
+    });
+    ns.patch(
+        CONTROL_PLANE,
+        "hosted",
+        json!({ "metadata": { "finalizers": ["example.com/hold"] } }),
+    );
+    ns.delete(CLUSTER, "hosted");
+    wait_until("its deletion", || {
+        ns.get(CONTROL_PLANE, "hosted")["metadata"]["deletionTimestamp"].is_string()
+    });
+    ns.patch(
+        CONTROL_PLANE,
+        "hosted",
+        json!({ "metadata": { "finalizers": null } }),
+    );
+    eventually(|| ns.get(CLUSTER, "hosted"), Value::Null);
+    if scope == Scope::All {
+        create_bare_cluster(cluster, ns, "bare");
+        wait_until("its kubeconfig", || {
+            !ns.get(SECRET, "bare-kubeconfig").is_null()
+        });
+        ns.create(
+            BINDING,
+            json!({ "metadata": { "name": "gone" }, "spec": { "clusterName": "gone" } }),
+        );
+        eventually(|| ns.get(BINDING, "gone"), Value::Null);
+    }
+}
+
+fn roll_machines(release: &Release, namespace: &str, scope: Scope) {
     let cluster = release.cluster;
     let _ = cluster.try_create(
         kinds::NAMESPACE,
@@ -392,14 +470,19 @@ fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
         ns.patch(
             CLUSTER,
             "c",
-            json!({ "spec": { "infrastructureRef": reference(SITE, name) } }),
-        );
+            json!({ "metadata": { "labels": { "network": "lab" } }, "spec": { "infrastructureRef": reference(SITE, name) } }), );
         ns.create(DEPLOYMENT, deployment(name, 1));
+        if scope == Scope::All {
+            begin_addons(&ns, name);
+        }
     };
     let finish = |name: &str| {
         wait_until("the rollout", || ns.is_rolled_out(name));
         let has_owner = || ns.get(SITE, name)["metadata"]["ownerReferences"].is_array();
-        eventually(has_owner, unseen.contains(&"update clusters/finalizers"));
+        eventually(has_owner, scope >= Scope::Clusters);
+        if scope == Scope::All {
+            finish_addons(&ns, name);
+        }
     };
     let switch = |fields: Value| drop(ns.patch(DEPLOYMENT, "md", provider::machine_spec(&fields)));
     begin("md");
@@ -407,7 +490,7 @@ fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
     switch(json!({ "infrastructureRef": { "name": "large" } }));
     finish("md");
     let lose_template = |lost| {
-        switch(json!({ "infrastructureRef": { "name": if lost { "lost" } else { "large" } } }))
+        switch(json!({ "infrastructureRef": { "name": if lost { "lost" } else { "large" } } }));
     };
     let is_stalled = || condition(&ns.get(DEPLOYMENT, "md"), "Stalled")["status"] == "True";
     repeat_event(&ns, "TemplateNotFound", lose_template, is_stalled);
@@ -424,9 +507,20 @@ fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
     );
     eventually(|| ns.get(CONFIG, "stray"), Value::Null);
 
-    // More revisions than the history holds, in a Cluster with a control plane.
+    fill_history(&ns);
+    if scope >= Scope::Clusters {
+        live_and_die(cluster, &ns, scope);
+    }
+    let unseen = owner_rights(scope);
+    audit.expect(&unseen);
+    audit.expect_needed(&unseen, begin, finish);
+    assert!(trimtab.terminate().success());
+}
+
+/// Makes more revisions than the history holds, in a Cluster with a control plane.
+fn fill_history(ns: &Client) {
     ns.patch(DEPLOYMENT, "md", json!({ "spec": { "replicas": 0 } }));
-    finish("md");
+    wait_until("the rollout", || ns.is_rolled_out("md"));
     ns.patch(
         CLUSTER,
         "c",
@@ -434,7 +528,11 @@ fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
     );
     for patch in 1..=11 {
         let version = format!("v1.33.{patch}");
-        switch(json!({ "version": version }));
+        ns.patch(
+            DEPLOYMENT,
+            "md",
+            provider::machine_spec(&json!({ "version": version })),
+        );
         wait_until("its record", || {
             ns.list(REVISION)
                 .iter()
@@ -442,7 +540,4 @@ fn roll_machines(release: &Release, namespace: &str, unseen: &[&str]) {
         });
     }
     ns.patch(CLUSTER, "c", json!({ "spec": { "controlPlaneRef": null } }));
-    audit.expect(unseen);
-    audit.expect_needed(unseen, begin, finish);
-    assert!(trimtab.terminate().success());
 }

@@ -282,10 +282,23 @@ impl Keeper {
             .cloned()
             .unwrap_or_default();
 
+        self.add_health(state, &mut view, checked, port, now);
+        view
+    }
+
+    /// Has the view's addresses checked, besides those in `checked`, and notes what is known of each.
+    fn add_health(
+        &self,
+        state: &mut State,
+        view: &mut View,
+        mut checked: BTreeSet<SocketAddr>,
+        port: u16,
+        now: Instant,
+    ) {
         let all = &view.published | &view.candidates;
         if matches!(*self.mode, Mode::Static { checked: false, .. }) {
             view.health = all.into_iter().map(|ip| (ip, Health::Up)).collect();
-            return view;
+            return;
         }
         let to_check = if view.exclusive && state.upstream.is_none() {
             &view.candidates
@@ -300,7 +313,6 @@ impl Keeper {
             .filter(|(server, _)| server.port() == port)
             .map(|(server, it)| (server.ip(), it.record.health(now)))
             .collect();
-        view
     }
 
     /// Creates the Service if it is missing. It is never changed.

@@ -42,14 +42,14 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
             (
                 &|on| {
                     site.balancer
-                        .set(if on { Link::Silent } else { Link::Open })
+                        .set(if on { Link::Silent } else { Link::Open });
                 },
                 &first,
             ),
             (
                 &|on| {
                     site.server(1)
-                        .signal(if on { Signal::STOP } else { Signal::CONT })
+                        .signal(if on { Signal::STOP } else { Signal::CONT });
                 },
                 &second,
             ),

@@ -117,7 +117,7 @@ impl<K: QueueKey> Queue<K> {
     pub fn sweep(&self, keys: impl IntoIterator<Item = K>) {
         self.with_state(|state| {
             keys.into_iter()
-                .for_each(|key| self.enqueue(state, key, Priority::Sweep))
+                .for_each(|key| self.enqueue(state, key, Priority::Sweep));
         });
     }
 

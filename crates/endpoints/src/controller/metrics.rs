@@ -170,7 +170,9 @@ pub fn declare(part: Part) {
             CHANGED.with_label_values(&["Disabled", ""]);
         }
         Part::Mirror => {
-            drop([&MIRROR_UPDATED, &MIRROR_SKIPPED, &MIRROR_DURATION].map(LazyLock::force))
+            for metric in [&MIRROR_UPDATED, &MIRROR_SKIPPED, &MIRROR_DURATION] {
+                LazyLock::force(metric);
+            }
         }
         Part::Endpoints => {}
     }

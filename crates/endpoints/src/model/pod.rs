@@ -130,7 +130,7 @@ impl Pod {
     pub fn add_ip(&mut self, text: &str) {
         match parse_ip(text) {
             Ok(ip) => {
-                drop(self.ips[Family::of(ip) as usize].get_or_insert_with(|| ip.to_string().into()))
+                self.ips[Family::of(ip) as usize].get_or_insert_with(|| ip.to_string().into());
             }
             Err(why) => self.bad_ip = Some(Box::new((text.chars().take(64).collect(), why))),
         }

@@ -202,10 +202,12 @@ impl Endpoint {
                 }
                 5 => topology.push(field.pair()?),
                 6 => {
-                    endpoint.node = Some(intern(field.str()?, like.and_then(|it| it.node.as_ref())))
+                    endpoint.node =
+                        Some(intern(field.str()?, like.and_then(|it| it.node.as_ref())));
                 }
                 7 => {
-                    endpoint.zone = Some(intern(field.str()?, like.and_then(|it| it.zone.as_ref())))
+                    endpoint.zone =
+                        Some(intern(field.str()?, like.and_then(|it| it.zone.as_ref())));
                 }
                 8 => endpoint.hints = Some(Shared::new(Hints::decode(field.bytes()?)?)),
                 _ => unknown.extend(field.raw),

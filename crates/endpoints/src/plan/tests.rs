@@ -263,13 +263,13 @@ fn a_change_to_any_field_of_a_stored_endpoint_is_put_right() {
             it.hints = Some(Shared::new(Hints {
                 zones: vec!["x".into()],
                 nodes: vec![],
-            }))
+            }));
         },
         |it| {
             it.hints = Some(Shared::new(Hints {
                 zones: vec![],
                 nodes: vec!["x".into()],
-            }))
+            }));
         },
         |it| it.deprecated_topology = Some(labels(&[("x", "y")])),
         |it| target(it, |it| it.api_version = Some("x".into())),

@@ -22,109 +22,112 @@ fn reader(lab: &Vacant) -> std::path::PathBuf {
     kubeconfig
 }
 
+type Plant = fn(&Client, &str, &str);
+
+/// A Service's name, how its fault is planted, and a line that `diff` then prints.
+const FAULTS: [(&str, Plant, &str); 12] = [
+    (
+        "readiness",
+        |ns, name, _| ns.set_ready(name, false),
+        "+ EndpointSlice 10.250.0.1 readiness(",
+    ),
+    (
+        "dead-pod",
+        |ns, name, _| ns.delete(POD, name),
+        "- Endpoints     10.250.0.1 dead-pod(",
+    ),
+    (
+        "new-pod",
+        |ns, name, _| drop(ns.create(POD, pod("extra", name, "n1", "10.1.0.9"))),
+        "+ EndpointSlice 10.1.0.9",
+    ),
+    (
+        "no-slice",
+        |ns, _, slice| ns.delete(SLICE, slice),
+        ": an IPv4 slice",
+    ),
+    (
+        "no-endpoints",
+        |ns, name, _| ns.delete(ENDPOINTS, name),
+        "no-endpoints: the object",
+    ),
+    (
+        "port",
+        |ns, _, slice| {
+            drop(ns.patch(
+                SLICE,
+                slice,
+                json!({ "ports": [{ "name": "http", "port": 1 }] }),
+            ));
+        },
+        "on http:1/TCP",
+    ),
+    (
+        "label",
+        |ns, name, _| {
+            drop(ns.patch(
+                SERVICE,
+                name,
+                json!({ "metadata": { "labels": { "a": "b" } } }),
+            ));
+        },
+        "label a=b",
+    ),
+    (
+        "hints",
+        |ns, name, _| {
+            drop(ns.patch(
+                SERVICE,
+                name,
+                json!({ "spec": { "trafficDistribution": "PreferClose" } }),
+            ));
+        },
+        "for=a",
+    ),
+    (
+        "owner",
+        |ns, _, slice| {
+            drop(ns.patch(
+                SLICE,
+                slice,
+                json!({ "metadata": { "ownerReferences": null } }),
+            ));
+        },
+        "owner Service owner",
+    ),
+    (
+        "mirror",
+        |ns, name, _| drop(ns.patch(SERVICE, name, json!({ "spec": { "selector": null } }))),
+        "mirroring-controller",
+    ),
+    (
+        "doubled",
+        |ns, _, slice| {
+            drop(ns.create(
+                SLICE,
+                merged(
+                    ns.get(SLICE, slice),
+                    json!({ "metadata": { "name": "zzz", "resourceVersion": null } }),
+                ),
+            ));
+        },
+        "- EndpointSlice zzz: an IPv4 slice",
+    ),
+    (
+        "orphan",
+        |ns, name, _| {
+            ns.delete(SERVICE, name);
+            ns.create(ENDPOINTS, json!({ "metadata": { "name": name } }));
+        },
+        "- Endpoints     orphan: the object",
+    ),
+];
+
 #[test]
 fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
-    type Plant = fn(&Client, &str, &str);
-    let faults: [(&str, Plant, &str); 12] = [
-        (
-            "readiness",
-            |ns, name, _| ns.set_ready(name, false),
-            "+ EndpointSlice 10.250.0.1 readiness(",
-        ),
-        (
-            "dead-pod",
-            |ns, name, _| ns.delete(POD, name),
-            "- Endpoints     10.250.0.1 dead-pod(",
-        ),
-        (
-            "new-pod",
-            |ns, name, _| drop(ns.create(POD, pod("extra", name, "n1", "10.1.0.9"))),
-            "+ EndpointSlice 10.1.0.9",
-        ),
-        (
-            "no-slice",
-            |ns, _, slice| ns.delete(SLICE, slice),
-            ": an IPv4 slice",
-        ),
-        (
-            "no-endpoints",
-            |ns, name, _| ns.delete(ENDPOINTS, name),
-            "no-endpoints: the object",
-        ),
-        (
-            "port",
-            |ns, _, slice| {
-                drop(ns.patch(
-                    SLICE,
-                    slice,
-                    json!({ "ports": [{ "name": "http", "port": 1 }] }),
-                ))
-            },
-            "on http:1/TCP",
-        ),
-        (
-            "label",
-            |ns, name, _| {
-                drop(ns.patch(
-                    SERVICE,
-                    name,
-                    json!({ "metadata": { "labels": { "a": "b" } } }),
-                ))
-            },
-            "label a=b",
-        ),
-        (
-            "hints",
-            |ns, name, _| {
-                drop(ns.patch(
-                    SERVICE,
-                    name,
-                    json!({ "spec": { "trafficDistribution": "PreferClose" } }),
-                ));
-            },
-            "for=a",
-        ),
-        (
-            "owner",
-            |ns, _, slice| {
-                drop(ns.patch(
-                    SLICE,
-                    slice,
-                    json!({ "metadata": { "ownerReferences": null } }),
-                ))
-            },
-            "owner Service owner",
-        ),
-        (
-            "mirror",
-            |ns, name, _| drop(ns.patch(SERVICE, name, json!({ "spec": { "selector": null } }))),
-            "mirroring-controller",
-        ),
-        (
-            "doubled",
-            |ns, _, slice| {
-                drop(ns.create(
-                    SLICE,
-                    merged(
-                        ns.get(SLICE, slice),
-                        json!({ "metadata": { "name": "zzz", "resourceVersion": null } }),
-                    ),
-                ));
-            },
-            "- EndpointSlice zzz: an IPv4 slice",
-        ),
-        (
-            "orphan",
-            |ns, name, _| {
-                ns.delete(SERVICE, name);
-                ns.create(ENDPOINTS, json!({ "metadata": { "name": name } }));
-            },
-            "- Endpoints     orphan: the object",
-        ),
-    ];
     let lab = Vacant::new("diff");
     let (ns, trimtab, kubeconfig) = (&lab.ns, lab.trimtab(&[]), reader(&lab));
-    faults
+    FAULTS
         .iter()
         .map(|fault| fault.0)
         .chain(["healthy"])
@@ -133,12 +136,12 @@ fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
     assert!(trimtab.terminate().success());
     assert_eq!(command(&kubeconfig, &["diff"]).succeeded(), "");
 
-    for (service, plant, _) in faults {
+    for (service, plant, _) in FAULTS {
         plant(ns, service, name(&ns.slices(service)[0]));
     }
     let output = command(&kubeconfig, &["diff", "-n", "diff"]);
     assert_eq!(output.code, 1, "{output:?}");
-    for (service, _, line) in faults {
+    for (service, _, line) in FAULTS {
         let section = output
             .stdout
             .split(&format!("diff/{service}\n"))
@@ -152,7 +155,7 @@ fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
     }
     let report: Value =
         serde_json::from_str(&command(&kubeconfig, &["diff", "-o", "json"]).stdout).unwrap();
-    assert_eq!(items(&report["services"]).count(), faults.len());
+    assert_eq!(items(&report["services"]).count(), FAULTS.len());
     assert_eq!(report["services"][0]["differences"][0]["change"], "remove");
 
     let monitor = Controller::start(BINARY, &kubeconfig, &["--dry-run"]);

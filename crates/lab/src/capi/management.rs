@@ -6,6 +6,7 @@ use std::{
     ops::Deref,
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -14,8 +15,14 @@ use serde_json::{Value, json};
 use crate::{
     Child, Cluster, RUNTIME,
     network::{self, free_port},
+    pki::Authority,
     scratch_dir, text,
 };
+
+/// Only one development provider can run in a network, since it has a fixed port. So that it can serve the webhooks
+/// of two management clusters, all share one authority, and its webhooks one port.
+static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| Authority::new("webhooks"));
+static DEVELOPMENT_PORT: LazyLock<u16> = LazyLock::new(free_port);
 
 /// One of Cluster API's controllers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +38,7 @@ pub enum Program {
 }
 
 impl Program {
-    const PROVIDERS: [Self; 3] = [Self::Bootstrap, Self::ControlPlane, Self::Development];
+    const KUBEADM: [Self; 2] = [Self::Bootstrap, Self::ControlPlane];
 
     /// Its file's name, and its user's.
     pub fn name(self) -> &'static str {
@@ -77,8 +84,8 @@ impl Deref for Management {
 }
 
 impl Management {
-    /// Installs and starts the three providers. `with_manager` installs the manager's CRDs and webhooks, without
-    /// starting it; otherwise Trimtab's CRDs are installed.
+    /// Installs the three providers, and starts the two of kubeadm. `with_manager` installs the manager's CRDs and
+    /// webhooks; otherwise Trimtab's CRDs are installed.
     pub fn start(with_manager: bool) -> Self {
         assert!(
             network::is_private(),
@@ -86,17 +93,18 @@ impl Management {
         );
         let cluster = Cluster::start();
         let certificates = scratch_dir();
-        let identity = cluster.authority.issue("webhooks", None, &["127.0.0.1"]);
+        let identity = AUTHORITY.issue("webhooks", None, &["127.0.0.1"]);
         fs::write(certificates.join("tls.crt"), identity.certificate).expect("a scratch file");
         fs::write(certificates.join("tls.key"), identity.key).expect("a scratch file");
-        let mut programs = Program::PROVIDERS.to_vec();
+        let mut programs = Program::KUBEADM.to_vec();
         if with_manager {
             programs.push(Program::Manager);
         } else {
             cluster.install_crds("crds/cluster-api");
         }
-        let webhook_ports: BTreeMap<_, _> =
+        let mut webhook_ports: BTreeMap<_, _> =
             programs.into_iter().map(|it| (it, free_port())).collect();
+        webhook_ports.insert(Program::Development, *DEVELOPMENT_PORT);
         for (program, port) in &webhook_ports {
             install(&cluster, &find(&format!("{}.yaml", program.name())), *port);
         }
@@ -108,7 +116,7 @@ impl Management {
             _garbage_collector: cluster.controller_manager("garbagecollector", &[]),
             cluster,
         };
-        for program in Program::PROVIDERS {
+        for program in Program::KUBEADM {
             management.run(program, &[]);
         }
         management
@@ -162,8 +170,7 @@ fn install(cluster: &Cluster, manifests: &Path, port: u16) {
             "https://127.0.0.1:{port}{}",
             text(&config["service"]["path"])
         );
-        *config =
-            json!({ "url": url, "caBundle": BASE64_STANDARD.encode(cluster.authority.pem()) });
+        *config = json!({ "url": url, "caBundle": BASE64_STANDARD.encode(AUTHORITY.pem()) });
     };
     for object in &mut objects {
         // `clusterctl init` adds this label, and `clusterctl move` goes by it.

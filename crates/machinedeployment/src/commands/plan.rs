@@ -144,26 +144,13 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
         .flat_map(|(set, _)| template::outdated_by(set, &wanted, now))
         .collect();
     lines.extend(causes.iter().map(|cause| format!("  {}", one_line(cause))));
-    let mut in_place = Vec::new();
-    if let Some(tree) = live {
-        template::changes(
-            "spec.template",
-            &pruned(&tree.deployment.spec.group.template),
-            &pruned(&wanted.spec.group.template),
-            &mut in_place,
-        );
-        in_place.retain(|line| {
-            !template::REPLACING
-                .iter()
-                .any(|field| line.starts_with(&format!("spec.template.spec.{field}")))
-        });
+    let in_place = live
+        .map(|tree| changes_in_place(&tree.deployment, &wanted))
+        .unwrap_or_default();
+    if !in_place.is_empty() {
+        lines.push("Changed in place:".to_owned());
+        lines.extend(in_place.iter().map(|line| format!("  {}", one_line(line))));
     }
-    lines.extend(
-        (!in_place.is_empty())
-            .then(|| "Changed in place:".to_owned())
-            .into_iter()
-            .chain(in_place.iter().map(|line| format!("  {}", one_line(line)))),
-    );
 
     let (mode, note) = match (wanted.spec.paused == Some(true), wanted.spec.is_on_delete()) {
         (true, _) => (
@@ -205,6 +192,22 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
         )
     }));
     Ok(lines.join("\n"))
+}
+
+fn changes_in_place(old: &MachineDeployment, new: &MachineDeployment) -> Vec<String> {
+    let mut lines = Vec::new();
+    template::changes(
+        "spec.template",
+        &pruned(&old.spec.group.template),
+        &pruned(&new.spec.group.template),
+        &mut lines,
+    );
+    lines.retain(|line| {
+        !template::REPLACING
+            .iter()
+            .any(|field| line.starts_with(&format!("spec.template.spec.{field}")))
+    });
+    lines
 }
 
 /// Runs the planner to its end, with every new machine becoming available before the next step.

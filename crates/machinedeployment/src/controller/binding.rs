@@ -93,11 +93,11 @@ impl Reconciler for BindingReconciler {
         self.note_failures(key, failures);
         match stored {
             Some(stored) => {
-                _ = save::spec(pass, &*stored, &wanted, "what has been applied").await?
+                _ = save::spec(pass, &*stored, &wanted, "what has been applied").await?;
             }
             None => {
                 pass.write(save::create(&wanted, "a resource set selects its Cluster"))
-                    .await?
+                    .await?;
             }
         }
         failure.map_or(Ok(None), |why| Err(anyhow!(why)))

@@ -111,10 +111,9 @@ async fn work_on_node(
         .api
         .as_ref()
         .map_err(|error| anyhow::anyhow!("{error}"))?;
-    let node = match &site.node {
-        NodeLookup::Found(node) => node,
-        // None of them is known to be the Machine's, so none is touched.
-        _ => return Ok(None),
+    // Where no Node is known to be the Machine's, none is touched.
+    let NodeLookup::Found(node) = &site.node else {
+        return Ok(None);
     };
     Ok(match stage {
         Stage::Drain => drain::drain(api, node, rules, pass).await?,

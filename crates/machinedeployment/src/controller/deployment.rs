@@ -123,11 +123,11 @@ async fn carry_out(plan: &Plan, pass: &Pass) -> anyhow::Result<()> {
     }
     match &plan.record {
         Some((Some(old), new)) => {
-            _ = save::spec(pass, old, new, "its number or its outcome has changed").await?
+            _ = save::spec(pass, old, new, "its number or its outcome has changed").await?;
         }
         Some((None, new)) => {
             pass.write(save::create(new, "it records the present template").routine())
-                .await?
+                .await?;
         }
         None => {}
     }

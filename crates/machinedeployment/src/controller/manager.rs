@@ -45,7 +45,7 @@ impl Context {
         }
         self.process
             .repeat(Duration::from_secs(1), &lookout, |lookout| {
-                lookout.conclude()
+                lookout.conclude();
             });
     }
 }

@@ -1,4 +1,4 @@
-//! The ClusterResourceSet reconciler, and the watches of the ConfigMaps and Secrets that sets name.
+//! The `ClusterResourceSet` reconciler, and the watches of the `ConfigMaps` and Secrets that sets name.
 
 use std::{sync::Arc, time::Duration};
 

@@ -138,7 +138,7 @@ impl<K: Object + Serialize> Update<'_, K> {
         match (status, spec) {
             (Some(patch), _) => patch_status(pass, self.old, patch).await?,
             (None, Some(patch)) => {
-                patch_spec(pass, self.old, patch, "tidying its metadata").await?
+                patch_spec(pass, self.old, patch, "tidying its metadata").await?;
             }
             (None, None) => {}
         }

@@ -37,7 +37,7 @@ pub fn set_up(process: &Process, settings: Settings) {
     context.look_out_for_manager();
     process.require(permissions::for_events(&context.settings.namespace));
     process.repeat(Duration::from_secs(1), &context.state, |state| {
-        metrics::count_clusters(state)
+        metrics::count_clusters(state);
     });
     context.start_reconcilers();
 }

@@ -91,7 +91,7 @@ pub struct State {
     pub crds: Cache<Crd, GroupKind>,
     /// The providers' kinds that are being watched.
     pub providers: HashMap<GroupKind, Provider>,
-    /// The ConfigMaps and Secrets that resource sets name, by namespace.
+    /// The `ConfigMaps` and Secrets that resource sets name, by namespace.
     pub resources: HashMap<(Text, ResourceRef), ResourceWatch>,
     /// By Cluster.
     pub workloads: HashMap<Key, Workload>,

@@ -179,7 +179,7 @@ impl Schema {
     pub fn prune(&self, value: &mut Value) {
         match (self, value) {
             (Self::Only(_), Value::Array(items)) => {
-                items.iter_mut().for_each(|item| self.prune(item))
+                items.iter_mut().for_each(|item| self.prune(item));
             }
             (Self::Only(known), Value::Object(fields)) => fields.retain(|name, field| {
                 known
@@ -201,11 +201,11 @@ impl Schema {
     }
 }
 
-/// A MachinePool or an ExtensionConfig. Trimtab needs to know only that it exists.
+/// A `MachinePool` or an `ExtensionConfig`. Trimtab needs to know only that it exists.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unsupported {
     pub key: trimtab_common::Key,
-    /// Empty for an ExtensionConfig.
+    /// Empty for an `ExtensionConfig`.
     pub cluster_name: String,
 }
 

@@ -57,7 +57,7 @@ pub const COMPLETED: &str = "trimtab.dev/completed";
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
 pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
-/// Label on what a ClusterClass topology has made.
+/// Label on what a `ClusterClass` topology has made.
 pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";

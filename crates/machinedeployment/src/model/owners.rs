@@ -70,7 +70,7 @@ pub fn set_finalizer(meta: &mut ObjectMeta, name: &str, present: bool) {
         .position(|finalizer| finalizer == name)
     {
         Some(position) if !present => {
-            drop(meta.finalizers.get_or_insert_default().remove(position))
+            drop(meta.finalizers.get_or_insert_default().remove(position));
         }
         None if present => meta
             .finalizers

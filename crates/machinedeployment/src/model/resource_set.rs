@@ -1,4 +1,4 @@
-//! ClusterResourceSet and its bindings. The doc comments are the descriptions in the CRDs.
+//! `ClusterResourceSet` and its bindings. The doc comments are the descriptions in the CRDs.
 
 use std::fmt;
 

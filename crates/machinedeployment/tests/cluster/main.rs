@@ -2,12 +2,17 @@
 //!
 //! `TRIMTAB_TEST_CAPI_CRDS` names a folder of Cluster API's own CRDs to use in place of ours.
 
+mod clusters;
 mod commands;
 mod draining;
+mod health_checks;
 mod machines;
+mod neighbours;
 mod outages;
+mod resource_sets;
 mod rollouts;
 mod sharing;
+mod takeover;
 
 use std::{ops::Deref, process::Command, sync::LazyLock};
 
@@ -26,6 +31,9 @@ fn start_cluster() -> Cluster {
         &cluster,
         &upstreams_crds().unwrap_or("crds/cluster-api".into()),
     );
+    // A folder of Cluster API's own may lack some kinds, and `create` leaves those that it has.
+    cluster.kubectl(&["create", "-f", "crds/cluster-api"]);
+    cluster.wait_for_crds();
     cluster
 }
 
@@ -35,6 +43,7 @@ static SHARED: LazyLock<Cluster> = LazyLock::new(start_cluster);
 struct Lab {
     ns: Client,
     trimtab: Controller,
+    args: Vec<&'static str>,
     _provider: Provider,
 }
 
@@ -59,11 +68,33 @@ impl Lab {
         Self::on(&SHARED, name, &[])
     }
 
-    fn on(cluster: &Cluster, name: &str, args: &[&str]) -> Self {
+    /// With every controller.
+    fn whole(name: &str) -> Self {
+        Self::on(&SHARED, name, &["--controllers=all"])
+    }
+
+    /// The name of the Node of `machine`.
+    fn node_of(&self, machine: &str) -> String {
+        format!("{}-{machine}", self.namespace())
+    }
+
+    /// Has Trimtab reach the workload cluster at `url`.
+    fn reach_workload_at(&self, url: &str) {
+        let kubeconfig =
+            SHARED.write_kubeconfig(url, &SHARED.credentials("workload", Some("system:masters")));
+        self.patch(
+            SECRET,
+            "c-kubeconfig",
+            kubeconfig_secret(&std::fs::read(kubeconfig).unwrap()),
+        );
+    }
+
+    fn on(cluster: &Cluster, name: &str, args: &[&'static str]) -> Self {
         let ns = cluster.new_namespace(name);
         Self {
             _provider: Provider::start(cluster, &ns),
             trimtab: spawn(cluster, name, args),
+            args: args.to_vec(),
             ns,
         }
     }
@@ -137,9 +168,19 @@ impl Lab {
     /// Checks that a new process finds nothing to write.
     #[track_caller]
     fn assert_settled(&self) {
+        self.assert_settled_on(&SHARED);
+    }
+
+    /// A dry run holds no change back, so it shows at once whatever is left to write.
+    #[track_caller]
+    fn assert_settled_on(&self, cluster: &Cluster) {
         wait_until("a restart that writes nothing", || {
             self.trimtab.wait_idle();
-            let successor = spawn(&SHARED, self.namespace(), &[]);
+            let successor = spawn(
+                cluster,
+                self.namespace(),
+                &[&self.args[..], &["--dry-run"]].concat(),
+            );
             successor.wait_idle();
             successor.count("trimtab_writes_total", &[]) == 0
         });
@@ -153,4 +194,26 @@ fn bounds(surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
 
 fn replicas(count: usize) -> Value {
     json!({ "spec": { "replicas": count } })
+}
+
+/// Has a Node report for a long time now that it is, or is not, ready.
+fn report_ready(cluster: &Cluster, node: &str, status: &str) {
+    let mut conditions = cluster.get(NODE, node)["status"]["conditions"].take();
+    conditions[0] =
+        json!({ "type": "Ready", "status": status, "lastTransitionTime": "2020-01-01T00:00:00Z" });
+    cluster.patch(
+        NODE,
+        &format!("{node}/status"),
+        json!({ "status": { "conditions": conditions } }),
+    );
+}
+
+fn owner_kinds(object: &Value) -> Vec<&str> {
+    items(&object["metadata"]["ownerReferences"])
+        .map(|owner| text(&owner["kind"]))
+        .collect()
+}
+
+fn is_deleting(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
 }

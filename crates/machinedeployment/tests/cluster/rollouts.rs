@@ -192,7 +192,7 @@ fn r8629_r3568_r4473_the_two_pauses() {
         assert!(
             lab.await_reason(SET, set, "Paused", "Paused")
                 .contains("may be stale")
-        )
+        );
     });
     lab.edit(replicas(9));
     lab.delete(MACHINE, &small());

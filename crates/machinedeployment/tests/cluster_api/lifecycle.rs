@@ -122,7 +122,7 @@ fn live(core: Core) -> Record {
     rest("4 healed", &cluster);
 
     let machines = sorted_names(&ns.list(MACHINE));
-    let mut target = Site::start(core);
+    let mut target = Site::without_infrastructure(core);
     let cluster = move_cluster(&cluster, &mut source, &mut target);
     drop(source);
     rest("5 moved", &cluster);
@@ -144,7 +144,7 @@ fn live(core: Core) -> Record {
 fn move_cluster(cluster: &Workload, source: &mut Site, target: &mut Site) -> Workload {
     let pause = |value: Value| json!({ "metadata": { "annotations": { "cluster.x-k8s.io/paused": value } } });
     cluster.patch(HEALTH_CHECK, pause("".into()));
-    target.management.run(Program::Development, &[PINNED]);
+
     let mut clusterctl = Command::new(find("clusterctl"));
     clusterctl
         .env("HOME", scratch_dir())

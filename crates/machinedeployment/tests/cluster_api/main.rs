@@ -32,6 +32,12 @@ struct Site {
 
 impl Site {
     fn start(core: Core) -> Self {
+        let mut site = Self::without_infrastructure(core);
+        site.management.run(Program::Development, &[]);
+        site
+    }
+
+    fn without_infrastructure(core: Core) -> Self {
         let mut site = Self {
             trimtab: None,
             management: Management::start(core != Core::Trimtab),

@@ -135,7 +135,7 @@ impl State {
                 _ = self.namespaces.insert(name);
             }
             Event::Delete(name) if self.namespaces.remove(&name) => {
-                self.queue.add(Duty::Namespaces)
+                self.queue.add(Duty::Namespaces);
             }
             Event::InitDone => self.queue.add(Duty::Namespaces),
             _ => return,

@@ -167,7 +167,7 @@ fn once_exits_0_when_services_can_be_created_and_otherwise_says_why() {
     assert_eq!(default.events("kubernetes", INCONSISTENT).len(), 1);
 
     (0..4).for_each(|number| {
-        drop(default.create(SERVICE, fixtures::service(&format!("more-{number}"))))
+        drop(default.create(SERVICE, fixtures::service(&format!("more-{number}"))));
     });
     for (server, reason) in [
         (

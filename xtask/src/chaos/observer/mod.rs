@@ -71,7 +71,7 @@ impl Observer {
         let (url, history) = (observer.url.clone(), observer.history.clone());
         std::thread::spawn(move || {
             etcd::follow(&url, |revision, key, object| {
-                history.lock().apply(revision, &key, &object)
+                history.lock().apply(revision, &key, &object);
             })
         });
         observer

@@ -35,7 +35,8 @@ impl Group<'_> {
     }
 }
 
-pub(super) fn set(view: &View, plan: &mut Plan) {
+/// The deployments first.
+fn groups<'a>(view: &View<'a>) -> Vec<Group<'a>> {
     let deployments = view.deployments.iter().map(|it| Group {
         name: format!("MachineDeployment {}", it.name_any()),
         spec: &it.spec.group,
@@ -50,7 +51,11 @@ pub(super) fn set(view: &View, plan: &mut Plan) {
             spec: &it.spec,
             status: it.status.as_ref(),
         });
-    let groups: Vec<_> = deployments.chain(lone_sets).collect();
+    deployments.chain(lone_sets).collect()
+}
+
+pub(super) fn set(view: &View, plan: &mut Plan) {
+    let groups = groups(view);
     let deployments = &groups[..view.deployments.len()];
 
     let phase = phase(&plan.cluster);
@@ -189,7 +194,7 @@ fn report_connection(editor: &mut Editor, connection: &Connection) {
         Connection::Connecting if conditions::find(editor.current(), KIND).is_some() => {}
         Connection::Connecting => editor.set(KIND, false, "ProbeFailed", "connecting"),
         Connection::NoSecret(problem) | Connection::Down(problem) => {
-            editor.set(KIND, false, "ProbeFailed", &problem.message)
+            editor.set(KIND, false, "ProbeFailed", &problem.message);
         }
     }
 }

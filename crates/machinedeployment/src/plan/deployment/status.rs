@@ -69,7 +69,7 @@ pub(super) fn set_status(
     }
     match plan.bounds.map(Bounds::least_available) {
         Some(least) if summary.available() >= least => {
-            editor.set("Available", true, "Available", "")
+            editor.set("Available", true, "Available", "");
         }
         Some(least) => editor.set(
             "Available",
@@ -81,7 +81,7 @@ pub(super) fn set_status(
             ),
         ),
         None if summary.deleting => {
-            editor.set("Available", false, "Deleting", "it is being deleted")
+            editor.set("Available", false, "Deleting", "it is being deleted");
         }
         None => editor.set(
             "Available",

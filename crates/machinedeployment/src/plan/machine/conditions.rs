@@ -30,7 +30,7 @@ pub(super) fn set_conditions(view: &View, plan: &mut Plan) {
     );
     match (&spec.bootstrap.config_ref, &view.bootstrap) {
         (Some(reference), Some(clone)) => {
-            mirror(&mut editor, "BootstrapConfigReady", reference, clone)
+            mirror(&mut editor, "BootstrapConfigReady", reference, clone);
         }
         _ => editor.set("BootstrapConfigReady", true, "DataSecretProvided", ""),
     }

@@ -72,14 +72,16 @@ pub struct MetadataEdit {
 impl NodeLookup {
     /// The Node of `machine`, of the `candidates` that have its provider ID.
     pub fn among(candidates: &[std::sync::Arc<Node>], machine: &Machine) -> Self {
-        let recorded = candidates
-            .iter()
-            .find(|node| Some(&*node.metadata.name) == machine.node_name());
-        match (candidates, recorded) {
-            ([], _) => Self::Missing,
-            ([node], _) => Self::Found(node.clone()),
-            // A stale twin must not keep the Machine from going.
-            (_, Some(node)) if owners::is_deleting(machine) => Self::Found(node.clone()),
+        // A twin must neither keep the Machine from going, nor be drained and deleted in its Node's place.
+        if owners::is_deleting(machine)
+            && let Some(name) = machine.node_name()
+        {
+            let recorded = candidates.iter().find(|node| node.metadata.name == name);
+            return recorded.cloned().map_or(Self::Missing, Self::Found);
+        }
+        match candidates {
+            [] => Self::Missing,
+            [node] => Self::Found(node.clone()),
             _ => Self::Ambiguous,
         }
     }
@@ -130,8 +132,8 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         .node_deletion
         .get_or_insert(DEFAULT_NODE_DELETION_TIMEOUT);
     owners::set_finalizer(&mut machine.metadata, names::MACHINE_FINALIZER, true);
-    // A restored Machine has its parent's label before it has its owner.
-    let expects_owner = [names::SET_NAME, names::POOL_NAME, names::CONTROL_PLANE_NAME]
+    // A restored Machine has its parent's label before it has its owner. A set takes a Cluster's place by itself.
+    let expects_owner = [names::POOL_NAME, names::CONTROL_PLANE_NAME]
         .iter()
         .any(|label| machine.labels().contains_key(*label));
     match owners::controller(&machine.metadata) {

@@ -199,8 +199,7 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
     match owners::controller(&set.metadata) {
         Some(_) => managed_fields::hand_over(&view.set.metadata, &mut set.metadata, Child::Set),
-        // A restored set has its deployment's label before it has its owner.
-        None if set.labels().contains_key(names::DEPLOYMENT_NAME) => {}
+
         None => owners::add(&mut set.metadata, cluster, false),
     }
     plan.set = set;
