@@ -6,11 +6,23 @@ watchNamespace: ''
 # Beside Cluster API's manager: keeps only objects whose label cluster.x-k8s.io/watch-filter has this value.
 watchFilter: ''
 
-# Limits the right to read Secrets to these Clusters' kubeconfigs. Empty grants it for every Secret, since RBAC has no patterns.
+# Limits the rights to Secrets to reading these Clusters' kubeconfigs, so Trimtab then makes none and applies no resource set's. Empty grants it for every Secret, since RBAC has no patterns.
 clusterNames: []
 
-# Also supplies what providers need from a Cluster whose control plane exists already.
+# Also runs the Cluster controller, for workers that join a control plane that exists already.
 clusterController: false
+
+# Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers too.
+allControllers: false
+
+# Set to webhooks-only where Cluster API's manager stays, pinned to an empty namespace, to serve its webhooks. One of , webhooks-only.
+upstreamManager: ''
+
+# Regular expressions, without commas, for the keys of more Machine labels to copy to Nodes.
+additionalSyncMachineLabels: []
+
+# The same for annotations.
+additionalSyncMachineAnnotations: []
 
 crds:
   # Creates Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.

@@ -14,9 +14,6 @@ type Record = BTreeMap<String, Facts>;
 const RECORD: &str = "TRIMTAB_TEST_RECORD";
 const CORES: [Core; 3] = [Core::Manager, Core::Trimtab, Core::WebhooksOnly];
 
-/// The start of each fact that may differ. docs/machinedeployment.md gives the reasons.
-const DELIBERATE: [&str; 0] = [];
-
 #[test]
 fn a_clusters_life_leaves_what_it_does_with_the_manager() {
     if let Some(path) = env::var_os(RECORD).map(PathBuf::from) {
@@ -49,10 +46,7 @@ fn a_clusters_life_leaves_what_it_does_with_the_manager() {
     for (record, core) in others.iter().zip(&CORES[1..]) {
         assert!(record.keys().eq(oracle.keys()));
         for (rest, expected) in &oracle {
-            for fact in expected
-                .symmetric_difference(&record[rest])
-                .filter(|fact| !DELIBERATE.iter().any(|it| fact.starts_with(it)))
-            {
+            for fact in expected.symmetric_difference(&record[rest]) {
                 let who = if expected.contains(fact) {
                     Core::Manager
                 } else {
@@ -69,6 +63,11 @@ fn live(core: Core) -> Record {
     let mut record = Record::new();
     let mut rest = |step: &str, cluster: &Workload| {
         cluster.await_settled();
+        // The manager runs a health check at most every 15 s.
+        eventually(
+            || cluster.get(HEALTH_CHECK)["status"]["currentHealthy"].take(),
+            cluster.workers().len(),
+        );
         let nodes = cluster.client();
         let facts = observation::at_rest(|| {
             &observation::of_namespace(&cluster.ns)
