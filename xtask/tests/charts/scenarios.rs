@@ -319,7 +319,7 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
         await_admission(&cluster);
         roll_machines(&release, "everywhere", Scope::Machines);
 
-        release.upgrade(&json!({ "clusterController": true, "watchNamespace": cluster.new_namespace("narrow").namespace(), "clusterNames": ["c"] }));
+        release.upgrade(&json!({ "clusterController": true, "watchNamespace": cluster.new_namespace("narrow").namespace(), "clusterNames": ["c", "hosted"] }));
         roll_machines(&release, "narrow", Scope::Clusters);
 
         release.upgrade(&json!({ "allControllers": true, "watchNamespace": cluster.new_namespace("whole").namespace(), "clusterNames": [] }));
