@@ -11,7 +11,9 @@ use anyhow::{Context, bail, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use trimtab_common::{
     cli::{self, Program, SharedArgs},
-    connection, process,
+    connection,
+    leader::Timing,
+    process,
 };
 
 use crate::{NAME, controller, plan::objects::publishable, status};
@@ -28,6 +30,8 @@ pub struct Cli {
     authentication: Authentication,
     #[command(flatten)]
     shared: SharedArgs,
+    #[command(flatten)]
+    timing: Timing,
 }
 
 #[derive(Subcommand)]
@@ -299,7 +303,7 @@ impl Program for Cli {
             farewell = controller::set_up(process, mode, trust, shared.dry_run).await?;
             Ok(())
         };
-        let outcome = process::serve(NAME, &shared, set_up).await;
+        let outcome = process::serve_with_timing(NAME, &shared, self.timing, set_up).await;
         if let Some(farewell) = farewell {
             farewell.give_up_lease().await;
         }

@@ -3,6 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail};
@@ -11,10 +12,16 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
 use crate::{
     cli::SharedArgs,
     client::{Api, ServerUrl},
 };
+
+/// How often a running controller reads its kubeconfig again.
+const RELOAD_PERIOD: Duration = Duration::from_secs(5);
 
 /// The outcome of weighing flags, variables, the kubeconfig and the Pod's service account.
 pub struct Connection {
@@ -80,6 +87,38 @@ impl Connection {
     }
 }
 
+/// Gives `api` the credentials and the CA of the kubeconfig whenever they differ from `in_use`. For ever.
+pub(crate) async fn follow_kubeconfig(args: SharedArgs, api: Api, in_use: Config) {
+    let paths = kubeconfig_paths(&args);
+    if paths.is_empty() {
+        return;
+    }
+    let secrets = |config: &Config| (json!(config.auth_info), config.root_cert.clone());
+    let mut known = secrets(&in_use);
+    loop {
+        tokio::time::sleep(RELOAD_PERIOD).await;
+        let outcome = load(&paths, args.context.clone()).await.and_then(|config| {
+            // A person's `kubectl config use-context` must not send this server another cluster's credentials.
+            anyhow::ensure!(
+                config.cluster_url == in_use.cluster_url || !args.api_server.is_empty(),
+                "it names another server now, which takes a restart"
+            );
+            if secrets(&config) != known {
+                api.replace_credentials(&config)
+                    .map_err(anyhow::Error::msg)?;
+                known = secrets(&config);
+                info!("the kubeconfig has changed: using its new credentials");
+            }
+            Ok(())
+        });
+        if let Err(error) = outcome
+            && let Some(count) = crate::log::admit("kubeconfig")
+        {
+            warn!("keeping the credentials in use, and not the kubeconfig's: {error:#}{count}");
+        }
+    }
+}
+
 /// A client for a subcommand, which fails at once where a controller would wait.
 pub async fn connect(args: &SharedArgs, agent: &str) -> anyhow::Result<Api> {
     let connection = Connection::resolve(args).await?;
@@ -142,7 +181,9 @@ async fn load(paths: &[PathBuf], context: Option<String>) -> anyhow::Result<Conf
     let mut merged = Kubeconfig::default();
     for path in paths {
         let next = Kubeconfig::read_from(path).map_err(|error| redacted(&error))?;
-        merged = merged.merge(next).map_err(|error| redacted(&error))?;
+        merged = merged
+            .merge(tidied(&next)?)
+            .map_err(|error| redacted(&error))?;
     }
     from_kubeconfig(merged, context).await
 }
@@ -152,17 +193,65 @@ pub async fn from_kubeconfig(
     kubeconfig: Kubeconfig,
     context: Option<String>,
 ) -> anyhow::Result<Config> {
+    let kubeconfig = tidied(&kubeconfig)?;
+    let name = context.as_ref().or(kubeconfig.current_context.as_ref());
+    let cluster = kubeconfig
+        .contexts
+        .iter()
+        .find(|it| Some(&it.name) == name)
+        .and_then(|it| Some(&it.context.as_ref()?.cluster));
+    let proxy = kubeconfig
+        .clusters
+        .iter()
+        .find(|it| Some(&it.name) == cluster)
+        .and_then(|it| it.cluster.as_ref()?.proxy_url.clone());
     let options = KubeConfigOptions {
         context,
         ..KubeConfigOptions::default()
     };
-    let config = Config::from_custom_kubeconfig(kubeconfig, &options)
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options)
         .await
         .map_err(|error| redacted(&error))?;
+    // kube lets `NO_PROXY` overrule a `proxy-url`, and kubectl does not.
+    if let Some(proxy) = proxy {
+        let url: http::Uri = proxy.parse().context("proxy-url")?;
+        anyhow::ensure!(
+            matches!(
+                url.scheme_str(),
+                Some("http" | "https" | "socks5" | "socks5h")
+            ),
+            "proxy-url must be http, https or socks5"
+        );
+        config.proxy_url = Some(url);
+    }
     if config.accept_invalid_certs {
         bail!("insecure-skip-tls-verify is not supported: give certificate-authority instead");
     }
     Ok(config)
+}
+
+/// `kubeconfig` as kubectl reads it: an empty field is unset, and base64 may be wrapped over lines.
+fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
+    fn tidy(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(tidy),
+            Value::Object(fields) => fields.retain(|name, field| {
+                match field {
+                    Value::String(text) if name.ends_with("-data") => {
+                        text.retain(|it| !it.is_ascii_whitespace())
+                    }
+                    // A plugin's arguments and variables are its own.
+                    _ if name == "exec" => {}
+                    _ => tidy(field),
+                }
+                *field != "" || ["name", "cluster"].contains(&&**name)
+            }),
+            _ => {}
+        }
+    }
+    let mut value = json!(kubeconfig);
+    tidy(&mut value);
+    serde_json::from_value(value).map_err(|_| anyhow!("a field that it needs is empty"))
 }
 
 /// A kubeconfig error without the lines of the file that the parser quotes: they may hold credentials.

@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use tracing::{debug, info, warn};
 
-use crate::{Api, ApiError, Collection, Key, leader::Term, metrics, text::one_line};
+use crate::{Api, ApiError, Collection, Key, leader::Leadership, metrics, text::one_line};
 
 /// Events that may wait to be sent. More are dropped.
 const BACKLOG: usize = 1000;
@@ -118,14 +118,14 @@ impl Event {
 
 #[derive(Clone)]
 pub(crate) struct Recorder {
-    backlog: mpsc::Sender<(Event, Term, TaskTrackerToken)>,
+    backlog: mpsc::Sender<(Event, Leadership, TaskTrackerToken)>,
     unsent: TaskTracker,
 }
 
 impl Recorder {
     /// A recorder, and the task that sends what it is given.
     pub fn new(api: Api, instance: String) -> (Self, impl Future<Output = ()>) {
-        let (sender, mut backlog) = mpsc::channel::<(Event, Term, TaskTrackerToken)>(BACKLOG);
+        let (sender, mut backlog) = mpsc::channel::<(Event, Leadership, TaskTrackerToken)>(BACKLOG);
         let [recorded, limited, failed] =
             ["recorded", "limited", "error"].map(|result| EVENTS.with_label_values(&[result]));
         let task = async move {
@@ -164,7 +164,7 @@ impl Recorder {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.unsent.wait()).await;
     }
 
-    pub fn send(&self, event: Event, term: Term) {
+    pub fn send(&self, event: Event, term: Leadership) {
         if self
             .backlog
             .try_send((event, term, self.unsent.token()))

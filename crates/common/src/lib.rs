@@ -10,14 +10,17 @@
 //!
 //! [`process::serve`] starts and stops all of it.
 
+mod backoff;
 pub mod cache;
 pub mod cli;
 pub mod client;
 pub mod conditions;
 pub mod connection;
 pub mod events;
+mod futility;
 pub mod health;
-mod leader;
+pub mod leader;
+mod log;
 pub mod metrics;
 pub mod names;
 pub mod permissions;
@@ -25,6 +28,9 @@ pub mod process;
 pub mod proto;
 pub mod queue;
 pub mod reconciler;
+#[cfg(test)]
+mod schedule;
+mod server;
 pub mod table;
 pub mod text;
 pub mod watch;

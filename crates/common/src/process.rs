@@ -1,6 +1,6 @@
 //! A controller's life: connect, fill the caches, lead, and stop in order.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::FutureExt;
@@ -20,14 +20,15 @@ use tracing::{info, warn};
 use crate::{
     Api, Collection, Pass, Queue, Reconciler,
     cli::{ListenAddress, SharedArgs},
-    connection::Connection,
+    connection::{self, Connection},
     events::Recorder,
-    health::{Check, Health},
-    leader::{Elector, LEADER, Term},
+    health::{Check, Health, WriteHealth},
+    leader::{Elector, LEADER, Leadership, LeaseObject, Timing},
     metrics,
     permissions::{self, Permission},
     reconciler::{Driver, Pace},
-    watch::{Event, Source, WatchStatus},
+    server,
+    watch::{Event, Liveness, Source, WatchStatus},
     write::WRITES,
 };
 
@@ -45,9 +46,12 @@ struct Shared {
     dry_run: bool,
     health: Health,
     recorder: Option<Recorder>,
-    terms: watch::Sender<Option<Term>>,
+    terms: watch::Sender<Option<Leadership>>,
     /// The watches that must have listed before anything is planned.
     required: Mutex<Vec<watch::Receiver<WatchStatus>>>,
+    /// Why a cache cannot be trusted, which keeps this process from leading.
+    obstacles: watch::Sender<Option<String>>,
+    writes: WriteHealth,
     needed: Mutex<Vec<Permission>>,
     /// First the reconcilers finish what they have begun...
     stopping: CancellationToken,
@@ -77,11 +81,22 @@ pub async fn serve(
     args: &SharedArgs,
     set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
+    serve_with_timing(name, args, Timing::default(), set_up).await
+}
+
+/// As [`serve`], with the election's timing given.
+pub async fn serve_with_timing(
+    name: &str,
+    args: &SharedArgs,
+    timing: Timing,
+    set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    timing.check()?;
     let end = async |_: &Health, signals: &mut Signals| {
         signals.next().await;
         Ok(())
     };
-    run(name, args, set_up, end).await
+    run(name, args, timing, set_up, end).await
 }
 
 /// Runs the controller, with no election, only until it is ready. After `timeout` it fails, saying what
@@ -111,6 +126,7 @@ pub async fn serve_until_ready(
             leader_elect: false,
             ..args.clone()
         },
+        Timing::default(),
         set_up,
         end,
     )
@@ -129,6 +145,7 @@ impl Signals {
 async fn run(
     name: &str,
     args: &SharedArgs,
+    timing: Timing,
     set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
     end: impl AsyncFnOnce(&Health, &mut Signals) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
@@ -144,12 +161,23 @@ async fn run(
         .await?;
     let shared = &process.0;
     let mut elector = (args.leader_elect && !args.dry_run).then(|| {
+        let lease = LeaseObject::new(shared.api.clone(), &shared.namespace);
         Elector::new(
-            shared.api.clone(),
-            &shared.namespace,
+            lease,
             shared.identity.clone(),
+            timing,
+            process.check("electing"),
         )
     });
+    process.spawn(connection::follow_kubeconfig(
+        args.clone(),
+        shared.api.clone(),
+        connection.config.clone(),
+    ));
+    process.spawn(report_writes(
+        shared.writes.clone(),
+        process.check("starting"),
+    ));
     let outcome = {
         let mut life = pin!(
             async {
@@ -190,6 +218,13 @@ async fn run(
     outcome
 }
 
+async fn report_writes(writes: WriteHealth, check: Check) {
+    loop {
+        check.report(writes.problem());
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
 impl Process {
     fn new(api: Api, args: &SharedArgs) -> Self {
         let host = rustix::system::uname()
@@ -225,6 +260,8 @@ impl Process {
             recorder: (!args.dry_run).then_some(recorder),
             terms: watch::Sender::default(),
             required: Mutex::default(),
+            obstacles: watch::Sender::default(),
+            writes: WriteHealth::default(),
             needed: Mutex::default(),
             stopping: CancellationToken::new(),
             reconcilers: TaskTracker::new(),
@@ -271,19 +308,27 @@ impl Process {
         let state = state.clone();
         let waiting = format!("listing {}", source.collection());
         let check = self.check(&waiting);
-        let watch = self.watch_while_held(self.api(), source, move |event| {
-            handle(&mut state.lock(), event);
+        let watch = self.start_watch(self.api(), source, Liveness::Heartbeat, move |event| {
+            handle(&mut state.lock(), event)
         });
         self.0.required.lock().push(watch.status.clone());
+        let process = self.clone();
         self.spawn(async move {
-            let mut watch = (watch.status.clone(), watch);
-            while watch.0.changed().await.is_ok() {
-                let status = watch.0.borrow_and_update().clone();
+            let mut changes = watch.status().clone();
+            while changes.changed().await.is_ok() {
+                let status = changes.borrow_and_update().clone();
                 check.report(
                     status
                         .problem
                         .or_else(|| (!status.synced).then(|| waiting.clone())),
                 );
+                let obstacle = process
+                    .0
+                    .required
+                    .lock()
+                    .iter()
+                    .find_map(|it| it.borrow().problem.clone());
+                process.0.obstacles.send_replace(obstacle);
             }
         });
     }
@@ -295,10 +340,34 @@ impl Process {
         source: Source<T>,
         handle: impl FnMut(Event<T>) + Send + 'static,
     ) -> WatchHandle {
-        let (api, (reports, status)) = (api.clone(), watch::channel(WatchStatus::default()));
+        // There may be a watch by name, and one in another cluster, for each of thousands of objects.
+        let is_one_of_few = api.is_same(self.api()) && source.collection().name().is_none();
+        self.start_watch(
+            api,
+            source,
+            if is_one_of_few {
+                Liveness::Heartbeat
+            } else {
+                Liveness::Connection
+            },
+            handle,
+        )
+    }
+
+    fn start_watch<T: Send + 'static>(
+        &self,
+        api: &Api,
+        source: Source<T>,
+        liveness: Liveness,
+        handle: impl FnMut(Event<T>) + Send + 'static,
+    ) -> WatchHandle {
+        let api = api.clone();
+        let (reports, status) = watch::channel(WatchStatus::default());
         WatchHandle {
             status,
-            _task: self.spawn_while_held(async move { source.run(&api, &reports, handle).await }),
+            _task: self.spawn_while_held(async move {
+                source.run(&api, liveness, &reports, handle).await
+            }),
         }
     }
 
@@ -334,6 +403,10 @@ impl Process {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> AbortOnDropHandle<Option<T>> {
+        // Nothing would take a task's place, and without it the process would look well and do nothing.
+        let task = AssertUnwindSafe(task)
+            .catch_unwind()
+            .map(|outcome| outcome.unwrap_or_else(|_| std::process::abort()));
         AbortOnDropHandle::new(
             self.0
                 .tasks
@@ -367,7 +440,7 @@ impl Process {
                 "serving /metrics, /healthz and /readyz on http://{}",
                 listener.local_addr()?
             );
-            self.spawn(axum::serve(listener, self.0.health.routes()).into_future());
+            self.spawn(server::serve(listener, self.0.health.routes()));
         }
         Ok(())
     }
@@ -383,17 +456,18 @@ impl Process {
         }
     }
 
-    pub(crate) fn pass(&self, term: &Term) -> Pass {
+    pub(crate) fn pass(&self, term: &Leadership) -> Pass {
         Pass::new(
             self.0.api.clone(),
             self.0.dry_run,
             term.clone(),
             self.0.recorder.clone(),
         )
+        .reporting_to(self.0.writes.clone())
     }
 
     /// Waits until this process leads; none if it stops first.
-    pub(crate) async fn next_term(&self) -> Option<Term> {
+    pub(crate) async fn next_term(&self) -> Option<Leadership> {
         let mut terms = self.0.terms.subscribe();
         let begun = async {
             terms
@@ -458,19 +532,25 @@ impl Process {
     }
 
     /// Never returns. Only a process with warm caches stands for election, so a new leader starts at once.
-    async fn lead(&self, elector: Option<&mut Elector>) {
-        let required = std::mem::take(&mut *self.0.required.lock());
+    async fn lead(&self, elector: Option<&mut Elector<LeaseObject>>) {
+        let required = self.0.required.lock().clone();
         for mut status in required {
             let _ = status.wait_for(|status| status.synced).await;
         }
         info!("caches are filled");
         if let Some(elector) = elector {
-            elector.run(&self.0.terms, &self.0.stopping).await;
+            elector
+                .run(
+                    &self.0.terms,
+                    self.0.obstacles.subscribe(),
+                    &self.0.stopping,
+                )
+                .await;
         } else {
             LEADER.set(1);
             self.0
                 .terms
-                .send_replace(Some(Term::until(self.0.stopping.clone())));
+                .send_replace(Some(Leadership::until(self.0.stopping.clone())));
         }
         std::future::pending::<()>().await;
     }

@@ -1,6 +1,9 @@
 //! Workers that take keys from a queue and hand them to a controller, while this process leads.
 
-use std::{num::NonZeroUsize, sync::LazyLock, time::Duration};
+use std::{num::NonZeroUsize, panic::AssertUnwindSafe, sync::LazyLock, time::Duration};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
 
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
 use tokio::{task::JoinSet, time::Instant};
@@ -8,15 +11,31 @@ use tracing::{debug, warn};
 
 use crate::{
     ApiError, Pass, Process, Queue,
-    leader::Term,
-    metrics,
+    futility::{Round, Streaks},
+    leader::Leadership,
+    log, metrics,
     queue::{Outcome, Priority, QueueKey},
     text::one_line,
+    watch::PendingWrite,
 };
 
 /// How long a key waits to see its own writes. Past that the watch is broken, or will never report
 /// them; the next plan's writes are conditional, so a stale one fails.
-const ECHO_DEADLINE: Duration = Duration::from_secs(30);
+const OBSERVATION_DEADLINE: Duration = Duration::from_secs(30);
+/// A write that is unreported, or a key that conflicts, for this long has the watches check their caches.
+const DOUBT_AFTER: Duration = Duration::from_secs(5);
+
+static PANICS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    metrics::counter(
+        "trimtab_reconcile_panics_total",
+        "Reconciles that panicked. Each is a bug, and is retried like any error.",
+        &["queue"],
+    )
+});
+static FUTILE: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Pauses for a key whose writes are altered by admission or undone by another writer. The log says which.";
+    metrics::counter("trimtab_futile_writes_total", help, &["queue"])
+});
 
 static RECONCILES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help =
@@ -78,29 +97,42 @@ pub(crate) struct Driver<R: Reconciler> {
     queue: Queue<R::Key>,
     reconciler: R,
     pace: Pace,
-    /// Success, conflict, error.
-    results: [IntCounter; 3],
-    duration: Histogram,
+    metrics: Metrics,
+    streaks: Mutex<Streaks<R::Key>>,
+    /// Since when each key's reconciles have only conflicted.
+    conflicting: Mutex<foldhash::HashMap<R::Key, Instant>>,
+}
+
+struct Metrics {
+    successes: IntCounter,
+    conflicts: IntCounter,
+    errors: IntCounter,
+    panics: IntCounter,
+    futile: IntCounter,
     avoided: IntCounter,
+    duration: Histogram,
 }
 
 impl<R: Reconciler> Driver<R> {
     pub fn new(process: Process, queue: Queue<R::Key>, reconciler: R, pace: Pace) -> Self {
         let name = queue.name();
-        let results = ["success", "conflict", "error"]
-            .map(|result| RECONCILES.with_label_values(&[name, result]));
-        let (duration, avoided) = (
-            DURATION.with_label_values(&[name]),
-            AVOIDED.with_label_values(&[name]),
-        );
+        let metrics = Metrics {
+            successes: RECONCILES.with_label_values(&[name, "success"]),
+            conflicts: RECONCILES.with_label_values(&[name, "conflict"]),
+            errors: RECONCILES.with_label_values(&[name, "error"]),
+            panics: PANICS.with_label_values(&[name]),
+            futile: FUTILE.with_label_values(&[name]),
+            avoided: AVOIDED.with_label_values(&[name]),
+            duration: DURATION.with_label_values(&[name]),
+        };
         Self {
             process,
             queue,
             reconciler,
             pace,
-            results,
-            duration,
-            avoided,
+            metrics,
+            streaks: Mutex::new(Streaks::new(Instant::now())),
+            conflicting: Mutex::default(),
         }
     }
 
@@ -108,15 +140,28 @@ impl<R: Reconciler> Driver<R> {
     pub async fn run(self) {
         while let Some(term) = self.process.next_term().await {
             self.queue.open();
-            self.reconciler.begin_term();
-            self.queue.sweep(self.reconciler.keys());
+            self.begin();
             let workers = (0..self.pace.workers.get())
                 .map(|position| self.work(self.lines_of(position), &term));
             tokio::select! {
                 _ = futures::future::join_all(workers) => {}
-                ((), ()) = futures::future::join(self.queue.run_timers(), self.resync()) => {}
+                _ = futures::future::join3(self.queue.run_timers(), self.resync(), self.follow_rewinds()) => {}
             }
             self.queue.close();
+        }
+    }
+
+    fn begin(&self) {
+        self.conflicting.lock().clear();
+        self.reconciler.begin_term();
+        self.queue.sweep(self.reconciler.keys());
+    }
+
+    /// Once revisions have gone back, what a reconciler remembers is as stale as after another's term.
+    async fn follow_rewinds(&self) {
+        let mut rewinds = self.process.api().watches().rewinds.subscribe();
+        while rewinds.changed().await.is_ok() {
+            self.begin();
         }
     }
 
@@ -137,7 +182,7 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
-    async fn work(&self, lines: &[Priority], term: &Term) {
+    async fn work(&self, lines: &[Priority], term: &Leadership) {
         let mut resting = JoinSet::new();
         let over = term.over();
         tokio::pin!(over);
@@ -147,19 +192,22 @@ impl<R: Reconciler> Driver<R> {
                 () = &mut over => return,
                 key = self.queue.take(lines) => key,
             };
-            let pass = self.process.pass(term);
-            let outcome = self.reconcile(&key, &pass).await;
-            let echoes = pass.into_echoes();
-            if echoes.is_empty() {
+            let is_suspect = self.streaks.lock().is_suspect(&key, Instant::now());
+            let pass = self.process.pass(term).naming_other_writers(is_suspect);
+            let outcome = self.reconcile(&key, &pass, term).await;
+            let (pending, round) = pass.finish();
+            let outcome = self.rest_if_futile(&key, &round).unwrap_or(outcome);
+            if pending.is_empty() {
                 self.queue.finish(key, outcome);
                 // A reconcile that writes nothing never waits, and a sweep of them would starve the watches.
                 tokio::task::yield_now().await;
             } else {
-                // The key rests until the caches show its writes. The worker need not.
+                // Hold the key until the caches have our writes, or the next plan would repeat them. Wait in a
+                // task, so that the worker is free.
                 let queue = self.queue.clone();
+                let api = self.process.api().clone();
                 resting.spawn(async move {
-                    let heard = futures::future::join_all(echoes.iter().map(crate::watch::Echo::heard));
-                    if tokio::time::timeout(ECHO_DEADLINE, heard).await.is_err() {
+                    if !are_observed(&pending, &api).await {
                         warn!(queue = queue.name(), %key, "the watch has not reported our own write");
                     }
                     queue.finish(key, outcome);
@@ -169,32 +217,81 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
-    async fn reconcile(&self, key: &R::Key, pass: &Pass) -> Outcome {
+    fn rest_if_futile(&self, key: &R::Key, round: &Round) -> Option<Outcome> {
+        let pause = self.streaks.lock().note(key, round, Instant::now())?;
+        self.metrics.futile.inc();
+        if let Some(count) = log::admit(&format!("futile {} {key}", self.queue.name())) {
+            let why = round.altered.as_ref().unwrap_or(&round.description);
+            warn!(queue = self.queue.name(), %key, "slowing down, since writing does not help: {}{count}", one_line(why));
+        }
+        Some(Outcome::Rest(pause))
+    }
+
+    async fn reconcile(&self, key: &R::Key, pass: &Pass, term: &Leadership) -> Outcome {
         let started = Instant::now();
-        let result = self.reconciler.reconcile(key, pass).await;
-        self.duration.observe(started.elapsed().as_secs_f64());
-        let [successes, conflicts, errors] = &self.results;
+        // Fenced as a whole, so that a read which began under this leadership cannot inform the next.
+        let work = term.fence(async { self.reconciler.reconcile(key, pass).await });
+        let result = AssertUnwindSafe(work)
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| {
+                self.metrics.panics.inc();
+                Err(anyhow::anyhow!(
+                    "the reconcile has panicked, which is a bug in Trimtab"
+                ))
+            });
+        self.metrics
+            .duration
+            .observe(started.elapsed().as_secs_f64());
+        let conflicting_since = self.conflicting.lock().remove(key);
         let error = match result {
             Ok(again) => {
-                successes.inc();
-                self.avoided.inc_by((!pass.wrote()).into());
+                self.metrics.successes.inc();
+                self.metrics.avoided.inc_by((!pass.wrote()).into());
                 return Outcome::Done(again);
             }
             Err(error) => error,
         };
         let cause = error.downcast_ref::<ApiError>();
+        let message = one_line(&format!("{error:#}"));
         let overtaken = |cause: &ApiError| {
             cause.is_conflict() || cause.is_not_found() || matches!(cause, ApiError::Deposed)
         };
         if error.is::<Stale>() || cause.is_some_and(overtaken) {
-            conflicts.inc();
-            debug!(queue = self.queue.name(), %key, "planning again: {}", one_line(&format!("{error:#}")));
+            self.metrics.conflicts.inc();
+            debug!(queue = self.queue.name(), %key, "planning again: {message}");
+            let since = conflicting_since.unwrap_or(started);
+            self.conflicting.lock().insert(key.clone(), since);
+            if since.elapsed() >= DOUBT_AFTER {
+                self.process.api().watches().doubts.send_replace(());
+            }
         } else {
-            errors.inc();
-            warn!(queue = self.queue.name(), %key, "will retry: {}", one_line(&format!("{error:#}")));
+            self.metrics.errors.inc();
+            // Where the server does not answer, every key fails alike.
+            let is_general = cause.is_some_and(|cause| cause.code().is_none());
+            let topic = if is_general {
+                message.clone()
+            } else {
+                format!("{key} {message}")
+            };
+            if let Some(count) = log::admit(&topic) {
+                warn!(queue = self.queue.name(), %key, "will retry: {message}{count}");
+            }
         }
         Outcome::Failed {
             retry_after: cause.and_then(ApiError::retry_after),
         }
     }
+}
+
+/// Waits for the watches to report `writes`, and says whether they have in time.
+async fn are_observed(writes: &[PendingWrite], api: &crate::Api) -> bool {
+    let all = || futures::future::join_all(writes.iter().map(PendingWrite::observed));
+    if tokio::time::timeout(DOUBT_AFTER, all()).await.is_ok() {
+        return true;
+    }
+    api.watches().doubts.send_replace(());
+    tokio::time::timeout(OBSERVATION_DEADLINE.saturating_sub(DOUBT_AFTER), all())
+        .await
+        .is_ok()
 }

@@ -7,6 +7,7 @@ use std::sync::{
 
 use bytes::Bytes;
 use http::Method;
+use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 use serde_json::{Value, json};
@@ -16,10 +17,12 @@ use crate::{
     Api, ApiError, Collection, Key,
     client::{self, JSON},
     events::{Event, Recorder},
-    leader::Term,
+    futility::{self, Round},
+    health::WriteHealth,
+    leader::Leadership,
     metrics, proto,
     text::one_line,
-    watch::{Echo, Encoding, Revision},
+    watch::{Encoding, PendingWrite, Revision},
 };
 
 /// The answer to a protobuf write is wanted only for its revision, so ask for the metadata alone.
@@ -160,6 +163,30 @@ impl Write {
         ))
     }
 
+    /// The revision that the write is conditional on, if any.
+    fn base_revision(&self) -> Option<Revision> {
+        match &self.body {
+            Body::Json(object) => object["metadata"]["resourceVersion"].as_str()?.parse().ok(),
+            Body::Protobuf(envelope) => revision_in(envelope),
+        }
+    }
+
+    /// The field manager, other than ours, that has written to the object last.
+    async fn last_other_writer(&self, api: &Api) -> Option<String> {
+        let objects: Vec<PartialObjectMeta> = api
+            .list(&self.collection.named(&self.key.name))
+            .await
+            .ok()?;
+        let entries = objects
+            .into_iter()
+            .flat_map(|object| object.metadata.managed_fields)
+            .flatten();
+        entries
+            .filter(|entry| entry.manager.as_deref() != Some(api.agent()))
+            .max_by_key(|entry| entry.time.clone())?
+            .manager
+    }
+
     fn request(&self, manager: &str) -> Result<http::Request<Bytes>, ApiError> {
         let named = self.verb != Verb::Create || self.subresource.is_some();
         let segments: Vec<_> = named
@@ -200,27 +227,53 @@ fn revision_in(answer: &[u8]) -> Option<Revision> {
 pub struct Pass {
     api: Api,
     dry_run: bool,
-    term: Term,
+    term: Leadership,
     recorder: Option<Recorder>,
-    echoes: Mutex<Vec<Echo>>,
+    pending: Mutex<Vec<PendingWrite>>,
+    round: Mutex<Round>,
+    /// Its key's writes keep being undone, so it is worth a read to say by whom.
+    names_other_writers: bool,
+    health: Option<WriteHealth>,
     wrote: AtomicBool,
 }
 
 impl Pass {
-    pub(crate) fn new(api: Api, dry_run: bool, term: Term, recorder: Option<Recorder>) -> Self {
+    pub(crate) fn new(
+        api: Api,
+        dry_run: bool,
+        term: Leadership,
+        recorder: Option<Recorder>,
+    ) -> Self {
         Self {
             api,
             dry_run,
             term,
             recorder,
-            echoes: Mutex::default(),
+            pending: Mutex::default(),
+            round: Mutex::default(),
+            names_other_writers: false,
+            health: None,
             wrote: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn reporting_to(self, health: WriteHealth) -> Self {
+        Self {
+            health: Some(health),
+            ..self
+        }
+    }
+
+    pub(crate) fn naming_other_writers(self, names_other_writers: bool) -> Self {
+        Self {
+            names_other_writers,
+            ..self
         }
     }
 
     /// For a subcommand, which needs no Lease and records no Events.
     pub fn for_command(api: &Api, dry_run: bool) -> Self {
-        Self::new(api.clone(), dry_run, Term::unelected(), None)
+        Self::new(api.clone(), dry_run, Leadership::unelected(), None)
     }
 
     /// The client, for a consistent read where a cache is not enough.
@@ -252,11 +305,25 @@ impl Pass {
         } else {
             None
         };
-        let echo = api
+        let other_writer = if self.names_other_writers {
+            write.last_other_writer(api).await
+        } else {
+            None
+        };
+        let pending = api
             .watches()
             .expect(&write.collection, &write.key.name, deleted_uid);
-        let revision = match self.term.fence(api.call(write.request(api.agent())?)).await {
-            Ok(answer) => revision_in(&answer),
+        let attempt = self
+            .health
+            .as_ref()
+            .filter(|_| api.is_same(&self.api))
+            .map(WriteHealth::attempt);
+        let outcome = self.term.fence(api.call(write.request(api.agent())?)).await;
+        if let Some(attempt) = attempt {
+            attempt.finish(outcome.as_ref().err());
+        }
+        let answer = match outcome {
+            Ok(answer) => answer,
             Err(error) if deleted_uid.is_some() && error.is_not_found() => return Ok(()),
             Err(error) => {
                 count(if error.is_conflict() {
@@ -274,10 +341,44 @@ impl Pass {
         } else {
             info!("{}", write.describe());
         }
-        self.echoes
+        let revision = revision_in(&answer);
+        self.pending
             .lock()
-            .extend(echo.map(|echo| echo.answered(revision)));
+            .extend(pending.map(|pending| pending.answered(revision)));
+        // A write that changes nothing brings no event, and so starts no loop.
+        if revision.is_none() || revision != write.base_revision() {
+            self.add_to_round(&write, &answer, other_writer);
+        }
         Ok(())
+    }
+
+    fn add_to_round(&self, write: &Write, answer: &[u8], other_writer: Option<String>) {
+        let mut round = self.round.lock();
+        let fingerprint = futility::fingerprint(
+            (
+                write.verb(),
+                &write.collection.resource().plural,
+                &write.key,
+                write.subresource,
+            ),
+            &write.body,
+        );
+        round.fingerprint = Some(round.fingerprint.unwrap_or(0).wrapping_add(fingerprint));
+        if write.subresource.is_none()
+            && let Some(field) = futility::altered_field(&write.body, answer)
+        {
+            let kind = &write.collection.resource().kind;
+            round.altered = Some(format!(
+                "a mutating admission webhook or policy changes metadata.{field} of {kind} {}",
+                write.key
+            ));
+        }
+        if self.names_other_writers {
+            let who = other_writer.map_or("somebody".to_owned(), |manager| {
+                format!("the field manager {manager}")
+            });
+            round.description = format!("{who} keeps undoing this: {}", write.describe());
+        }
     }
 
     /// Logs `event` and has it recorded, without waiting.
@@ -292,7 +393,8 @@ impl Pass {
         self.wrote.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn into_echoes(self) -> Vec<Echo> {
-        self.echoes.into_inner()
+    /// The writes that the watches have yet to report, and what all of the writes were.
+    pub(crate) fn finish(self) -> (Vec<PendingWrite>, Round) {
+        (self.pending.into_inner(), self.round.into_inner())
     }
 }

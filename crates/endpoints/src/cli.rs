@@ -5,6 +5,7 @@ use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 use clap::{Args, Parser, builder::RangedU64ValueParser};
 use trimtab_common::{
     cli::{self, Program, SharedArgs},
+    leader::Timing,
     process,
 };
 
@@ -25,6 +26,8 @@ pub struct Cli {
     options: Options,
     #[command(flatten)]
     shared: SharedArgs,
+    #[command(flatten)]
+    timing: Timing,
 }
 
 #[derive(Args)]
@@ -107,7 +110,7 @@ impl Program for Cli {
             controller::set_up(process, &self.options, self.shared.dry_run);
             Ok(())
         };
-        process::serve(NAME, &self.shared, set_up)
+        process::serve_with_timing(NAME, &self.shared, self.timing, set_up)
             .await
             .map(|()| ExitCode::SUCCESS)
     }

@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use regex::Regex;
 use trimtab_common::{
     cli::{self, Program, SharedArgs},
+    leader::Timing,
     names::is_label_value,
     process,
 };
@@ -27,6 +28,8 @@ pub struct Cli {
     options: Options,
     #[command(flatten)]
     shared: SharedArgs,
+    #[command(flatten)]
+    timing: Timing,
 }
 
 #[derive(Subcommand)]
@@ -148,7 +151,7 @@ impl Program for Cli {
                     controller::set_up(process, self.options.settings());
                     Ok(())
                 };
-                process::serve(NAME, &self.shared, set_up)
+                process::serve_with_timing(NAME, &self.shared, self.timing, set_up)
                     .await
                     .map(|()| ExitCode::SUCCESS)
             }

@@ -6,7 +6,9 @@ use clap::{Parser, Subcommand};
 use ipnet::IpNet;
 use trimtab_common::{
     cli::{self, Program, SharedArgs},
-    connection, process,
+    connection,
+    leader::Timing,
+    process,
 };
 
 use crate::{NAME, controller, model, status};
@@ -33,6 +35,8 @@ pub struct Cli {
 
     #[command(flatten)]
     shared: SharedArgs,
+    #[command(flatten)]
+    timing: Timing,
 }
 
 #[derive(Subcommand)]
@@ -83,7 +87,7 @@ impl Program for Cli {
                 )
                 .await?;
             }
-            None => process::serve(NAME, &self.shared, set_up).await?,
+            None => process::serve_with_timing(NAME, &self.shared, self.timing, set_up).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -84,6 +84,11 @@ impl Collection {
         self.name.as_deref()
     }
 
+    /// Whether the server must look at every object to find these.
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.name.is_none() && (self.labels.is_some() || self.field.is_some())
+    }
+
     /// Whether a watch on this collection reports the object `name` of `other`.
     pub(crate) fn covers(&self, other: &Self, name: &str) -> bool {
         (&self.resource.group, &self.resource.plural)

@@ -1,13 +1,19 @@
 //! The API client: failover, a deadline on every request, and no retries, which are the queue's job.
 
 mod collection;
+mod credentials;
 mod error;
+mod exec;
 mod failover;
 mod server_url;
+mod servers;
 mod transport;
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -33,10 +39,15 @@ pub use self::{
     error::{ApiError, Refusal},
     server_url::ServerUrl,
 };
-use self::{failover::Failover, transport::Patience};
+use self::{
+    credentials::Credentials,
+    failover::{Failover, Servers},
+    servers::ApiServers,
+    transport::{Route, Timeouts},
+};
 use crate::{
     metrics, proto,
-    watch::{Revision, Watches},
+    watch::{Revision, Unreadable, Watches},
 };
 
 pub(crate) const JSON: &str = "application/json";
@@ -46,6 +57,9 @@ pub(crate) const READ_DEADLINE: Duration = Duration::from_secs(65);
 const WRITE_DEADLINE: Duration = Duration::from_secs(35);
 /// The largest answer that is held in memory at once.
 const LARGEST_ANSWER: usize = 256 << 20;
+
+/// One audit for so many other requests keeps the audits under 1 % of the load.
+const REQUESTS_PER_AUDIT: u32 = 125;
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Requests to API servers. The code is \"none\" when no answer came.";
@@ -66,7 +80,10 @@ static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
 pub struct Api(Arc<Shared>);
 
 struct Shared {
-    failover: Failover,
+    failover: Failover<ApiServers>,
+    namespace: String,
+    /// Requests since the last audit.
+    unaudited: AtomicU32,
     agent: String,
     warnings_logged: Mutex<HashSet<HeaderValue>>,
     forbidden: Notify,
@@ -84,50 +101,81 @@ impl Api {
             USER_AGENT,
             format!("{agent}/{}", env!("CARGO_PKG_VERSION")).try_into()?,
         ));
-        let patience = if servers.len() > 1 {
-            Patience::SHORT
+        let timeouts = if servers.len() > 1 {
+            Timeouts::SHORT
         } else {
-            Patience::LONG
+            Timeouts::LONG
         };
         REQUESTS.with_label_values(&["GET", "200"]);
         DURATION.with_label_values(&["GET"]);
-        Self::assemble(config, servers, patience, agent)
+        let credentials = Credentials::new(config).map_err(anyhow::Error::msg)?;
+        Self::assemble(credentials, servers, timeouts, Route::AsConfigured, agent)
     }
 
     /// A client of one more server of this cluster, verified against the same CA, for health checks.
     pub fn peer(&self, server: ServerUrl) -> anyhow::Result<Self> {
         // The check is of the address that Pods will dial, and they take no proxy.
-        let mut config = self.0.failover.config.clone();
-        config.proxy_url = None;
-        Self::assemble(config, &[server], Patience::SHORT, &self.0.agent)
+        let credentials = self.0.failover.servers.credentials.clone();
+        Self::assemble(
+            credentials,
+            &[server],
+            Timeouts::SHORT,
+            Route::Direct,
+            &self.0.agent,
+        )
     }
 
     fn assemble(
-        config: kube::Config,
+        credentials: Arc<Credentials>,
         servers: &[ServerUrl],
-        patience: Patience,
+        timeouts: Timeouts,
+        route: Route,
         agent: &str,
     ) -> anyhow::Result<Self> {
-        let failover =
-            Failover::new(config, servers, patience).map_err(|error| anyhow::anyhow!("{error}"))?;
-        let (warnings_logged, forbidden, watches) = Default::default();
+        let namespace = credentials.config().default_namespace.trim().to_owned();
+        let servers = ApiServers::new(credentials, servers, timeouts, route)
+            .map_err(|error| anyhow::anyhow!("{error}"))?;
         Ok(Self(Arc::new(Shared {
-            failover,
+            failover: Failover::new(servers),
+            namespace,
+            unaudited: AtomicU32::new(0),
             agent: agent.to_owned(),
-            warnings_logged,
-            forbidden,
-            watches,
+            warnings_logged: Mutex::default(),
+            forbidden: Notify::new(),
+            watches: Watches::default(),
         })))
+    }
+
+    /// The objects that this client's watches have set aside. A plan must not take them for deleted.
+    pub fn unreadable(&self) -> Vec<Unreadable> {
+        self.0.watches.unreadable()
+    }
+
+    pub(crate) fn replace_credentials(&self, config: &kube::Config) -> Result<(), String> {
+        self.0.failover.servers.credentials.replace(config)
+    }
+
+    /// Whether enough requests have been sent to pay for an audit, which this then counts as made.
+    pub(crate) fn afford_audit(&self) -> bool {
+        let spend = |count| (count >= REQUESTS_PER_AUDIT).then_some(0);
+        self.0
+            .unaudited
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend)
+            .is_ok()
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The namespace of the kubeconfig's context, or of the Pod.
     pub fn namespace(&self) -> &str {
-        self.0.failover.config.default_namespace.trim()
+        &self.0.namespace
     }
 
     /// Asks the most preferred server's `/readyz`.
     pub async fn probe(&self, deadline: Duration) -> Result<(), ApiError> {
-        self.0.failover.probe(0, deadline).await
+        self.0.failover.servers.probe(0, deadline).await
     }
 
     /// Reads one object, consistently.
@@ -251,7 +299,13 @@ impl Api {
 
     async fn exchange(&self, request: &Request<Bytes>) -> Result<Incoming, ApiError> {
         let (verb, started) = (request.method().as_str(), Instant::now());
-        let outcome = self.0.failover.send(request).await;
+        let failover = &self.0.failover;
+        self.0.unaudited.fetch_add(1, Ordering::Relaxed);
+        let outcome = failover
+            .send(request.method() == Method::GET, |position| {
+                failover.servers.send_to(position, request)
+            })
+            .await;
         let status = outcome.as_ref().map(http::Response::status).ok();
         REQUESTS
             .with_label_values(&[
@@ -316,7 +370,7 @@ impl Api {
         self.0.failover.active.subscribe()
     }
 
-    pub(crate) async fn find_ready_server(&self) -> Result<(), Vec<(ServerUrl, ApiError)>> {
+    pub(crate) async fn find_ready_server(&self) -> Result<(), Vec<(String, ApiError)>> {
         self.0.failover.find_ready(Duration::from_secs(5)).await
     }
 

@@ -7,12 +7,17 @@ use futures::FutureExt;
 use http::{Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{
+    FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream,
+};
 use hyper_util::{
     client::{
         legacy::{
             Client,
-            connect::{HttpConnector, proxy::Tunnel},
+            connect::{
+                HttpConnector,
+                proxy::{SocksV5, Tunnel},
+            },
         },
         proxy::matcher::Matcher,
     },
@@ -31,17 +36,25 @@ use super::{ApiError, ServerUrl, error::root_cause};
 const SERVICE_NAME: &str = "kubernetes.default.svc";
 
 pub(super) type Transport = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
-type Tcp = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
+/// A stream to the server, which is itself encrypted where it goes through an `https` proxy.
+type Tcp = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+
+/// Whether a proxy may be used.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Route {
+    AsConfigured,
+    Direct,
+}
 
 /// How long a server may be silent.
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct Timeouts {
     pub connect: Duration,
     pub ping_after: Duration,
     pub ping_timeout: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     /// With somewhere else to go, a silent server is left within 3 s.
     pub const SHORT: Self = Self {
         connect: Duration::from_secs(2),
@@ -61,9 +74,10 @@ impl Patience {
 pub(super) fn build(
     config: &Config,
     server: &ServerUrl,
-    patience: Patience,
+    timeouts: Timeouts,
+    route: Route,
 ) -> Result<Transport, BoxError> {
-    let tcp = tcp(config, server);
+    let tcp = tcp(config, server, route)?;
     let by_address = tls(config, config.tls_server_name.as_deref(), tcp.clone())?;
     // The kubeconfig's own address is checked exactly as kubectl checks it.
     let replaced = config.tls_server_name.is_none() && server.uri() != &config.cluster_url;
@@ -85,13 +99,13 @@ pub(super) fn build(
     let client = Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
-        .http2_keep_alive_interval(patience.ping_after)
-        .http2_keep_alive_timeout(patience.ping_timeout)
+        .http2_keep_alive_interval(timeouts.ping_after)
+        .http2_keep_alive_timeout(timeouts.ping_timeout)
         .http2_keep_alive_while_idle(true)
         .http2_max_frame_size(1 << 18)
         .build(BoxCloneSyncService::new(Timeout::new(
             connect,
-            patience.connect,
+            timeouts.connect,
         )));
     // As kubectl, send no credentials in clear.
     let credentials = if server.is_tls() {
@@ -115,32 +129,69 @@ pub(super) fn classify(error: &BoxError) -> ApiError {
     }
 }
 
-fn tcp(config: &Config, server: &ServerUrl) -> Tcp {
+/// As in kubectl, a `proxy-url` is always used, and `HTTPS_PROXY` neither for loopback nor for what `NO_PROXY` lists.
+fn proxies(config: &Config, server: &ServerUrl) -> Matcher {
+    let variable = |name: &str| {
+        std::env::var(name)
+            .or_else(|_| std::env::var(name.to_lowercase()))
+            .unwrap_or_default()
+    };
+    let Some(proxy) = &config.proxy_url else {
+        return Matcher::builder().build();
+    };
+    let builder = Matcher::builder().all(proxy.to_string());
+    let is_from_environment = variable("HTTPS_PROXY")
+        .parse::<Uri>()
+        .is_ok_and(|named| named == *proxy);
+    if is_from_environment {
+        builder
+            .no(format!(
+                "{},localhost,127.0.0.0/8,::1",
+                variable("NO_PROXY")
+            ))
+            .build()
+    } else if server.uri() == &config.cluster_url {
+        builder.build()
+    } else {
+        builder.no(variable("NO_PROXY")).build()
+    }
+}
+
+fn tcp(config: &Config, server: &ServerUrl, route: Route) -> Result<Tcp, BoxError> {
     let mut direct = HttpConnector::new();
     direct.enforce_http(false);
     direct.set_nodelay(true);
     direct.set_keepalive(Some(Duration::from_secs(15)));
-    let proxies = match &config.proxy_url {
-        Some(proxy) if server.uri() == &config.cluster_url => {
-            Matcher::builder().all(proxy.to_string()).build()
-        }
-        Some(proxy) => {
-            let exceptions = std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy"));
-            Matcher::builder()
-                .all(proxy.to_string())
-                .no(exceptions.unwrap_or_default())
-                .build()
-        }
-        None => Matcher::builder().build(),
+    let proxy = proxies(config, server).intercept(server.uri());
+    let Some(proxy) = proxy.filter(|_| route == Route::AsConfigured) else {
+        return Ok(Tcp::new(
+            direct
+                .map_response(MaybeHttpsStream::Http)
+                .map_err(BoxError::from),
+        ));
     };
-    let Some(proxy) = proxies.intercept(server.uri()) else {
-        return Tcp::new(direct.map_err(BoxError::from));
-    };
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
+    if matches!(proxy.uri().scheme_str(), Some("socks5" | "socks5h")) {
+        let mut socks = SocksV5::new(proxy.uri().clone(), direct);
+        if let Some((user, password)) = proxy.raw_auth() {
+            socks = socks.with_auth(user.into(), password.into());
+        }
+        return Ok(Tcp::new(
+            socks
+                .map_response(MaybeHttpsStream::Http)
+                .map_err(BoxError::from),
+        ));
+    }
+    // kubectl verifies an `https` proxy against the cluster's CA too.
+    let to_proxy = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(direct);
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    Tcp::new(tunnel.map_err(BoxError::from))
+    Ok(Tcp::new(tunnel.map_err(BoxError::from)))
 }
 
 fn tls(config: &Config, name: Option<&str>, tcp: Tcp) -> Result<HttpsConnector<Tcp>, BoxError> {

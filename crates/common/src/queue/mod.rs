@@ -18,6 +18,8 @@ use tokio::{sync::Notify, time::Instant};
 
 use self::metrics::Metrics;
 
+use crate::backoff::Backoff;
+
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -40,6 +42,8 @@ pub(crate) enum Priority {
 pub(crate) enum Outcome {
     /// Nothing until the next event, or until the given time has passed.
     Done(Option<Duration>),
+    /// Its writes are futile, so not even an event counts until this time has passed.
+    Rest(Duration),
     /// Try again with backoff. The server may have named a time before which not even an event counts.
     Failed { retry_after: Option<Duration> },
 }
@@ -77,8 +81,11 @@ struct Entry {
     waiting: Option<(Priority, Instant)>,
     running_since: Option<Instant>,
     timer: Option<Timer>,
+    /// The line that the timer puts it in, and the one that it was last taken from.
+    timer_line: Option<Priority>,
+    taken_from: Option<Priority>,
     held_until: Option<Instant>,
-    failures: u32,
+    backoff: Option<Box<Backoff>>,
 }
 
 impl<K: QueueKey> Queue<K> {
@@ -109,7 +116,9 @@ impl<K: QueueKey> Queue<K> {
         if delay.is_zero() {
             self.add(key);
         } else {
-            self.with_state(|state| self.schedule(state, key, Instant::now() + delay));
+            self.with_state(|state| {
+                self.schedule(state, key, Instant::now() + delay, Priority::Fresh)
+            });
         }
     }
 
@@ -164,33 +173,40 @@ impl<K: QueueKey> Queue<K> {
             if let Some(since) = entry.running_since.take() {
                 self.0.metrics.work.observe((now - since).as_secs_f64());
             }
-            let delay = match outcome {
+            let mut line = Priority::Fresh;
+            let (delay, hold) = match outcome {
                 Outcome::Done(again) => {
-                    entry.failures = 0;
-                    again
+                    entry.backoff = None;
+                    (again, None)
                 }
+                Outcome::Rest(pause) => (Some(pause), Some(pause)),
                 Outcome::Failed { retry_after } => {
                     self.0.metrics.retries.inc();
-                    let backoff = FIRST_RETRY
-                        .saturating_mul(1 << entry.failures.min(20))
-                        .min(LONGEST_RETRY);
-                    entry.failures = entry.failures.saturating_add(1);
-                    entry.held_until = retry_after.map(|pause| now + pause);
-                    if retry_after.is_some() && entry.waiting.take().is_some() {
-                        self.0.metrics.depth.dec();
-                    }
-                    Some(
-                        backoff
-                            .mul_f64(1.0 + fastrand::f64() / 10.0)
-                            .max(retry_after.unwrap_or_default()),
+                    // A sweep full of keys that fail must not come back as fresh work.
+                    line = entry
+                        .waiting
+                        .map(|(waiting, _)| waiting)
+                        .max(entry.taken_from)
+                        .unwrap_or(line);
+                    let backoff = entry
+                        .backoff
+                        .get_or_insert_with(|| Box::new(Backoff::new(FIRST_RETRY, LONGEST_RETRY)))
+                        .next();
+                    (
+                        Some(backoff.max(retry_after.unwrap_or_default())),
+                        retry_after,
                     )
                 }
             };
+            entry.held_until = hold.map(|pause| now + pause);
+            if hold.is_some() && entry.waiting.take().is_some() {
+                self.0.metrics.depth.dec();
+            }
             if let Some((priority, _)) = entry.waiting {
                 state.lines[priority as usize].push_back(key);
                 self.0.work.notify_waiters();
             } else if let Some(delay) = delay {
-                self.schedule(state, key, now + delay);
+                self.schedule(state, key, now + delay, line);
             } else if entry.timer.is_none() {
                 state.entries.remove(&key);
             }
@@ -211,8 +227,10 @@ impl<K: QueueKey> Queue<K> {
                     .filter(|timer| timer.key().0 <= now)
                 {
                     let key = due.remove();
-                    state.entries.entry(key.clone()).or_default().timer = None;
-                    self.enqueue(state, key, Priority::Fresh);
+                    let entry = state.entries.entry(key.clone()).or_default();
+                    entry.timer = None;
+                    let line = entry.timer_line.take().unwrap_or(Priority::Fresh);
+                    self.enqueue(state, key, line);
                 }
                 if metrics_due <= now {
                     self.0
@@ -237,7 +255,7 @@ impl<K: QueueKey> Queue<K> {
         let now = Instant::now();
         let entry = state.entries.entry(key.clone()).or_default();
         if let Some(until) = entry.held_until.filter(|&until| until > now) {
-            return self.schedule(state, key, until);
+            return self.schedule(state, key, until, priority);
         }
         match entry.waiting {
             Some((waiting, _)) if waiting >= priority => return,
@@ -254,8 +272,9 @@ impl<K: QueueKey> Queue<K> {
         }
     }
 
-    fn schedule(&self, state: &mut State<K>, key: K, at: Instant) {
+    fn schedule(&self, state: &mut State<K>, key: K, at: Instant, line: Priority) {
         let entry = state.entries.entry(key.clone()).or_default();
+        entry.timer_line = entry.timer_line.max(Some(line));
         if entry.timer.is_some_and(|(earlier, _)| earlier <= at) {
             return;
         }
@@ -284,6 +303,8 @@ impl<K: QueueKey> Queue<K> {
             if let Some(timer) = entry.timer.take() {
                 state.timers.remove(&timer);
             }
+            entry.timer_line = None;
+            entry.taken_from = Some(priority);
             entry.running_since = Some(Instant::now());
             self.0.metrics.depth.dec();
             self.0.metrics.wait.observe(since.elapsed().as_secs_f64());

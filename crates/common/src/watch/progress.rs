@@ -1,12 +1,17 @@
 //! How far each watch has got, so that a writer can wait to see its own write.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use foldhash::HashSet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
+use prometheus::IntGauge;
 use tokio::sync::watch;
 
-use crate::Collection;
+use crate::{Collection, Key, metrics};
 
 /// A resourceVersion. Those of one kind are integers that grow, which Kubernetes' conformance tests
 /// require from 1.35 and every server on etcd or kine has always done.
@@ -14,11 +19,36 @@ pub type Revision = u64;
 
 /// The running watches of one client.
 #[derive(Default)]
-pub(crate) struct Watches(Mutex<Vec<Weak<Progress>>>);
+pub(crate) struct Watches {
+    running: Mutex<Vec<Weak<Progress>>>,
+    /// Signals that a writer has found a cache at odds with the server.
+    pub doubts: watch::Sender<()>,
+    /// Signals that the server's revisions have gone back.
+    pub rewinds: watch::Sender<()>,
+    /// Only the watches that have set an object aside.
+    troubled: Arc<Mutex<Vec<Weak<Progress>>>>,
+}
+
+/// An object that a watch has set aside. Its cache has an earlier state of it, or none.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Unreadable {
+    /// What was being watched.
+    pub kind: Collection,
+    /// Its namespace and name.
+    pub key: Key,
+    /// Its metadata, if it was sent as JSON.
+    pub metadata: ObjectMeta,
+    /// Why it cannot be read.
+    pub cause: String,
+}
 
 pub(crate) struct Progress {
     collection: Collection,
     seen: watch::Sender<Seen>,
+    set_aside: Mutex<BTreeMap<Key, Unreadable>>,
+    set_aside_count: IntGauge,
+    troubled: Arc<Mutex<Vec<Weak<Progress>>>>,
 }
 
 #[derive(Default)]
@@ -26,22 +56,51 @@ struct Seen {
     revision: Revision,
     /// The answer to a delete has no revision, so its echo is known by the UID.
     deletions_awaited: HashSet<String>,
+    /// Counts the times that revisions have gone back. A write from before will never be reported.
+    history: u64,
 }
 
 /// A write that a watch has yet to report.
-pub(crate) struct Echo {
+pub(crate) struct PendingWrite {
     progress: Arc<Progress>,
     revision: Revision,
     deletion: Option<String>,
+    history: u64,
 }
 
 impl Watches {
-    pub fn register(&self, collection: Collection) -> Arc<Progress> {
+    /// Has every watch list again. `witness` is what has shown the need.
+    pub fn rewind(&self, witness: &str) {
+        if let Some(count) = crate::log::admit("rewind") {
+            tracing::warn!(
+                "the revisions of {witness} have gone back, as after a restore of etcd: listing everything again{count}"
+            );
+        }
+        self.rewinds.send_replace(());
+    }
+
+    pub fn unreadable(&self) -> Vec<Unreadable> {
+        let troubled: Vec<_> = self
+            .troubled
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
+        troubled
+            .iter()
+            .flat_map(|watch| watch.set_aside.lock().values().cloned().collect::<Vec<_>>())
+            .collect()
+    }
+
+    pub fn register(&self, collection: Collection, set_aside_count: IntGauge) -> Arc<Progress> {
         let progress = Arc::new(Progress {
             collection,
             seen: watch::Sender::default(),
+            set_aside: Mutex::default(),
+            set_aside_count,
+            troubled: self.troubled.clone(),
         });
-        let mut watches = self.0.lock();
+        let mut watches = self.running.lock();
         watches.retain(|watch| watch.strong_count() > 0);
         watches.push(Arc::downgrade(&progress));
         progress
@@ -50,7 +109,7 @@ impl Watches {
     /// How far the watch that covers `collection` has got.
     pub fn reached(&self, collection: &Collection) -> Option<Revision> {
         let progress = self
-            .0
+            .running
             .lock()
             .iter()
             .filter_map(Weak::upgrade)
@@ -65,8 +124,8 @@ impl Watches {
         collection: &Collection,
         name: &str,
         deleted_uid: Option<&str>,
-    ) -> Option<Echo> {
-        let watches = self.0.lock();
+    ) -> Option<PendingWrite> {
+        let watches = self.running.lock();
         let progress = watches
             .iter()
             .filter_map(Weak::upgrade)
@@ -76,7 +135,9 @@ impl Watches {
                 .seen
                 .send_modify(|seen| _ = seen.deletions_awaited.insert(uid.to_owned()));
         }
-        Some(Echo {
+        let history = progress.seen.borrow().history;
+        Some(PendingWrite {
+            history,
             progress,
             revision: 0,
             deletion: deleted_uid.map(str::to_owned),
@@ -94,12 +155,53 @@ impl Progress {
 
     /// A list reports no deletions, it only leaves objects out.
     pub fn relisted(&self, revision: &str) {
-        self.seen.send_modify(|seen| seen.deletions_awaited.clear());
+        self.seen.send_modify(|seen| {
+            seen.deletions_awaited.clear();
+            seen.history += u64::from(
+                revision
+                    .parse()
+                    .is_ok_and(|listed: Revision| listed < seen.revision),
+            );
+        });
         self.advance(revision, None);
+    }
+
+    pub fn set_aside(self: &Arc<Self>, key: Key, object: Unreadable) {
+        self.edit_set_aside(|all| _ = all.insert(key, object));
+    }
+
+    /// The object is readable again, or gone.
+    pub fn take_back(self: &Arc<Self>, key: impl FnOnce() -> Key) {
+        if !self.set_aside.lock().is_empty() {
+            self.edit_set_aside(|all| _ = all.remove(&key()));
+        }
+    }
+
+    pub fn replace_set_aside(self: &Arc<Self>, objects: BTreeMap<Key, Unreadable>) {
+        self.edit_set_aside(|all| *all = objects);
+    }
+
+    fn edit_set_aside(self: &Arc<Self>, edit: impl FnOnce(&mut BTreeMap<Key, Unreadable>)) {
+        let mut all = self.set_aside.lock();
+        self.set_aside_count.sub(metrics::level(all.len()));
+        edit(&mut all);
+        self.set_aside_count.add(metrics::level(all.len()));
+        let mut troubled = self.troubled.lock();
+        troubled.retain(|watch| watch.strong_count() > 0 && watch.as_ptr() != Arc::as_ptr(self));
+        if !all.is_empty() {
+            troubled.push(Arc::downgrade(self));
+        }
     }
 }
 
-impl Echo {
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.set_aside_count
+            .sub(metrics::level(self.set_aside.lock().len()));
+    }
+}
+
+impl PendingWrite {
     /// Takes in the revision that the answer gave, if it gave one.
     pub fn answered(mut self, revision: Option<Revision>) -> Self {
         if let Some(revision) = revision {
@@ -109,13 +211,15 @@ impl Echo {
         self
     }
 
-    pub async fn heard(&self) {
+    /// Waits until the watch has reported the write.
+    pub async fn observed(&self) {
         let arrived = |seen: &Seen| {
-            seen.revision >= self.revision
-                && self
-                    .deletion
-                    .as_ref()
-                    .is_none_or(|uid| !seen.deletions_awaited.contains(uid))
+            seen.history != self.history
+                || seen.revision >= self.revision
+                    && self
+                        .deletion
+                        .as_ref()
+                        .is_none_or(|uid| !seen.deletions_awaited.contains(uid))
         };
         let _ = self.progress.seen.subscribe().wait_for(arrived).await;
     }
@@ -129,7 +233,7 @@ impl Echo {
     }
 }
 
-impl Drop for Echo {
+impl Drop for PendingWrite {
     fn drop(&mut self) {
         self.forget_deletion();
     }
@@ -145,8 +249,8 @@ mod tests {
     #[test]
     fn an_echo_is_heard_when_the_watch_passes_it_and_not_before() {
         let (watches, pods) = (Watches::default(), Collection::of::<Pod>());
-        let progress = watches.register(pods.clone());
-        let heard = |echo: &Echo| echo.heard().now_or_never().is_some();
+        let progress = watches.register(pods.clone(), IntGauge::new("unreadable", "-").unwrap());
+        let heard = |echo: &PendingWrite| echo.observed().now_or_never().is_some();
         let update = watches
             .expect(&pods.within("a"), "p", None)
             .unwrap()

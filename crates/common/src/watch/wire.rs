@@ -2,10 +2,12 @@
 
 use std::{borrow::Cow, io};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
+use super::audit::Change;
 use crate::{
     ApiError,
     client::{JSON, Refusal},
@@ -42,13 +44,14 @@ pub(crate) struct Identity<'a> {
 pub(super) struct PageEnd {
     pub resource_version: String,
     pub r#continue: String,
+    pub remaining_item_count: Option<usize>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Frame<'a> {
-    Changed(&'a [u8]),
-    Deleted(&'a [u8]),
-    Bookmark(&'a [u8]),
+pub(super) struct Frame<'a> {
+    /// None for a bookmark.
+    pub change: Option<Change>,
+    pub object: &'a [u8],
 }
 
 impl Encoding {
@@ -76,6 +79,21 @@ impl Encoding {
             uid: text(5)?,
             resource_version: text(6)?,
         })
+    }
+
+    /// The metadata of a JSON object, without its managed fields; otherwise none of it.
+    pub fn metadata(self, object: &[u8]) -> ObjectMeta {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: ObjectMeta,
+        }
+        match (self, serde_json::from_slice::<Object>(object)) {
+            (Self::Json, Ok(object)) => ObjectMeta {
+                managed_fields: None,
+                ..object.metadata
+            },
+            _ => ObjectMeta::default(),
+        }
     }
 
     /// Reads the next watch event into `buffer`; none when the server ends the watch.
@@ -108,10 +126,12 @@ impl Encoding {
             let event: WatchEvent = serde_json::from_slice(buffer)?;
             (event.r#type, event.object.get().as_bytes())
         };
+        let frame = |change| Ok(Some(Frame { change, object }));
         match kind {
-            "ADDED" | "MODIFIED" => Ok(Some(Frame::Changed(object))),
-            "DELETED" => Ok(Some(Frame::Deleted(object))),
-            "BOOKMARK" => Ok(Some(Frame::Bookmark(object))),
+            "ADDED" => frame(Some(Change::Added)),
+            "MODIFIED" => frame(Some(Change::Modified)),
+            "DELETED" => frame(Some(Change::Deleted)),
+            "BOOKMARK" => frame(None),
             "ERROR" if self == Self::Json => Err(ApiError::Refused(Refusal::from_json(object)?)),
             "ERROR" => Err(ApiError::Refused(Refusal::from_protobuf(object)?)),
             _ => Err(ApiError::Unreadable("unknown type of watch event".into())),
@@ -149,6 +169,8 @@ impl Encoding {
                 1 => {
                     proto::string_at(&buffer, 2)?.clone_into(&mut end.resource_version);
                     proto::string_at(&buffer, 3)?.clone_into(&mut end.r#continue);
+                    end.remaining_item_count = proto::find(&buffer, 4)?
+                        .and_then(|count| count.int().ok()?.try_into().ok());
                 }
                 2 => each(&buffer),
                 _ => {}
@@ -332,7 +354,7 @@ mod tests {
             let mut body = tokio::io::BufReader::with_capacity(piece, stream.as_bytes());
             let mut buffer = Vec::new();
             let mut objects = Vec::new();
-            while let Some(Frame::Changed(bytes)) = Encoding::Json
+            while let Some(Frame { object: bytes, .. }) = Encoding::Json
                 .next_frame(&mut body, &mut buffer)
                 .await
                 .unwrap()
@@ -351,7 +373,13 @@ mod tests {
             .next_frame(&mut &line[..], &mut buffer)
             .await
             .unwrap();
-        assert_eq!(whole, Some(Frame::Deleted(br#"{"a":1}"#)));
+        assert_eq!(
+            whole,
+            Some(Frame {
+                change: Some(Change::Deleted),
+                object: br#"{"a":1}"#
+            })
+        );
         for cut in 1..line.len() {
             assert!(
                 Encoding::Json

@@ -1,0 +1,179 @@
+//! The API servers of one client, each with its connection.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use http::{Request, Response, StatusCode, header::AUTHORIZATION};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use kube::Config;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tower::{BoxError, ServiceExt};
+use tracing::debug;
+
+use super::{
+    ApiError, Refusal, ServerUrl,
+    credentials::Credentials,
+    failover::Servers,
+    transport::{self, Route, Timeouts, Transport},
+};
+
+pub(super) struct ApiServers {
+    pub credentials: Arc<Credentials>,
+    timeouts: Timeouts,
+    route: Route,
+    servers: Vec<Server>,
+}
+
+struct Server {
+    url: ServerUrl,
+    connection: Mutex<Connection>,
+}
+
+struct Connection {
+    transport: Transport,
+    /// The settings that it was last built from, and when.
+    config: Arc<Config>,
+    built: Instant,
+}
+
+impl ApiServers {
+    pub fn new(
+        credentials: Arc<Credentials>,
+        urls: &[ServerUrl],
+        timeouts: Timeouts,
+        route: Route,
+    ) -> Result<Self, BoxError> {
+        let config = credentials.config();
+        let server = |url: &ServerUrl| {
+            let transport = transport::build(&config, url, timeouts, route)?;
+            let connection = Connection {
+                transport,
+                config: config.clone(),
+                built: Instant::now(),
+            };
+            Ok(Server {
+                url: url.clone(),
+                connection: Mutex::new(connection),
+            })
+        };
+        let servers = urls
+            .iter()
+            .map(server)
+            .collect::<Result<Vec<_>, BoxError>>()?;
+        if servers.is_empty() {
+            return Err("no API server is named".into());
+        }
+        Ok(Self {
+            credentials,
+            timeouts,
+            route,
+            servers,
+        })
+    }
+
+    pub async fn send_to(
+        &self,
+        position: usize,
+        request: &Request<Bytes>,
+    ) -> Result<Response<Incoming>, ApiError> {
+        let server = &self.servers[position];
+        let mut request = request.clone().map(Full::new);
+        let path = request
+            .uri()
+            .path_and_query()
+            .map_or("/", |path| path.as_str());
+        *request.uri_mut() = server
+            .url
+            .join(path)
+            .map_err(|error| ApiError::Invalid(error.to_string()))?;
+        // As kubectl, send no credentials in clear.
+        if server.url.is_tls()
+            && let Some(authorization) = self.credentials.authorization().await?
+        {
+            request.headers_mut().insert(AUTHORIZATION, authorization);
+        }
+        let transport = {
+            let mut connection = server.connection.lock();
+            if !Arc::ptr_eq(&connection.config, &self.credentials.config()) {
+                self.rebuild(server, &mut connection);
+            }
+            connection.transport.clone()
+        };
+        let outcome = transport
+            .oneshot(request)
+            .boxed()
+            .await
+            .map_err(|error| transport::classify(&error));
+        match &outcome {
+            Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
+                self.credentials.refused();
+                self.reconnect(server);
+            }
+            Ok(_) => {}
+            Err(_) => self.reconnect(server),
+        }
+        outcome
+    }
+
+    /// Drops the connection and reads the certificate files again, which picks up rotated ones.
+    fn reconnect(&self, server: &Server) {
+        let mut connection = server.connection.lock();
+        if connection.built.elapsed() >= Duration::from_secs(1) {
+            self.rebuild(server, &mut connection);
+        }
+    }
+
+    fn rebuild(&self, server: &Server, connection: &mut Connection) {
+        connection.built = Instant::now();
+        connection.config = self.credentials.config();
+        match transport::build(&connection.config, &server.url, self.timeouts, self.route) {
+            Ok(transport) => connection.transport = transport,
+            Err(error) => debug!("keeping the credentials in use: {error}"),
+        }
+    }
+}
+
+impl Servers for ApiServers {
+    fn count(&self) -> usize {
+        self.servers.len()
+    }
+
+    fn name(&self, position: usize) -> String {
+        self.servers[position].url.to_string()
+    }
+
+    async fn probe(&self, position: usize, deadline: Duration) -> Result<(), ApiError> {
+        // A slow credential plugin says nothing about the server.
+        if self.servers[position].url.is_tls() {
+            self.credentials.authorization().await?;
+        }
+        let ask = async {
+            let mut request = Request::new(Bytes::new());
+            *request.uri_mut() = http::Uri::from_static("/readyz");
+            let (head, body) = self.send_to(position, &request).await?.into_parts();
+            let body = Limited::new(body, 1 << 16)
+                .collect()
+                .await
+                .map_err(|error| ApiError::interrupted(&*error))?;
+            // A cluster that hides `/readyz` from us has at least answered.
+            if head.status.is_success() || head.status == StatusCode::FORBIDDEN {
+                return Ok(());
+            }
+            Err(ApiError::Refused(Refusal::from_response(
+                head.status,
+                &head.headers,
+                &body.to_bytes(),
+            )))
+        };
+        tokio::time::timeout(deadline, ask)
+            .await
+            .unwrap_or_else(|_| {
+                // Behind a load balancer, a new connection may reach a better server.
+                self.reconnect(&self.servers[position]);
+                Err(ApiError::timed_out(deadline))
+            })
+    }
+}

@@ -1,0 +1,98 @@
+//! The Lease in the API server.
+
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use serde_json::{Value, json};
+
+use super::{Timing, election::Record, elector::Store};
+use crate::{Api, ApiError, Collection, watch::Revision};
+
+pub(crate) struct LeaseObject {
+    api: Api,
+    leases: Collection,
+    /// As last read or written, whole, so that an update keeps what we do not know.
+    stored: Option<Value>,
+}
+
+fn revision(lease: &Value) -> Option<Revision> {
+    lease["metadata"]["resourceVersion"].as_str()?.parse().ok()
+}
+
+impl LeaseObject {
+    /// The Lease that has the name of `api`'s agent.
+    pub fn new(api: Api, namespace: &str) -> Self {
+        Self {
+            api,
+            leases: Collection::of::<Lease>().within(namespace),
+            stored: None,
+        }
+    }
+
+    /// The Lease is read every few seconds anyway, so it is the first to show that etcd has been restored.
+    fn remember(&mut self, lease: Option<Value>) {
+        let [old, new] = [&self.stored, &lease].map(|it| it.as_ref().and_then(revision));
+        match (old, new) {
+            (Some(old), Some(new)) if new < old => self.api.watches().rewind("the Lease"),
+            (Some(_), None) => _ = self.api.watches().doubts.send_replace(()),
+            _ => {}
+        }
+        self.stored = lease;
+    }
+}
+
+impl Store for LeaseObject {
+    fn name(&self) -> &str {
+        self.api.agent()
+    }
+
+    async fn read(&mut self) -> Result<Option<Record>, ApiError> {
+        let lease = self
+            .api
+            .get::<Value>(&self.leases, self.api.agent())
+            .await?;
+        self.remember(lease);
+        Ok(self.stored.as_ref().map(|lease| Record {
+            holder: lease["spec"]["holderIdentity"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+            duration: lease["spec"]["leaseDurationSeconds"]
+                .as_u64()
+                .map_or(Timing::default().lease_duration, Duration::from_secs),
+            stamp: lease["spec"].to_string(),
+        }))
+    }
+
+    async fn write(&mut self, holder: &str, duration: Duration) -> Result<(), ApiError> {
+        let name = self.api.agent();
+        let now = json!(MicroTime(jiff::Timestamp::now()));
+        let new = || json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": name } });
+        let mut lease = self.stored.clone().unwrap_or_else(new);
+        let spec = &mut lease["spec"];
+        if spec["holderIdentity"] != holder && !holder.is_empty() {
+            spec["acquireTime"] = now.clone();
+            spec["leaseTransitions"] = (spec["leaseTransitions"].as_u64().unwrap_or(0)
+                + u64::from(self.stored.is_some()))
+            .into();
+        }
+        spec["holderIdentity"] = holder.into();
+        spec["leaseDurationSeconds"] = duration.as_secs().into();
+        spec["renewTime"] = now;
+        let written = match &self.stored {
+            Some(_) => {
+                self.api
+                    .send_json(Method::PUT, &self.leases, &[name], &lease)
+                    .await?
+            }
+            None => {
+                self.api
+                    .send_json(Method::POST, &self.leases, &[], &lease)
+                    .await?
+            }
+        };
+        self.remember(Some(written));
+        Ok(())
+    }
+}
