@@ -44,7 +44,7 @@ spec:
               leaves the ServiceCIDRs that it has added.
             properties:
               blockPrefixLength:
-                description: 'The size of each ServiceCIDR that is added: at most 30 for IPv4, from 64 to 126 for IPv6.'
+                description: 'The size of each ServiceCIDR that is added: at most 30 for IPv4, from 65 to 126 for IPv6.'
                 format: int32
                 maximum: 126.0
                 minimum: 1.0
@@ -76,7 +76,7 @@ spec:
             x-kubernetes-validations:
             - messageExpression: '''a /%d block is larger than the pool %s: raise blockPrefixLength''.format([self.blockPrefixLength, self.cidr])'
               rule: '!isCIDR(self.cidr) || self.blockPrefixLength >= cidr(self.cidr).prefixLength()'
-            - messageExpression: '''blockPrefixLength is %d, but must be at most 30 for IPv4, and at least 64 for IPv6''.format([self.blockPrefixLength])'
+            - messageExpression: '''blockPrefixLength is %d, but must be at most 30 for IPv4, and at least 65 for IPv6''.format([self.blockPrefixLength])'
               rule: '!isCIDR(self.cidr) || (cidr(self.cidr).ip().family() == 4 ? self.blockPrefixLength <= 30 : self.blockPrefixLength >= 64)'
           status:
             description: What Trimtab has made of the pool.

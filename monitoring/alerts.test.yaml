@@ -220,3 +220,30 @@ tests:
       - expr: count(ALERTS{alertname="TrimtabDown", alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{}', value: 1}]
+  - name: TrimtabCacheRepaired
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_cache_repairs_total{job="trimtab-faulty"}', values: 0x70 1x19}
+      - {series: 'trimtab_cache_repairs_total{job="trimtab-well"}', values: 0x10 1x79}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabCacheRepaired", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabUnreadableObjects
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_unreadable_objects{job="trimtab-faulty"}', values: 1x90}
+      - {series: 'trimtab_unreadable_objects{job="trimtab-well"}', values: 0x86 1x3}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabUnreadableObjects", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabFutileWrites
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_futile_writes_total{job="trimtab-faulty"}', values: 0+6x90}
+      - {series: 'trimtab_futile_writes_total{job="trimtab-well"}', values: 0x85 3x4}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabFutileWrites", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]

@@ -44,6 +44,27 @@ groups:
         annotations:
           summary: "The API server refuses over a tenth of the requests of {{ $labels.job }}."
           runbook: docs/runbook.md#trimtabapierrors
+      - alert: TrimtabCacheRepaired
+        expr: sum by (namespace, job, resource) (increase(trimtab_cache_repairs_total{job=~"trimtab-.*"}[1h])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache of {{ $labels.resource }} in {{ $labels.job }} differed from the API server."
+          runbook: docs/runbook.md#trimtabcacherepaired
+      - alert: TrimtabUnreadableObjects
+        expr: max by (namespace, job, resource) (trimtab_unreadable_objects{job=~"trimtab-.*"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot read {{ $value }} {{ $labels.resource }}, and leaves what depends on them alone."
+          runbook: docs/runbook.md#trimtabunreadableobjects
+      - alert: TrimtabFutileWrites
+        expr: sum by (namespace, job, queue) (rate(trimtab_futile_writes_total{job=~"trimtab-.*"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something keeps altering or undoing the writes of the queue {{ $labels.queue }} of {{ $labels.job }}."
+          runbook: docs/runbook.md#trimtabfutilewrites
   - name: trimtab-endpoints
     rules:
       - alert: TrimtabEndpointsDiffer

@@ -105,6 +105,9 @@ extraVolumeMounts:
 rbac.create:
   description: Grants the ServiceAccount what the other values need, and no more.
   default: true
+flowSchema.enabled:
+  description: Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
+  default: false
 serviceAccount.create:
   description: Creates the ServiceAccount.
   default: true

@@ -100,6 +100,10 @@ rbac:
   # Grants the ServiceAccount what the other values need, and no more.
   create: true
 
+flowSchema:
+  # Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
+  enabled: false
+
 serviceAccount:
   # Creates the ServiceAccount.
   create: true

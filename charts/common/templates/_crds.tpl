@@ -1,6 +1,8 @@
 {{/*
-Creates the CRDs that the cluster lacks. They are hooks and so no part of the release: no upgrade, rollback or uninstall
-can change or delete one, even after somebody has replaced it with Cluster API's own.
+Creates the CRDs that the cluster lacks. Under Helm they are hooks and so no part of the release: no upgrade, rollback or
+uninstall can change or delete one, even after somebody has replaced it with Cluster API's own. Helm deletes no CRD that is
+a hook, but Argo CD does, under every delete policy. So where the chart is only rendered, they are plain objects that
+are marked never to be pruned.
 */}}
 {{- define "trimtab.crds" -}}
 {{- if and .Values.crds.install (not .Values.kubeconfig.secretName) }}
@@ -22,10 +24,15 @@ can change or delete one, even after somebody has replaced it with Cluster API's
 {{- end }}
 {{- if not $foreign }}
 {{- range $missing }}
-{{- /* The default policy would have some tools delete it before each upgrade. */}}
-{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "hook-failed" "helm.sh/resource-policy" "keep" }}
+{{- $marks := dict "helm.sh/resource-policy" "keep" }}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- $_ := set $marks "helm.sh/hook" "pre-install,pre-upgrade" }}
+{{- else }}
+{{- $_ := set $marks "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- $_ := set $marks "argocd.argoproj.io/compare-options" "IgnoreExtraneous" }}
+{{- end }}
 ---
-{{ merge . (dict "metadata" (dict "annotations" $hook)) | toYaml }}
+{{ merge . (dict "metadata" (dict "annotations" $marks)) | toYaml }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -41,6 +41,25 @@ subjects:
   - {kind: ServiceAccount, name: {{ include "trimtab.account" $ | quote }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- end }}
+{{- if and .Values.flowSchema.enabled (not .Values.kubeconfig.secretName) }}
+---
+# The priority level of kube-controller-manager's Lease. Its precedence comes just after that of the built-in schema.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: {{ printf "%s.%s" (include "trimtab.name" .) .Release.Namespace | quote }}
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 110
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: {{ include "trimtab.account" . | quote }}, namespace: {{ quote .Release.Namespace }}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update], namespaces: [{{ quote .Release.Namespace }}]}
+{{- end }}
 {{- end }}
 
 {{/* Leader election. RBAC cannot limit a create to one name. */}}

@@ -50,5 +50,8 @@ args:
 # OpenShift asks for this before an Endpoints may list an address of the Pod network.
 - {apiGroups: [""], resources: [endpoints/restricted], verbs: [create]}
 {{- end }}
+{{- if and (or $slices $mirroring) (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
+{{- end }}
 {{- end }}
 {{- end }}

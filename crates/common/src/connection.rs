@@ -238,7 +238,7 @@ fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
             Value::Object(fields) => fields.retain(|name, field| {
                 match field {
                     Value::String(text) if name.ends_with("-data") => {
-                        text.retain(|it| !it.is_ascii_whitespace())
+                        text.retain(|it| !it.is_ascii_whitespace());
                     }
                     // A plugin's arguments and variables are its own.
                     _ if name == "exec" => {}

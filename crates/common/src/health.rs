@@ -158,7 +158,7 @@ impl WriteAttempt {
                     .code()
                     .is_some_and(|code| code < 500 && code != 401 && code != 429) =>
             {
-                self.0.reset()
+                self.0.reset();
             }
             Some(error) => self.0.0.lock().last_failure = Some((Instant::now(), error.to_string())),
         }

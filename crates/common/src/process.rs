@@ -309,7 +309,7 @@ impl Process {
         let waiting = format!("listing {}", source.collection());
         let check = self.check(&waiting);
         let watch = self.start_watch(self.api(), source, Liveness::Heartbeat, move |event| {
-            handle(&mut state.lock(), event)
+            handle(&mut state.lock(), event);
         });
         self.0.required.lock().push(watch.status.clone());
         let process = self.clone();
@@ -366,7 +366,7 @@ impl Process {
         WatchHandle {
             status,
             _task: self.spawn_while_held(async move {
-                source.run(&api, liveness, &reports, handle).await
+                source.run(&api, liveness, &reports, handle).await;
             }),
         }
     }

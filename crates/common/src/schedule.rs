@@ -49,6 +49,10 @@ impl<F: Copy> Schedule<F> {
 }
 
 /// Runs `simulate` for each of `TRIMTAB_TEST_SCHEDULES` seeds, and prints the rate.
+#[expect(
+    clippy::needless_pass_by_value,
+    reason = "callers write the closure in place"
+)]
 pub fn for_each_seed(simulate: impl AsyncFn(&mut Rng) -> Result<(), String>) {
     let count: u64 =
         std::env::var("TRIMTAB_TEST_SCHEDULES").map_or(500, |text| text.parse().unwrap());

@@ -179,7 +179,7 @@ impl Write {
             .ok()?;
         let entries = objects
             .into_iter()
-            .flat_map(|object| object.metadata.managed_fields)
+            .filter_map(|object| object.metadata.managed_fields)
             .flatten();
         entries
             .filter(|entry| entry.manager.as_deref() != Some(api.agent()))

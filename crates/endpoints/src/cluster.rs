@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use trimtab_common::{Cache, Delta, Key, Text, watch::Event};
 
-use crate::model::{Distribution, Endpoints, Manager, Node, Pod, Selector, Service, Slice};
+use crate::model::{
+    Distribution, Endpoints, Manager, Node, Pod, Selector, Service, Slice, order::Order,
+};
 
 /// The observed cluster. It changes only through the `apply_*` methods, which return what really changed.
 pub struct Cluster {
@@ -16,6 +18,8 @@ pub struct Cluster {
     slices: Cache<Slice, (Key, Manager)>,
     anchors: Anchors,
     capacity: Capacity,
+    /// How the cluster's release orders an Endpoints.
+    pub order: Order,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -61,6 +65,7 @@ impl Default for Cluster {
             ),
             anchors: Anchors::default(),
             capacity: Capacity::default(),
+            order: Order::default(),
         }
     }
 }

@@ -184,6 +184,50 @@ impl Cluster {
         self.etcd = start_etcd(&self.dir, self.etcd_ports, self.options.realistic);
     }
 
+    /// A copy of etcd's data as it is now.
+    pub fn snapshot_etcd(&self) -> PathBuf {
+        let snapshot = scratch_dir().join("etcd");
+        self.etcd.signal(crate::Signal::STOP);
+        crate::run(
+            Command::new("cp")
+                .arg("-a")
+                .arg(self.dir.join("etcd"))
+                .arg(&snapshot),
+        )
+        .succeeded();
+        self.etcd.signal(crate::Signal::CONT);
+        snapshot
+    }
+
+    /// Puts `snapshot` in place of etcd's data, and restarts the API servers, as Kubernetes' procedure says.
+    pub fn restore_etcd(&mut self, snapshot: &Path) {
+        self.servers.iter().for_each(|server| server.process.kill());
+        self.etcd.kill();
+        fs::remove_dir_all(self.dir.join("etcd")).expect("etcd's data");
+        fs::rename(snapshot, self.dir.join("etcd")).expect("the snapshot");
+        self.restart_etcd();
+        (0..self.servers.len()).for_each(|position| self.restart_server(position, &[]));
+    }
+
+    /// Has admission refuse each `operation` on `resource` for which the CEL expression `when` holds.
+    pub fn refuse(&self, resource: &str, operation: &str, when: &str) {
+        let kind = |name, plural| kinds::Kind::new("admissionregistration.k8s.io/v1", name, plural);
+        let rule = json!({ "apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource] });
+        let policy = json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [{ "expression": format!("!({when})") }] });
+        let binding = json!({ "policyName": resource, "validationActions": ["Deny"] });
+        self.create(
+            kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
+            json!({ "metadata": { "name": resource }, "spec": policy }),
+        );
+        self.create(
+            kind(
+                "ValidatingAdmissionPolicyBinding",
+                "validatingadmissionpolicybindings",
+            ),
+            json!({ "metadata": { "name": resource }, "spec": binding }),
+        );
+    }
+
     /// etcd's client URL.
     pub fn etcd_url(&self) -> String {
         format!("http://127.0.0.1:{}", self.etcd_ports[0])

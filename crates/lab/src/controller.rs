@@ -60,6 +60,11 @@ impl Controller {
         }
     }
 
+    /// Where it serves HTTP.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     /// The status and the body at `path`; 0 if nothing answers.
     pub fn get(&self, path: &str) -> (u16, String) {
         http_get(&format!("http://{}{path}", self.address)).unwrap_or_default()

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
@@ -107,6 +108,9 @@ pub enum Fault {
     None,
     /// Answers with this status and `Retry-After`, in place of the server.
     Refuse(u16, u32),
+    /// Passes the request on after this long.
+    Delay(std::time::Duration),
+
     /// Lets the server act, and breaks the answer off.
     LoseAnswer,
     /// Replaces the first piece of the answer's body, and ends the body there.
@@ -194,6 +198,7 @@ async fn forward(
                 .body(Body::empty())?);
         }
         Fault::HoldRequest(gate) => gate.pass().await,
+        Fault::Delay(delay) => tokio::time::sleep(*delay).await,
         _ => {}
     }
     let (mut head, body) = kube
@@ -220,4 +225,84 @@ async fn forward(
         _ => Body::from_stream(pieces),
     };
     Ok(Response::from_parts(head, body))
+}
+
+/// A forward proxy on loopback. Whatever it is asked for, it leads to one server.
+pub struct Tunnel {
+    /// For a kubeconfig's `proxy-url`.
+    pub url: String,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Tunnel {
+    /// One that takes `CONNECT`.
+    pub fn http(server: SocketAddr) -> Self {
+        Self::start("http", move |client| connect(client, server))
+    }
+
+    /// One that takes `CONNECT` over TLS, with a certificate from `authority`.
+    pub fn https(server: SocketAddr, authority: &crate::pki::Authority) -> Self {
+        use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+        let identity = authority.issue("proxy", None, &["127.0.0.1"]);
+        let certificate =
+            CertificateDer::from_pem_slice(identity.certificate.as_bytes()).expect("a certificate");
+        let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("a key");
+        let config = rustls::ServerConfig::builder_with_provider(Arc::new(
+            rustls::crypto::ring::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()
+        .expect("a TLS version")
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key);
+        let acceptor =
+            tokio_rustls::TlsAcceptor::from(Arc::new(config.expect("a TLS configuration")));
+        Self::start("https", move |client| {
+            let handshake = acceptor.accept(client);
+            async move { connect(handshake.await?, server).await }
+        })
+    }
+
+    /// One that speaks RFC 1928, without authentication, and takes IPv4 addresses.
+    pub fn socks5(server: SocketAddr) -> Self {
+        Self::start("socks5", move |mut client| async move {
+            let [_version, methods] = client.read_u16().await?.to_be_bytes();
+            client.read_exact(&mut vec![0; methods.into()]).await?;
+            client.write_all(&[5, 0]).await?;
+            client.read_exact(&mut [0; 10]).await?;
+            client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+            tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await
+        })
+    }
+
+    fn start<F>(scheme: &str, serve: impl Fn(TcpStream) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = io::Result<(u64, u64)>> + Send + 'static,
+    {
+        let listener = RUNTIME
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .expect("a free port");
+        let url = format!("{scheme}://{}", listener.local_addr().expect("an address"));
+        let task = RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(serve(client));
+            }
+        });
+        Self {
+            url,
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+}
+
+async fn connect(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    server: SocketAddr,
+) -> io::Result<(u64, u64)> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(client.read_u8().await?);
+    }
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await
 }

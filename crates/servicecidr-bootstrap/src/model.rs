@@ -208,6 +208,16 @@ impl Addresses {
             .map(|()| addresses)
     }
 
+    pub fn is_empty(&self) -> bool {
+        let everything = Span {
+            first: 0,
+            last: u128::MAX,
+        };
+        Family::BOTH
+            .into_iter()
+            .all(|family| self.within(family, everything).next().is_none())
+    }
+
     pub fn apply(&mut self, event: &Event<Address>) {
         let place = |address: &Address| (Family::of(address.ip) as usize, Span::number(address.ip));
         match event {

@@ -28,7 +28,7 @@ use trimtab_common::conditions::Condition;
     validation = Rule::new("!isCIDR(self.cidr) || self.blockPrefixLength >= cidr(self.cidr).prefixLength()")
         .message(Message::Expression("'a /%d block is larger than the pool %s: raise blockPrefixLength'.format([self.blockPrefixLength, self.cidr])".into())),
     validation = Rule::new("!isCIDR(self.cidr) || (cidr(self.cidr).ip().family() == 4 ? self.blockPrefixLength <= 30 : self.blockPrefixLength >= 64)")
-        .message(Message::Expression("'blockPrefixLength is %d, but must be at most 30 for IPv4, and at least 64 for IPv6'.format([self.blockPrefixLength])".into()))
+        .message(Message::Expression("'blockPrefixLength is %d, but must be at most 30 for IPv4, and at least 65 for IPv6'.format([self.blockPrefixLength])".into()))
 )]
 pub struct ServiceCIDRPoolSpec {
     /// The space to take blocks from, IPv4 or IPv6, such as 10.100.0.0/16. Whatever in it is another
@@ -42,7 +42,7 @@ pub struct ServiceCIDRPoolSpec {
     )]
     pub cidr: String,
 
-    /// The size of each ServiceCIDR that is added: at most 30 for IPv4, from 64 to 126 for IPv6.
+    /// The size of each ServiceCIDR that is added: at most 30 for IPv4, from 65 to 126 for IPv6.
     #[schemars(range(min = 1, max = 126))]
     pub block_prefix_length: i32,
 

@@ -14,6 +14,7 @@ use trimtab_lab::{
 use super::{
     churn,
     observer::Observer,
+    promise::Trial,
     site::{LONG_LIVED, Site},
 };
 
@@ -36,6 +37,9 @@ enum OfCluster {
     RestartAndCompactEtcd,
     RefuseWrites,
     RecreateObjects,
+    FreezeAllServers,
+    /// A MachineDeployment that the controller cannot decode.
+    UnreadableObject,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -50,6 +54,9 @@ enum OfController {
     /// The leader's writes are held back, and arrive when it may have been deposed.
     LateWrites,
     RotateCredentials,
+    SlowLease,
+    FailingWatches,
+    IdleConnections,
 }
 
 /// What is still to be done to the site: a third of the way through the round, and at its end.
@@ -106,25 +113,45 @@ impl Round {
             .chain([format!("{:?}", self.of_cluster)])
     }
 
-    pub fn play(&self, site: &mut Site, observer: &Observer, rng: &mut Rng) {
+    /// Gives how long it took until each controller was right or unready, if the round is one that checks that.
+    pub fn play(
+        &self,
+        site: &mut Site,
+        observer: &Observer,
+        rng: &mut Rng,
+        bound: Duration,
+    ) -> anyhow::Result<Option<Duration>> {
         let targets = self.of_controllers.iter().zip(CONTROLLERS);
         let mut sequels: Vec<_> = targets
             .map(|(fault, controller)| fault.inject(site, controller, rng.fork()))
             .collect();
         // Last, because the others may need the API; and first to heal, for the same reason.
         sequels.insert(0, self.of_cluster.inject(site, observer, rng));
+        // The check would make a short round a long one. A refused write is that object's trouble, and no cause to be unready.
+        let is_checked = self.length > Duration::from_secs(15)
+            && !matches!(self.of_cluster, OfCluster::RefuseWrites);
+        let trial = is_checked.then(|| Trial::begin(site));
+        let ends = std::time::Instant::now() + self.length;
         sleep(self.length / 3);
         sequels
             .iter_mut()
             .filter_map(|sequel| sequel.midway.take())
             .for_each(|step| step(site));
-        sleep(self.length * 2 / 3);
+        let is_outage = matches!(self.of_cluster, OfCluster::FreezeAllServers);
+        let verdict = trial
+            .as_ref()
+            .map(|trial| trial.await_verdict(site, observer, is_outage, bound));
+        sleep(ends.saturating_duration_since(std::time::Instant::now()));
         sequels
             .into_iter()
             .filter_map(|sequel| sequel.heal)
             .for_each(|step| step(site));
         site.cluster.servers.iter().for_each(ApiServer::wait_ready);
         site.await_recovery();
+        if let Some(trial) = trial {
+            trial.end(site, observer);
+        }
+        verdict.transpose()
     }
 }
 
@@ -149,6 +176,31 @@ impl OfCluster {
             Self::FreezeServer => {
                 site.cluster.servers[server].process.signal(Signal::STOP);
                 Sequel::heal(move |site| site.cluster.servers[server].process.signal(Signal::CONT))
+            }
+            Self::FreezeAllServers => {
+                let signal_all = |site: &Site, signal| {
+                    site.cluster
+                        .servers
+                        .iter()
+                        .for_each(|it| it.process.signal(signal))
+                };
+                signal_all(site, Signal::STOP);
+                Sequel::heal(move |site| signal_all(site, Signal::CONT))
+            }
+            Self::UnreadableObject => {
+                let strategy = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 3_000_000_000_u64 } });
+                let deployment = merged(
+                    provider::deployment("unreadable", 0),
+                    json!({ "spec": { "rollout": { "strategy": strategy } } }),
+                );
+                site.cluster
+                    .within("default")
+                    .create(DEPLOYMENT, deployment);
+                Sequel::heal(|site| {
+                    site.cluster
+                        .within("default")
+                        .delete(DEPLOYMENT, "unreadable")
+                })
             }
             Self::RestartAndCompactEtcd => {
                 // The frozen server's watches are certain to resume from history that has gone.
@@ -216,8 +268,29 @@ impl OfController {
                 Sequel::default()
             }
             Self::FreezeLeader => {
-                site.replicas[leader].process.signal(Signal::STOP);
-                Sequel::heal(move |site| site.replicas[leader].process.signal(Signal::CONT))
+                site.replicas[leader].freeze(true);
+                Sequel::heal(move |site| site.replicas[leader].freeze(false))
+            }
+            Self::SlowLease => divert(site, leader, Link::Cut, gate, |_, url| {
+                if url.contains("/leases") {
+                    Fault::Delay(Duration::from_millis(1500))
+                } else {
+                    Fault::None
+                }
+            }),
+            Self::FailingWatches => divert(site, leader, Link::Cut, gate, move |_, url| {
+                if url.contains("watch=true") && rng.bool() {
+                    Fault::Refuse(500, 0)
+                } else {
+                    Fault::None
+                }
+            }),
+            Self::IdleConnections => {
+                let address = site.replicas[leader].process.address();
+                let idle: Vec<_> = (0..200)
+                    .flat_map(|_| std::net::TcpStream::connect(address))
+                    .collect();
+                Sequel::heal(move |_| drop(idle))
             }
             Self::CutConnections => divert(site, leader, Link::Cut, gate, |_, _| Fault::LoseAnswer),
             Self::BlackHole => divert(site, leader, Link::Silent, gate, move |_, _| {

@@ -3,6 +3,7 @@
 mod churn;
 mod faults;
 mod observer;
+mod promise;
 mod site;
 mod soak;
 
@@ -22,6 +23,12 @@ use crate::{cargo, fetch};
 /// Longer than any timer by which a controller could still have a write in hand, such as a range's grace period.
 const SILENCE: Duration = Duration::from_secs(12);
 
+const SHORT_LEASE: &[&str] = &[
+    "--leader-elect-lease-duration=2s",
+    "--leader-elect-renew-deadline=1500ms",
+    "--leader-elect-retry-period=300ms",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Decides the faults and the churn, though not their timing. Default: a new one
@@ -33,6 +40,9 @@ pub struct Args {
     /// How soon after the last hand-over `diff` must be empty and writes must stop
     #[arg(long, default_value = "10s", value_parser = duration)]
     settle_within: Duration,
+    /// Run the controllers with a Lease of 2 s, so that leaders change often
+    #[arg(long)]
+    short_lease: bool,
     /// Inject no faults, and check instead that memory stays flat
     #[arg(long)]
     soak: bool,
@@ -53,16 +63,21 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("Seed {seed}. Starting three API servers and the controllers...");
     let mut rng = fastrand::Rng::with_seed(seed);
-    let mut site = Site::start();
+    let mut site = Site::start(if args.short_lease { SHORT_LEASE } else { &[] });
+    let snapshot = site.cluster.snapshot_etcd();
+    // A machine that is given longer to settle is given longer here too.
+    let bound = promise::BOUND.max(args.settle_within);
     let observer = Observer::start(&site.cluster.etcd_url());
     let (churn, _provider) = Churn::start(&site, rng.fork());
     let outcome = if args.soak {
         soak::run(&site, &observer, args.duration)
     } else {
-        inject(&mut site, &observer, &mut rng, args.duration)
+        inject(&mut site, &observer, &mut rng, args.duration, bound)
     };
     drop(churn);
     let outcome = outcome.and_then(|()| settle(&mut site, &observer, args.settle_within));
+    // Last, since the observer's rules do not hold across a history that is rewritten.
+    let outcome = outcome.and_then(|()| restore(&mut site, &snapshot, bound));
     if outcome.is_err() {
         eprintln!(
             "The controllers' logs are in {}",
@@ -77,6 +92,7 @@ fn inject(
     observer: &Observer,
     rng: &mut fastrand::Rng,
     duration: Duration,
+    bound: Duration,
 ) -> anyhow::Result<()> {
     let (started, mut tally) = (Instant::now(), BTreeMap::<_, usize>::new());
     while started.elapsed() < duration {
@@ -85,7 +101,9 @@ fn inject(
         round
             .names()
             .for_each(|name| *tally.entry(name).or_default() += 1);
-        round.play(site, observer, rng);
+        if let Some(taken) = round.play(site, observer, rng, bound)? {
+            println!("        each controller was right or unready by {taken:.1?}");
+        }
         observer.verdict()?;
     }
     println!("{} faults: {tally:?}", tally.values().sum::<usize>());
@@ -93,6 +111,26 @@ fn inject(
         "Watches of the running replicas that met 410 Gone: {}",
         site.expired_watches()
     );
+    Ok(())
+}
+
+/// Restores etcd to before the run, and has every controller answer a canary.
+fn restore(site: &mut Site, snapshot: &std::path::Path, bound: Duration) -> anyhow::Result<()> {
+    let url = site.cluster.etcd_url();
+    site.cluster.restore_etcd(snapshot);
+    // The snapshot's ServiceAccounts may be older than the tokens in use.
+    site.replicas
+        .iter()
+        .for_each(|it| it.credentials.renew(&site.cluster, site::LONG_LIVED));
+    let observer = Observer::start(&url);
+    let began = Instant::now();
+    let trial = promise::Trial::begin(site);
+    trial.await_verdict(site, &observer, false, bound)?;
+    trial.end(site, &observer);
+    let taken = began.elapsed();
+    site.await_recovery();
+    println!("After etcd was restored, every controller was right by {taken:.1?}.");
+    ensure!(taken <= bound, "that is later than {bound:?}");
     Ok(())
 }
 

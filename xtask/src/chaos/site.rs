@@ -38,6 +38,7 @@ pub struct Replica {
     rule: Arc<Mutex<Rule>>,
     _meddler: Meddler,
     pub credentials: Credentials,
+    is_frozen: bool,
     args: Vec<String>,
     /// What its earlier processes have logged.
     history: String,
@@ -52,7 +53,8 @@ pub struct Credentials {
 }
 
 impl Site {
-    pub fn start() -> Self {
+    /// `flags` are for every controller.
+    pub fn start(flags: &[&str]) -> Self {
         let cluster = Cluster::start_with(Options {
             addresses: (1..=3).map(host).collect(),
             service_range: "10.96.0.0/28".into(),
@@ -92,7 +94,7 @@ impl Site {
             .into_iter()
             .flat_map(|it| (0..count(it)).map(move |number| (it, number)));
         let replicas = replicas
-            .map(|(controller, number)| Replica::start(&cluster, controller, number))
+            .map(|(controller, number)| Replica::start(&cluster, controller, number, flags))
             .collect();
         let site = Self {
             replicas,
@@ -111,13 +113,8 @@ impl Site {
             replica
                 .process
                 .wait_until("be ready on its preferred server", || {
-                    let log = replica.process.log();
-                    let last_change = log
-                        .lines()
-                        .rfind(|line| line.contains("changing API server"));
                     replica.process.get("/readyz").0 == 200
-                        && last_change
-                            .is_none_or(|line| line.contains(&format!("to={}", replica.link.url())))
+                        && replica.process.count("trimtab_api_server_position", &[]) == 0
                 });
         }
         for controller in CONTROLLERS {
@@ -125,6 +122,12 @@ impl Site {
                 !self.find(controller, true).is_empty()
             });
         }
+    }
+
+    pub fn has_ready_replica(&self, controller: &str) -> bool {
+        self.replicas.iter().any(|it| {
+            it.controller == controller && !it.is_frozen && it.process.get("/readyz").0 == 200
+        })
     }
 
     /// The positions of a controller's replicas that lead, or that do not.
@@ -187,7 +190,7 @@ fn backends(cluster: &Cluster, first: usize) -> Vec<std::net::SocketAddr> {
 }
 
 impl Replica {
-    fn start(cluster: &Cluster, controller: &'static str, number: usize) -> Self {
+    fn start(cluster: &Cluster, controller: &'static str, number: usize, flags: &[&str]) -> Self {
         let link = Balancer::start(host(100), &backends(cluster, number));
         let rule: Arc<Mutex<Rule>> = Arc::new(Mutex::new(Box::new(|_, _| Fault::None)));
         let behind = cluster.write_kubeconfig(
@@ -212,6 +215,7 @@ impl Replica {
             format!("--api-server={}", servers.join(",")),
             "--log-level=info,trimtab_common::write=debug".into(),
         ];
+        args.extend(flags.iter().map(ToString::to_string));
         match controller {
             "endpoints" => args.push(SLICE_SIZE.into()),
             "apiserver-endpoints" => {
@@ -232,6 +236,7 @@ impl Replica {
             credentials,
             args,
             history: String::new(),
+            is_frozen: false,
         }
     }
 
@@ -245,6 +250,15 @@ impl Replica {
         self.process.wait();
         self.history += &self.process.log();
         self.process = spawn(self.controller, &self.credentials, &self.args);
+    }
+
+    pub fn freeze(&mut self, is_frozen: bool) {
+        self.is_frozen = is_frozen;
+        self.process.signal(if is_frozen {
+            Signal::STOP
+        } else {
+            Signal::CONT
+        });
     }
 
     /// Sets what the meddler does to requests from now on.

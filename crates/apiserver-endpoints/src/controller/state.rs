@@ -16,6 +16,7 @@ use serde_json::Value;
 use tracing::warn;
 use trimtab_common::{
     Cache, Key,
+    names::is_upstream,
     text::one_line,
     watch::{Event, Revision},
 };
@@ -107,12 +108,12 @@ impl State {
                 continue;
             };
             match objects::author(new) {
-                Some(API_SERVER) if is_first => {
+                Some(manager) if is_first && is_upstream(manager, API_SERVER) => {
                     warn!(
                         "kube-apiserver last wrote default/kubernetes: every API server needs --endpoint-reconciler-type=none"
                     );
                 }
-                Some(API_SERVER) => {
+                Some(manager) if is_upstream(manager, API_SERVER) => {
                     self.upstream = Some(UpstreamList {
                         servers: objects::in_endpoints(new),
                         seen: Instant::now(),

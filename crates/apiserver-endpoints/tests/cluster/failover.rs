@@ -25,33 +25,26 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
                 .count()
         };
         let lists_before = lists();
-        let in_use = || {
-            leader
-                .log()
-                .rsplit(" to=")
-                .next()
-                .and_then(|rest| rest.lines().next())
-                .map(String::from)
-        };
-        let (first, second) = (site.cluster.servers[0].url(), site.cluster.servers[1].url());
-        let faults: [(&dyn Fn(bool), &str); 3] = [
+        let in_use = || leader.count("trimtab_api_server_position", &[]);
+        let (balancer, first, second) = (0, 1, 2);
+        let faults: [(&dyn Fn(bool), u64); 3] = [
             (
                 &|on| site.balancer.set(if on { Link::Cut } else { Link::Open }),
-                &first,
+                first,
             ),
             (
                 &|on| {
                     site.balancer
                         .set(if on { Link::Silent } else { Link::Open });
                 },
-                &first,
+                first,
             ),
             (
                 &|on| {
                     site.server(1)
                         .signal(if on { Signal::STOP } else { Signal::CONT });
                 },
-                &second,
+                second,
             ),
         ];
         for (fault, refuge) in faults {
@@ -59,9 +52,9 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
             // This happens while the watch is down, and must not be lost.
             client.delete(SLICE, "kubernetes");
             await_hosts(&client, &[40]);
-            eventually(in_use, Some(refuge.to_owned()));
+            eventually(in_use, refuge);
             fault(false);
-            eventually(in_use, Some(site.balancer.url()));
+            eventually(in_use, balancer);
         }
         site.server(1).kill();
         client.delete(ENDPOINTS, "kubernetes");

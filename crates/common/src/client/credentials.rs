@@ -168,7 +168,7 @@ impl Credentials {
         let mut state = self.0.lock();
         let mut next = Config::clone(&state.config);
         next.auth_info = config.auth_info.clone();
-        next.root_cert = config.root_cert.clone();
+        next.root_cert.clone_from(&config.root_cert);
         *state = State::new(next)?;
         Ok(())
     }

@@ -224,6 +224,11 @@ impl Api {
         }
     }
 
+    /// A JSON document that is no resource, such as `/version`.
+    pub async fn document<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, ApiError> {
+        Ok(serde_json::from_slice(&self.call(get(path, JSON)?).await?)?)
+    }
+
     /// The revision that a kind has now. `sample` is any small selection of it.
     pub async fn revision_now(&self, sample: &Collection) -> Result<Revision, ApiError> {
         let list: serde_json::Value =

@@ -117,7 +117,7 @@ impl<K: QueueKey> Queue<K> {
             self.add(key);
         } else {
             self.with_state(|state| {
-                self.schedule(state, key, Instant::now() + delay, Priority::Fresh)
+                self.schedule(state, key, Instant::now() + delay, Priority::Fresh);
             });
         }
     }

@@ -85,6 +85,10 @@ struct Failure {
     is_lasting: bool,
 }
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one watch"
+)]
 pub(super) struct Machine {
     /// For messages.
     kind: String,
@@ -336,11 +340,11 @@ impl Machine {
             ApiError::Unreachable(_) | ApiError::Interrupted(_)
                 if self.continuity == Continuity::Trusted =>
             {
-                self.continuity = Continuity::InDoubt
+                self.continuity = Continuity::InDoubt;
             }
             // A server that cannot answer the question may still serve the watch.
             _ if matches!(error.code(), Some(400 | 405 | 422)) => {
-                self.continuity = Continuity::Trusted
+                self.continuity = Continuity::Trusted;
             }
             _ => {}
         }

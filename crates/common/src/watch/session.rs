@@ -133,7 +133,7 @@ impl<T: 'static, H: FnMut(Event<T>)> Session<'_, T, H> {
             }
             (_, Ok(object)) => (self.handle)(Event::Apply(object)),
             (_, Err(unreadable)) => {
-                self.progress.set_aside(key(), unreadable);
+                self.progress.set_aside(key(), *unreadable);
                 return Ok(());
             }
         }
@@ -163,7 +163,7 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
             match source.decode(item) {
                 Ok(object) => handle(Event::InitApply(object)),
                 Err(object) => {
-                    _ = unreadable.insert(Key::new(&identity.namespace, &identity.name), object)
+                    _ = unreadable.insert(Key::new(&identity.namespace, &identity.name), *object);
                 }
             }
             tracker.saw(&identity, Some(Change::Listed));

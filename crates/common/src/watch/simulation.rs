@@ -330,12 +330,13 @@ fn under_any_fault_a_cache_is_right_or_unready_within_30_s_and_then_recovers() {
 #[test]
 fn a_slow_server_and_a_handled_429_are_no_faults() {
     for_each_seed(async |rng| {
-        match simulate(rng, &[Fault::Slow, Fault::Throttled])
+        if simulate(rng, &[Fault::Slow, Fault::Throttled])
             .await?
             .was_unready
         {
-            true => Err("it was unready".into()),
-            false => Ok(()),
+            Err("it was unready".into())
+        } else {
+            Ok(())
         }
     });
 }

@@ -163,7 +163,7 @@ impl<T: 'static> Source<T> {
     }
 
     /// Logs an object that cannot be read.
-    pub(super) fn decode(&self, object: &[u8]) -> Result<T, Unreadable> {
+    pub(super) fn decode(&self, object: &[u8]) -> Result<T, Box<Unreadable>> {
         let cause = match catch_unwind(AssertUnwindSafe(|| (self.decode)(object))) {
             Ok(Ok(decoded)) => return Ok(decoded),
             Ok(Err(ApiError::Unreadable(cause))) => cause,
@@ -179,12 +179,12 @@ impl<T: 'static> Source<T> {
         if let Some(count) = log::admit(&line) {
             warn!("{line}{count}");
         }
-        Err(Unreadable {
+        Err(Box::new(Unreadable {
             kind: self.collection.clone(),
             metadata: self.encoding.metadata(object),
             key,
             cause,
-        })
+        }))
     }
 }
 

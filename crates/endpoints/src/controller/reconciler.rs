@@ -18,13 +18,16 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::Manager,
+    model::{Manager, order::Order},
     plan::{self, Part, Plan, Scope, Settings, hints},
     sources::{ENDPOINTS, PODS, SERVICES},
 };
 
 /// How long a difference must stand before a rival is taken to have gone.
 const RIVALS_TURN: Duration = Duration::from_secs(10);
+
+/// For a Service that is left as it is. No watch event need mark the end of that.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub struct PartReconciler {
     part: Part,
@@ -38,6 +41,7 @@ struct Work {
     plan: Plan,
     premises: Premises,
     trigger: Option<i64>,
+    order: Order,
     subject: ObjectReference,
     again: Option<Duration>,
 }
@@ -71,6 +75,9 @@ impl Reconciler for PartReconciler {
 
     async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
         let _timer = (self.part == Part::Mirror).then(|| metrics::MIRROR_DURATION.start_timer());
+        if is_set_aside(key, pass) {
+            return Ok(Some(LOOK_AGAIN));
+        }
         self.note_start(key, pass).await?;
         let Some(work) = self.prepare(key, pass) else {
             return Ok(None);
@@ -93,9 +100,16 @@ impl Reconciler for PartReconciler {
             work.premises.confirm(pass.api(), key).await
         };
         let outcome = match confirmed {
-            Ok(()) => write::carry_out(self.part, work.plan.changes, trigger, &work.subject, pass)
-                .await
-                .map_err(Into::into),
+            Ok(()) => write::carry_out(
+                self.part,
+                work.plan.changes,
+                trigger,
+                work.order,
+                &work.subject,
+                pass,
+            )
+            .await
+            .map_err(Into::into),
             Err(error) => Err(error),
         };
         metrics::observe_sync(self.part, distribution, tally, changes, &outcome);
@@ -122,7 +136,7 @@ impl PartReconciler {
         }
     }
 
-    /// Learns, once in a term, how far the Pods had got when it began.
+    /// Learns, once in a term, the cluster's release and how far the Pods had got.
     async fn note_start(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
         let _asking = self.asking.lock().await;
         let is_unknown = self
@@ -130,11 +144,17 @@ impl PartReconciler {
             .lock()
             .lane(self.part)
             .is_some_and(|(lane, _)| lane.pods_at_start.is_none());
-        if is_unknown && self.part != Part::Mirror {
-            let now = pass
-                .api()
-                .revision_now(&PODS.within(&key.namespace).named(&key.name))
-                .await?;
+        if is_unknown {
+            let version = pass.api().document("/version").await?;
+            self.state.lock().cluster.order = Order::of(&version);
+            let now = match self.part {
+                Part::Mirror => 0,
+                _ => {
+                    pass.api()
+                        .revision_now(&PODS.within(&key.namespace).named(&key.name))
+                        .await?
+                }
+            };
             self.state
                 .lock()
                 .lane(self.part)
@@ -172,10 +192,11 @@ impl PartReconciler {
         }
 
         let is_first = !lane.memos.contains_key(key);
-        let in_doubt = lane.pods_at_start.is_some_and(|start| {
-            pass.api().revision_seen(&PODS) < start
-                || lane.memos.get(key).is_none_or(|memo| !memo.is_proven)
-        });
+        let in_doubt = self.part != Part::Mirror
+            && lane.pods_at_start.is_some_and(|start| {
+                pass.api().revision_seen(&PODS) < start
+                    || lane.memos.get(key).is_none_or(|memo| !memo.is_proven)
+            });
         let premises = Premises::of(&plan, self.part, cluster, key, in_doubt);
         let trigger = service.as_ref().and_then(|service| {
             let memo = lane.memos.entry(key.clone()).or_default();
@@ -207,6 +228,7 @@ impl PartReconciler {
             plan,
             premises,
             trigger,
+            order: cluster.order,
             subject,
             again,
         })
@@ -236,6 +258,15 @@ impl PartReconciler {
         }
         memo.told.clone_from(&plan.notices);
     }
+}
+
+/// Whether the Service or its Endpoints cannot be read. The cache's lack of one would pass for its deletion.
+fn is_set_aside(key: &Key, pass: &Pass) -> bool {
+    let is_own = |kind: &str| ["Service", "Endpoints"].contains(&kind);
+    pass.api()
+        .unreadable()
+        .iter()
+        .any(|object| object.key == *key && is_own(&object.kind.resource().kind))
 }
 
 /// What a controller's Events are about: the Service for slices, otherwise the Endpoints.

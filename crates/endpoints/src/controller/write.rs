@@ -5,7 +5,7 @@ use trimtab_common::{ApiError, Collection, Pass, Write, events::Event, write::Bo
 
 use super::metrics;
 use crate::{
-    model::{Endpoints, Meta, Slice, names},
+    model::{Endpoints, Meta, Slice, names, order::Order},
     plan::{Change, Edit, Part, Step},
     sources::{ENDPOINTS, SLICES},
 };
@@ -25,6 +25,7 @@ pub async fn carry_out(
     part: Part,
     changes: Vec<Change>,
     trigger: Option<i64>,
+    order: Order,
     subject: &ObjectReference,
     pass: &Pass,
 ) -> Result<(), ApiError> {
@@ -45,8 +46,8 @@ pub async fn carry_out(
             continue;
         }
         let write = match edit {
-            Edit::Endpoints(step) => to_write(&ENDPOINTS, step, reason, stamp),
-            Edit::Slice(step) => to_write(&SLICES, step, reason, stamp),
+            Edit::Endpoints(step) => to_write(&ENDPOINTS, step, reason, order, stamp),
+            Edit::Slice(step) => to_write(&SLICES, step, reason, order, stamp),
         };
         let Err(error) = pass.write(write.routine()).await else {
             metrics::count_change(part, verb, pass.is_dry_run());
@@ -81,7 +82,7 @@ fn failure_reason(part: Part, verb: &str) -> &'static str {
 
 trait Stored {
     fn meta(&self) -> &Meta;
-    fn into_body(self, stamp: impl Fn(&mut Meta)) -> Body;
+    fn into_body(self, order: Order, stamp: impl Fn(&mut Meta)) -> Body;
 }
 
 impl Stored for Endpoints {
@@ -89,9 +90,9 @@ impl Stored for Endpoints {
         &self.meta
     }
 
-    fn into_body(mut self, stamp: impl Fn(&mut Meta)) -> Body {
+    fn into_body(mut self, order: Order, stamp: impl Fn(&mut Meta)) -> Body {
         stamp(&mut self.meta);
-        Body::Protobuf(self.encode())
+        Body::Protobuf(self.encode_in(order))
     }
 }
 
@@ -100,7 +101,7 @@ impl Stored for Slice {
         &self.meta
     }
 
-    fn into_body(mut self, stamp: impl Fn(&mut Meta)) -> Body {
+    fn into_body(mut self, _: Order, stamp: impl Fn(&mut Meta)) -> Body {
         stamp(&mut self.meta);
         Body::Protobuf(self.encode())
     }
@@ -110,14 +111,18 @@ fn to_write<T: Stored>(
     kind: &Collection,
     step: Step<T>,
     reason: String,
+    order: Order,
     stamp: impl Fn(&mut Meta),
 ) -> Write {
     match step {
-        Step::Create(new) => {
-            Write::create(kind, &new.meta().key.clone(), new.into_body(stamp), reason)
-        }
+        Step::Create(new) => Write::create(
+            kind,
+            &new.meta().key.clone(),
+            new.into_body(order, stamp),
+            reason,
+        ),
         Step::Update(old, new) => {
-            Write::update(kind, &old.meta().key, new.into_body(stamp), reason)
+            Write::update(kind, &old.meta().key, new.into_body(order, stamp), reason)
         }
         Step::Delete(old) => Write::delete(
             kind,

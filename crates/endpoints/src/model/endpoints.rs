@@ -7,7 +7,9 @@ use trimtab_common::{
     proto::{self, Encoder, Malformed},
 };
 
-use super::{Meta, Port, Ports, Shared, Target, Unknown, intern, non_empty, parts::PortLayout};
+use super::{
+    Meta, Port, Ports, Shared, Target, Unknown, intern, non_empty, order::Order, parts::PortLayout,
+};
 
 const PORT_LAYOUT: PortLayout = PortLayout {
     number: 2,
@@ -45,12 +47,13 @@ pub struct Address {
 impl Endpoints {
     /// Whether it has exactly these subsets, in any order.
     pub fn has_subsets(&self, subsets: &[Subset]) -> bool {
-        let within =
-            |some: &[Subset], others: &[Subset]| some.iter().all(|subset| others.contains(subset));
-        self.subsets == subsets
-            || (self.subsets.len() == subsets.len()
-                && within(subsets, &self.subsets)
-                && within(&self.subsets, subsets))
+        fn by_ports(subsets: &[Subset]) -> Vec<&Subset> {
+            let mut ordered: Vec<_> = subsets.iter().collect();
+            ordered.sort_by_key(|&subset| &subset.ports);
+            ordered
+        }
+        // No two subsets of a plan have the same ports.
+        self.subsets == subsets || by_ports(&self.subsets) == by_ports(subsets)
     }
 
     /// Reads a `core/v1` Endpoints.
@@ -87,12 +90,17 @@ impl Endpoints {
         })
     }
 
-    /// The object, ready to send, with its ports and subsets in upstream's order.
+    /// The object, ready to send, with its ports in the order of Kubernetes 1.34.
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_in(Order::Md5)
+    }
+
+    /// The object, ready to send, with its ports in `order`.
+    pub fn encode_in(&self, order: Order) -> Vec<u8> {
         Encoder::envelope("v1", "Endpoints", |out| {
             out.message(1, |out| self.meta.encode(out));
             for subset in &self.subsets {
-                out.message(2, |out| subset.encode(out));
+                out.message(2, |out| subset.encode(order, out));
             }
             self.unknown.encode(out);
         })
@@ -138,11 +146,11 @@ impl Subset {
         })
     }
 
-    fn encode(&self, out: &mut Encoder) {
+    fn encode(&self, order: Order, out: &mut Encoder) {
         for (address, ready) in self.addresses() {
             out.message(if ready { 1 } else { 2 }, |out| address.encode(out));
         }
-        for port in super::order::ports(&self.ports) {
+        for port in order.ports(&self.ports) {
             out.message(3, |out| port.encode(PORT_LAYOUT, out));
         }
     }

@@ -148,13 +148,20 @@ impl Meta {
             .filter_map(|(_, time)| *time)
             .max()
             .filter(|&time| Some(time + 2) >= created);
-        let wrote = |manager| newest.filter(|_| writes.contains(&(manager, newest)));
+        let wrote = |is_writer: fn(&str) -> bool| {
+            writes
+                .iter()
+                .find(|(manager, time)| *time == newest && is_writer(manager))
+                .and(newest)
+        };
         meta.owners.shrink_to_fit();
         Ok(Self {
             labels: labels.into_iter().collect(),
             annotations: annotations.into_iter().collect(),
-            upstream_wrote: wrote("kube-controller-manager"),
-            trimtab_wrote: wrote(crate::NAME),
+            upstream_wrote: wrote(|manager| {
+                trimtab_common::names::is_upstream(manager, "kube-controller-manager")
+            }),
+            trimtab_wrote: wrote(|manager| manager == crate::NAME),
             unknown: Unknown::new(unknown),
             ..meta
         })

@@ -1,40 +1,89 @@
-//! The order in which kube-controller-manager 1.34 writes an Endpoints' ports and subsets.
+//! The order in which kube-controller-manager writes an Endpoints' ports and subsets.
 //!
 //! It compares in order, so after a hand-back it would rewrite every object that had another. Its order
-//! is by the MD5 of each value as Go's debug printer spells it.
+//! is by a hash of each value as Go's debug printer spells it.
 
 use std::fmt::{self, Write};
 
+use k8s_openapi::apimachinery::pkg::version::Info;
 use md5::{Digest, Md5};
 use trimtab_common::Text;
 
 use super::{Address, Port, Subset};
 
-/// `ports` in upstream's order.
+/// The hash by which a release of Kubernetes orders.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    /// Up to 1.34.
+    #[default]
+    Md5,
+    /// From 1.35: FNV-1a of 128 bits.
+    Fnv,
+}
+
+impl Order {
+    /// That of the release which an API server's `/version` names.
+    pub fn of(version: &Info) -> Self {
+        // Hosted clusters add a plus sign.
+        match version.minor.trim_end_matches('+').parse::<u32>() {
+            Ok(35..) => Self::Fnv,
+            _ => Self::Md5,
+        }
+    }
+
+    /// `ports` in this order.
+    pub fn ports(self, ports: &[Port]) -> Vec<&Port> {
+        let mut ordered: Vec<_> = ports.iter().collect();
+        ordered.sort_by_cached_key(|port| {
+            self.digest(|out| spell_port(port, out.text("(v1.EndpointPort)")))
+        });
+        ordered
+    }
+
+    /// Puts `subsets` in this order.
+    pub fn sort_subsets(self, subsets: &mut [Subset]) {
+        subsets.sort_by_cached_key(|subset| self.digest(|out| spell_subset(subset, self, out)));
+    }
+
+    fn digest(self, spell: impl FnOnce(&mut Spelling) -> fmt::Result) -> [u8; 16] {
+        const FNV_OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+        const FNV_PRIME: u128 = (1 << 88) + 0x13b;
+        let mut spelling = Spelling(String::new());
+        let _ = spell(&mut spelling);
+        match self {
+            Self::Md5 => Md5::digest(spelling.0).into(),
+            Self::Fnv => spelling
+                .0
+                .bytes()
+                .fold(FNV_OFFSET_BASIS, |hash, byte| {
+                    (hash ^ u128::from(byte)).wrapping_mul(FNV_PRIME)
+                })
+                .to_be_bytes(),
+        }
+    }
+}
+
+/// `ports` in the order of Kubernetes 1.34.
 pub fn ports(ports: &[Port]) -> Vec<&Port> {
-    let mut ordered: Vec<_> = ports.iter().collect();
-    ordered
-        .sort_by_cached_key(|port| digest(|out| spell_port(port, out.text("(v1.EndpointPort)"))));
-    ordered
+    Order::Md5.ports(ports)
 }
 
-/// Puts `subsets` in upstream's order.
+/// Puts `subsets` in the order of Kubernetes 1.34.
 pub fn sort_subsets(subsets: &mut [Subset]) {
-    subsets.sort_by_cached_key(|subset| digest(|out| spell_subset(subset, out)));
+    Order::Md5.sort_subsets(subsets);
 }
 
-struct Spelling(Md5);
+struct Spelling(String);
 
 impl Write for Spelling {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.update(text);
-        Ok(())
+        self.0.write_str(text)
     }
 }
 
 impl Spelling {
     fn text(&mut self, text: &str) -> &mut Self {
-        self.0.update(text);
+        self.0.push_str(text);
         self
     }
 
@@ -50,19 +99,15 @@ impl Spelling {
     }
 }
 
-fn digest(spell: impl FnOnce(&mut Spelling) -> fmt::Result) -> [u8; 16] {
-    let mut spelling = Spelling(Md5::new());
-    let _ = spell(&mut spelling);
-    spelling.0.finalize().into()
-}
-
-fn spell_subset(subset: &Subset, out: &mut Spelling) -> fmt::Result {
+fn spell_subset(subset: &Subset, order: Order, out: &mut Spelling) -> fmt::Result {
     out.text("(v1.EndpointSubset){Addresses:([]v1.EndpointAddress)")
         .list(&subset.ready, spell_address)?;
     out.text(" NotReadyAddresses:([]v1.EndpointAddress)")
         .list(&subset.unready, spell_address)?;
     out.text(" Ports:([]v1.EndpointPort)")
-        .list(&ports(&subset.ports), |port, out| spell_port(port, out))?;
+        .list(&order.ports(&subset.ports), |port, out| {
+            spell_port(port, out)
+        })?;
     out.write_str("}")
 }
 
@@ -122,6 +167,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fnv_gives_the_published_value() {
+        let digest = Order::Fnv.digest(|out| out.write_str("a"));
+        assert_eq!(
+            u128::from_be_bytes(digest),
+            0xd228_cb69_6f1a_8caf_7891_2b70_4e4a_8964
+        );
+    }
+
+    #[test]
+    fn the_hash_follows_the_servers_release() {
+        for (minor, order) in [
+            ("34", Order::Md5),
+            ("34+", Order::Md5),
+            ("35", Order::Fnv),
+            ("36+", Order::Fnv),
+        ] {
+            let version = Info {
+                minor: minor.into(),
+                ..Info::default()
+            };
+            assert_eq!(Order::of(&version), order);
+        }
+    }
+
+    #[test]
     fn a_port_hashes_as_upstreams_does() {
         let port = Port {
             name: "http".into(),
@@ -130,7 +200,7 @@ mod tests {
             app_protocol: None,
         };
         assert_eq!(
-            digest(|out| spell_port(&port, out.text("(v1.EndpointPort)")))[..4],
+            Order::Md5.digest(|out| spell_port(&port, out.text("(v1.EndpointPort)")))[..4],
             [0xa0, 0xaf, 0xc9, 0x28]
         );
     }

@@ -152,12 +152,13 @@ impl Service {
             ..Self::default()
         };
         let mut selector = Vec::new();
+        let mut cluster_ips = Vec::new();
         for field in proto::fields(proto::message_at(message, 2)?) {
             let field = field?;
             match field.number {
                 1 => service.ports.push(ServicePort::decode(field.bytes()?)?),
                 2 => selector.push(field.pair()?),
-                3 => service.headless = field.str()? == "None",
+                3 | 18 => cluster_ips.push(field.str()?),
                 4 => service.external_name = field.str()? == "ExternalName",
                 13 => service.publish_not_ready = field.bool()?,
                 19 => service.families.extend(Family::named(field.str()?)),
@@ -170,6 +171,10 @@ impl Service {
                 }
                 _ => {}
             }
+        }
+        service.headless = cluster_ips.contains(&"None");
+        if service.families.is_empty() && !service.external_name {
+            service.families = families_of(&cluster_ips);
         }
         let mode = annotations
             .get(names::TOPOLOGY_AWARE_HINTS)
@@ -191,6 +196,25 @@ impl Service {
         service.ports.shrink_to_fit();
         Ok(service)
     }
+}
+
+/// For a Service that was stored before `ipFamilies` existed. The API server fills that field in for a get or a list,
+/// but not always for a watch event. A headless one gets IPv4, as it does from upstream's controller.
+fn families_of(cluster_ips: &[&str]) -> Vec<Family> {
+    let mut families: Vec<_> = cluster_ips
+        .iter()
+        .filter(|ip| !ip.is_empty())
+        .map(|ip| {
+            if ip.contains(':') {
+                Family::V6
+            } else {
+                Family::V4
+            }
+        })
+        .collect();
+    // `clusterIP` is the first of `clusterIPs` as well.
+    families.dedup();
+    families
 }
 
 impl ServicePort {

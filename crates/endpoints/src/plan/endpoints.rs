@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    model::{Endpoints, Meta, PodSource, Selector, Service, names, order},
+    model::{Endpoints, Meta, PodSource, Selector, Service, names},
 };
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
@@ -84,7 +84,7 @@ fn publish(
     }
     faults.report(&mut plan);
     let mut subsets = subsets::group(entries);
-    let truncated = subsets::truncate(&mut subsets);
+    let truncated = subsets::truncate(&mut subsets, cluster.order);
 
     let headless = (names::HEADLESS, service.headless.then_some(""));
     let labels = if matches!(service.source, PodSource::Annotation(_)) {
@@ -131,7 +131,7 @@ fn publish(
         Some(_) => return plan,
     };
     if !truncated {
-        order::sort_subsets(&mut subsets);
+        cluster.order.sort_subsets(&mut subsets);
     }
     let new = Endpoints {
         meta,

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     cluster::Cluster,
     model::{
-        Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, order, parse_ip,
+        Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, order::Order,
+        parse_ip,
     },
 };
 
@@ -45,7 +46,7 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
 
 fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
     let (mut plan, meta) = (Plan::default(), &endpoints.meta);
-    let mut wanted = wanted(endpoints, size, &mut plan);
+    let mut wanted = wanted(endpoints, size, cluster.order, &mut plan);
     let template = Template {
         cluster,
         service: &meta.key,
@@ -85,7 +86,12 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
     plan
 }
 
-fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Family, Wanted> {
+fn wanted(
+    endpoints: &Endpoints,
+    size: usize,
+    order: Order,
+    plan: &mut Plan,
+) -> BTreeMap<Family, Wanted> {
     let entries = endpoints
         .subsets
         .iter()
@@ -102,7 +108,7 @@ fn wanted(endpoints: &Endpoints, size: usize, plan: &mut Plan) -> BTreeMap<Famil
     let (mut over, mut invalid) = (0, Vec::new());
     // Where two subsets give the same endpoint, the later in upstream's order wins.
     let mut subsets = subsets::group(entries.collect());
-    order::sort_subsets(&mut subsets);
+    order.sort_subsets(&mut subsets);
     for subset in subsets {
         let mut room = size;
         for (address, ready) in subset.addresses() {

@@ -97,6 +97,13 @@ pub fn pack<'a>(
         }
         drafts.extend((!draft.endpoints.is_empty()).then_some(draft));
     }
+    let mut by_ports = HashMap::<Ports, Vec<usize>>::default();
+    for (position, draft) in drafts.iter().enumerate() {
+        by_ports
+            .entry(draft.ports.clone())
+            .or_default()
+            .push(position);
+    }
     for (ports, group) in wanted {
         plan.tally.added += group.len();
         // Endpoints that only change ports stay in step with the slices that are reused for them, and so
@@ -109,6 +116,7 @@ pub fn pack<'a>(
         place(
             new.into_iter().map(|(_, _, endpoint)| endpoint),
             &ports,
+            by_ports.remove(&ports).unwrap_or_default(),
             &mut drafts,
             size,
         );
@@ -116,33 +124,33 @@ pub fn pack<'a>(
     drafts
 }
 
+/// `open` has the positions of the drafts that are for `ports`.
 fn place(
     mut new: impl ExactSizeIterator<Item = Endpoint>,
     ports: &Ports,
+    mut open: Vec<usize>,
     drafts: &mut Vec<Draft>,
     size: usize,
 ) {
-    let mut open: Vec<_> = drafts
-        .iter_mut()
-        .filter(|draft| draft.ports == *ports)
-        .collect();
-    open.sort_by_key(|draft| Reverse(draft.endpoints.len()));
-    for draft in open.iter_mut().filter(|draft| draft.dirty) {
-        draft.endpoints.extend(
-            new.by_ref()
-                .take(size.saturating_sub(draft.endpoints.len())),
-        );
+    open.sort_by_key(|&position| Reverse(drafts[position].endpoints.len()));
+    for &position in &open {
+        let draft = &mut drafts[position];
+        if draft.dirty {
+            let room = size.saturating_sub(draft.endpoints.len());
+            draft.endpoints.extend(new.by_ref().take(room));
+        }
     }
-    let mut fresh = Vec::new();
     while new.len() > 0 {
-        let tightest = open
-            .iter_mut()
-            .find(|draft| draft.endpoints.len() + new.len() <= size);
-        if let Some(draft) = tightest {
-            draft.dirty = true;
-            draft.endpoints.extend(new.by_ref());
+        // No draft is empty, so none has room for a full slice's worth.
+        let candidates = if new.len() < size { &open[..] } else { &[] };
+        let tightest = candidates
+            .iter()
+            .find(|&&position| drafts[position].endpoints.len() + new.len() <= size);
+        if let Some(&position) = tightest {
+            drafts[position].dirty = true;
+            drafts[position].endpoints.extend(new.by_ref());
         } else {
-            fresh.push(Draft {
+            drafts.push(Draft {
                 base: None,
                 ports: ports.clone(),
                 endpoints: new.by_ref().take(size).collect(),
@@ -150,7 +158,6 @@ fn place(
             });
         }
     }
-    drafts.append(&mut fresh);
 }
 
 impl Template<'_> {
@@ -171,6 +178,7 @@ impl Template<'_> {
             .iter()
             .copied()
             .filter(|slice| !in_use.contains(&slice.meta.key));
+        let mut names = self.free_names(family, plan);
         for Draft {
             base,
             ports,
@@ -192,10 +200,12 @@ impl Template<'_> {
                         },
                     )
                 }
-                None if self.may_create => {
+                None if self.may_create
+                    && let Some(key) = names.next() =>
+                {
                     let name_prefix = Some(format!("{}-", self.service.name).into());
                     let meta = self.meta(Meta {
-                        key: self.free_name(family, plan),
+                        key,
                         name_prefix,
                         ..Meta::default()
                     });
@@ -237,33 +247,37 @@ impl Template<'_> {
         }
     }
 
-    /// A name like those that `generateName` gives, but the same for any process that sees the same
+    /// Names like those that `generateName` gives, but the same for any process that sees the same
     /// slices. So a create that is repeated, or late from a deposed leader, fails.
-    fn free_name(&self, family: Family, plan: &Plan) -> Key {
+    fn free_names<'a>(
+        &'a self,
+        family: Family,
+        plan: &Plan,
+    ) -> impl Iterator<Item = Key> + use<'a> {
         let prefix = format!("{}-", self.service.name);
         let manager = self
             .labels
             .get(crate::model::names::SLICE_MANAGED_BY)
             .cloned()
             .unwrap_or_default();
-        let planned = |key: &Key| {
-            plan.changes.iter().any(
-                |change| matches!(&change.edit, super::Edit::Slice(Step::Create(it)) if it.meta.key == *key),
-            )
-        };
-        let mut ordinal = 0_u64;
-        loop {
+        let mut planned: foldhash::HashSet<_> = plan
+            .changes
+            .iter()
+            .filter_map(|change| match &change.edit {
+                super::Edit::Slice(Step::Create(slice)) => Some(slice.meta.key.clone()),
+                _ => None,
+            })
+            .collect();
+        (0..u64::MAX).filter_map(move |ordinal| {
             let digest = Md5::digest(format!("{} {manager} {family} {ordinal}", self.owner.uid));
             let suffix = trimtab_common::names::suffix(&digest[..5]);
             let key = self.service.sibling(&format!(
                 "{}{suffix}",
                 &prefix[..prefix.floor_char_boundary(58)]
             ));
-            if self.cluster.slice(&key).is_none() && !planned(&key) {
-                return key;
-            }
-            ordinal += 1;
-        }
+            let is_free = self.cluster.slice(&key).is_none() && planned.insert(key.clone());
+            is_free.then_some(key)
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::model::{Address, Port, Ports, Subset, order};
+use crate::model::{Address, Port, Ports, Subset, order::Order};
 
 /// The most entries that an Endpoints holds.
 const CAPACITY: usize = 1000;
@@ -76,13 +76,13 @@ pub fn group(mut entries: Vec<Entry>) -> Vec<Subset> {
 
 /// Cuts `subsets` to 1000 entries, unready ones first, and says whether that was needed. In upstream's
 /// order, each subset keeps its share of the room, rounded up, or what room is left.
-pub fn truncate(subsets: &mut Vec<Subset>) -> bool {
+pub fn truncate(subsets: &mut Vec<Subset>, order: Order) -> bool {
     let ready: usize = subsets.iter().map(|subset| subset.ready.len()).sum();
     let unready: usize = subsets.iter().map(|subset| subset.unready.len()).sum();
     if ready + unready <= CAPACITY {
         return false;
     }
-    order::sort_subsets(subsets);
+    order.sort_subsets(subsets);
     let (room, total) = if ready > CAPACITY {
         (CAPACITY, ready)
     } else {

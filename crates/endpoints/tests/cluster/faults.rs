@@ -12,7 +12,7 @@ use trimtab_lab::proxy::{Fault, Gate, Meddler};
 
 use super::*;
 
-fn through(
+pub fn through(
     lab: &Vacant,
     args: &[&str],
     rule: impl FnMut(&str, &str) -> Fault + Send + 'static,
@@ -22,11 +22,11 @@ fn through(
     (meddler, trimtab)
 }
 
-fn watches(url: &str, resource: &str) -> bool {
+pub fn watches(url: &str, resource: &str) -> bool {
     url.contains(&format!("/{resource}?watch=true"))
 }
 
-fn pod_lists(lab: &Vacant) -> usize {
+pub fn pod_lists(lab: &Vacant) -> usize {
     lab.requests(lab.ns.namespace())
         .iter()
         .filter(|request| {

@@ -1,12 +1,15 @@
 //! `trimtab-endpoints` on real API servers.
 
 mod behaviour;
+mod credentials;
 mod decoding;
 mod differential;
 mod faults;
 mod handover;
 mod inspection;
+mod isolation;
 mod process;
+mod promise;
 mod random;
 mod reports;
 

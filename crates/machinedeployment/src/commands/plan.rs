@@ -47,11 +47,22 @@ pub async fn run(args: &Args, shared: &SharedArgs, options: &Options) -> anyhow:
         "the input has no MachineDeployment"
     );
     let api = connection::connect(shared, NAME).await?;
-    for mut deployment in deployments {
-        deployment
-            .metadata
-            .namespace
-            .get_or_insert_with(|| options.namespace.clone().unwrap_or(api.namespace().into()));
+    let schemas = match api
+        .document("/openapi/v3/apis/cluster.x-k8s.io/v1beta2")
+        .await
+    {
+        Err(error) if error.is_not_found() => {
+            bail!("the cluster does not serve cluster.x-k8s.io/v1beta2")
+        }
+        outcome => outcome?,
+    };
+    for (manifest, mut deployment) in deployments {
+        if deployment.namespace().is_none_or(|name| name.is_empty()) {
+            let default = options.namespace.as_deref().filter(|name| !name.is_empty());
+            deployment.metadata.namespace = Some(default.unwrap_or(api.namespace()).into());
+        }
+        check_fields(&manifest, &schemas)
+            .with_context(|| format!("MachineDeployment {}", one_line(&deployment.name_any())))?;
         let key = Key::of(&deployment);
         let live = Tree::find(&api, &key).await?;
         cli::print(format_args!(
@@ -63,7 +74,26 @@ pub async fn run(args: &Args, shared: &SharedArgs, options: &Options) -> anyhow:
     Ok(())
 }
 
-fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
+/// The API server would drop a misspelt field, and the plan would then be for another change than was meant.
+fn check_fields(manifest: &Value, schemas: &Value) -> anyhow::Result<()> {
+    let schema = &schemas["components"]["schemas"]["io.x-k8s.cluster.v1beta2.MachineDeployment"];
+    ensure!(!schema.is_null(), "the cluster does not serve this kind");
+    let unknown = manifests::unknown_fields(manifest, schema, schemas);
+    let named: Vec<_> = unknown
+        .iter()
+        .take(10)
+        .map(|path| path.trim_start_matches('.'))
+        .collect();
+    ensure!(
+        named.is_empty(),
+        "unknown field {}",
+        one_line(&named.join(", "))
+    );
+    Ok(())
+}
+
+/// Each deployment as it is written, and as it is read.
+fn read(file: &PathBuf) -> anyhow::Result<Vec<(Value, MachineDeployment)>> {
     let input: Box<dyn Read> = if file.as_os_str() == "-" {
         Box::new(std::io::stdin())
     } else {
@@ -89,7 +119,9 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<MachineDeployment>> {
                 object["apiVersion"]
             );
         }
-        serde_json::from_value(pruned(object)).with_context(|| format!("MachineDeployment {name}"))
+        let deployment = serde_json::from_value(pruned(object))
+            .with_context(|| format!("MachineDeployment {name}"))?;
+        Ok((object.clone(), deployment))
     };
     objects
         .iter()

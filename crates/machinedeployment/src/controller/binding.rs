@@ -117,7 +117,11 @@ impl BindingReconciler {
             || stored
                 .as_ref()
                 .is_some_and(|it| state.claim.covers(&it.metadata));
-        if !is_ours || self.0.leaves_alone(&state, key) {
+        // An unreadable set, binding or Cluster would pass for a deleted one.
+        let is_held = self.0.process.api().unreadable().iter().any(|it| {
+            it.key.namespace == key.namespace && it.kind.resource().kind.starts_with("Cluster")
+        });
+        if !is_ours || is_held || self.0.leaves_alone(&state, key) {
             return None;
         }
         let cluster = state.cluster(key);

@@ -80,7 +80,7 @@ fn covered(state: &State, key: &Key) -> Option<Arc<Cluster>> {
 impl ClusterReconciler {
     fn plan(&self, key: &Key) -> Option<(Arc<Cluster>, Plan)> {
         let mut state = self.0.state.lock();
-        let stored = covered(&state, key)?;
+        let stored = covered(&state, key).filter(|it| !self.0.is_held(&**it, &key.name))?;
         let connection = self.0.workload(&mut state, key).connection().clone();
         let own = IndexKey::Cluster(key.clone());
         let referent = |reference| Referent {
@@ -157,6 +157,7 @@ impl Context {
     /// Whether `object`, of the Cluster `cluster_name`, is this process's to reconcile.
     pub(super) fn keeps(&self, state: &State, object: &impl Object, cluster_name: &str) -> bool {
         state.claim.covers(object.meta())
+            && !self.is_held(object, cluster_name)
             && !self.leaves_alone(state, &Key::of(object).sibling(cluster_name))
     }
 

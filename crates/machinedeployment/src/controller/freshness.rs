@@ -6,8 +6,8 @@
 use std::hash::Hash;
 
 use foldhash::HashMap;
-use kube::ResourceExt;
-use serde::de::DeserializeOwned;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
 use trimtab_common::{
     Api, ApiError, Cache, Collection, Pass,
     reconciler::Stale,
@@ -57,9 +57,9 @@ impl Context {
         for _ in 0..20 {
             let is_proven = {
                 let state = self.state.lock();
-                has_reached(&state.deployments, &deployments)
-                    && has_reached(&state.sets, &sets)
-                    && has_reached(&state.machines, &machines)
+                has_reached(pass.api(), &state.deployments, &deployments)
+                    && has_reached(pass.api(), &state.sets, &sets)
+                    && has_reached(pass.api(), &state.machines, &machines)
             };
             if is_proven {
                 *proven = doubts;
@@ -71,25 +71,33 @@ impl Context {
     }
 }
 
-fn revision(object: &impl Object) -> Revision {
-    object
-        .resource_version()
+fn revision(meta: &ObjectMeta) -> Revision {
+    meta.resource_version
+        .as_ref()
         .and_then(|text| text.parse().ok())
         .unwrap_or(0)
 }
 
-/// Each object's revision by its UID. It decodes as the watch does, so both skip the same unreadable ones.
-async fn list<K: Object + DeserializeOwned + 'static>(
+#[derive(Deserialize)]
+struct Listed {
+    metadata: ObjectMeta,
+}
+
+/// Each object's revision by its UID, whether or not the rest of it can be read.
+async fn list<K: Object>(
     api: &Api,
     namespace: &str,
 ) -> Result<HashMap<String, Revision>, ApiError> {
     let mut listed = HashMap::default();
-    let keep = |event: Event<K>| {
-        if let Event::InitApply(object) = event {
-            listed.insert(object.uid().unwrap_or_default(), revision(&object));
+    let keep = |event: Event<Listed>| {
+        if let Event::InitApply(Listed { metadata }) = event {
+            listed.insert(
+                metadata.uid.clone().unwrap_or_default(),
+                revision(&metadata),
+            );
         }
     };
-    Source::objects(Collection::of::<K>().within(namespace))
+    Source::json(Collection::of::<K>().within(namespace), |it: Listed| it)
         .list(api, keep)
         .await
         .map(|()| listed)
@@ -97,6 +105,7 @@ async fn list<K: Object + DeserializeOwned + 'static>(
 
 /// Whether `cache` is as new as the list. Events come in order, so one past the list's newest proves it.
 fn has_reached<K: Object, I: Eq + Hash>(
+    api: &Api,
     cache: &Cache<K, I>,
     listed: &HashMap<String, Revision>,
 ) -> bool {
@@ -108,11 +117,16 @@ fn has_reached<K: Object, I: Eq + Hash>(
             .as_ref()
             .is_some_and(|uid| listed.contains_key(uid))
     });
-    has_no_ghost
-        && cache
-            .all()
-            .map(|object| revision(&**object))
-            .max()
-            .unwrap_or(0)
-            >= newest_listed
+    let set_aside = api.unreadable();
+    let set_aside = set_aside
+        .iter()
+        .filter(|it| it.kind.resource().kind == K::kind(&()))
+        .map(|it| &it.metadata);
+    let newest_seen = cache
+        .all()
+        .map(|object| object.meta())
+        .chain(set_aside)
+        .map(revision)
+        .max();
+    has_no_ghost && newest_seen.unwrap_or(0) >= newest_listed
 }

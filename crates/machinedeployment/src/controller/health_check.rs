@@ -97,7 +97,10 @@ impl HealthCheckReconciler {
             .machines
             .find(&own)
             .any(|it| state.claim.covers(&it.metadata));
-        if !is_ours && !has_our_machines || self.0.leaves_alone(&state, &cluster_key) {
+        if !is_ours && !has_our_machines
+            || self.0.leaves_alone(&state, &cluster_key)
+            || self.0.is_held(&*stored, &cluster_key.name)
+        {
             return None;
         }
         let now = jiff::Timestamp::now();

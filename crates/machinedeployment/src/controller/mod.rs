@@ -19,6 +19,7 @@ mod set;
 mod settings;
 mod start;
 mod state;
+mod unreadable;
 mod wake;
 mod workloads;
 

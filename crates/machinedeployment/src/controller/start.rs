@@ -39,6 +39,7 @@ pub fn set_up(process: &Process, settings: Settings) {
     process.repeat(Duration::from_secs(1), &context.state, |state| {
         metrics::count_clusters(state);
     });
+    context.look_out_for_unreadable();
     context.start_reconcilers();
 }
 

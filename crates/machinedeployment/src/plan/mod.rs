@@ -18,6 +18,7 @@ pub mod takeover;
 pub mod template;
 #[cfg(test)]
 mod tests;
+pub mod unreadable;
 pub mod v1beta1;
 pub mod validation;
 

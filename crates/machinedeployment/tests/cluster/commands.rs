@@ -142,6 +142,22 @@ fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
             .succeeded()
             .contains("No machine is replaced.")
     );
+    let in_no_namespace = merged(manifest.clone(), json!({ "metadata": { "namespace": "" } }));
+    assert_eq!(plan(in_no_namespace.to_string().into()).succeeded(), shown);
+    for (misspelt, path) in [
+        (
+            machine_spec(&json!({ "verison": "v1.34.0" })),
+            "spec.template.spec.verison",
+        ),
+        (json!({ "spec": { "Replicas": 3 } }), "spec.Replicas"),
+        (
+            json!({ "metadata": { "namesapce": "other" } }),
+            "metadata.namesapce",
+        ),
+    ] {
+        plan(merged(typed.clone(), misspelt).to_string().into())
+            .refused(&format!("unknown field {path}"));
+    }
     plan(merged(typed, bounds(0, 0)).to_string().into()).refused("cannot both be 0");
     plan(b"kind: [".into()).refused("manifest");
     plan(Vec::new()).refused("no MachineDeployment");

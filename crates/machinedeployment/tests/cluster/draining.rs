@@ -124,10 +124,9 @@ fn of_two_nodes_with_one_provider_id_the_recorded_one_is_drained_and_deleted() {
     lab.delete(POD, "web");
     eventually(|| lab.list(MACHINE).len(), 0);
     assert_eq!(SHARED.get(NODE, &node), Value::Null);
-    assert_eq!(
-        SHARED.get(NODE, "a-twin")["spec"],
-        json!({ "providerID": id })
-    );
+    let twin = SHARED.get(NODE, "a-twin")["spec"].take();
+    assert_eq!(twin["providerID"], id);
+    assert!(twin["unschedulable"].is_null());
 }
 
 #[test]

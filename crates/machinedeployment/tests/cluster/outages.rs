@@ -10,13 +10,16 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
     lab.trimtab.kill();
     let gate = Gate::default();
     let held = gate.clone();
-    let meddler = Meddler::start(&SHARED, move |_, url| {
-        if url.contains("/machines?watch") {
-            Fault::Hold(held.clone())
-        } else {
-            Fault::None
-        }
-    });
+    let meddler = Meddler::start(
+        &Client::new(&SHARED.kubeconfig("deposed-successor")),
+        move |_, url| {
+            if url.contains("/machines?watch") {
+                Fault::Hold(held.clone())
+            } else {
+                Fault::None
+            }
+        },
+    );
     let start = |args: &[&str]| {
         Controller::start(
             BINARY,
@@ -36,7 +39,8 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
             .count("trimtab_reconciles_total", &[r#"result="conflict""#])
             > 1
     });
-    assert_eq!(lab.trimtab.count("trimtab_writes_total", &[]), 0);
+    let through_meddler = SHARED.writes("deposed-successor");
+    assert!(through_meddler.is_empty(), "{through_meddler:?}");
     gate.shut(false);
     lab.await_rollout();
     leader.signal(Signal::CONT);
@@ -102,6 +106,38 @@ fn a_silent_workload_cluster_delays_no_other_and_keeps_its_conditions() {
     );
     balancer.set(Link::Open);
     wait_until("the drains to finish", || lab.is_rolled_out("md"));
+}
+
+#[test]
+fn an_unreadable_deployment_is_stalled_and_stops_no_other_even_after_a_restart() {
+    let mut lab = Lab::new("unreadable");
+    lab.deploy(2, json!({}));
+    let machines = lab.names(MACHINE);
+    let surge = |amount: u64| json!({ "spec": { "rollout": { "strategy": { "type": "RollingUpdate", "rollingUpdate": { "maxSurge": amount } } } } });
+    lab.edit(merged(surge(3_000_000_000), replicas(3)));
+    lab.await_reason(DEPLOYMENT, "md", "Stalled", "Unreadable");
+    lab.trimtab.kill();
+    lab.trimtab = spawn(&SHARED, "unreadable", &[]);
+    lab.create(DEPLOYMENT, deployment("other", 1));
+    wait_until("the other deployment", || lab.is_rolled_out("other"));
+    lab.trimtab.wait_for_log("unreadable/md");
+    assert_eq!(lab.trimtab.count("trimtab_unreadable_objects", &[]), 1);
+    assert_eq!(lab.names(MACHINE)[..2], machines);
+    assert_eq!(lab.names(MACHINE).len(), 3);
+
+    lab.edit(surge(1));
+    wait_until("the deployment to go on", || lab.is_rolled_out("md"));
+    assert!(condition(&lab.get(DEPLOYMENT, "md"), "Stalled").is_null());
+    assert_eq!(lab.trimtab.count("trimtab_unreadable_objects", &[]), 0);
+}
+
+#[test]
+fn a_deadline_that_overflows_is_an_invalid_annotation() {
+    let lab = Lab::new("overflow");
+    lab.deploy(1, json!({}));
+    lab.edit(json!({ "metadata": { "annotations": { "trimtab.dev/progress-deadline": "18446744073709551615s 1000ms" } } }));
+    lab.await_reason(DEPLOYMENT, "md", "Stalled", "InvalidAnnotation");
+    assert_eq!(lab.trimtab.count("trimtab_reconcile_panics_total", &[]), 0);
 }
 
 #[test]

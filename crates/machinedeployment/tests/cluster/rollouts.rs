@@ -175,10 +175,13 @@ fn r8629_r3568_r4473_the_two_pauses() {
             .unwrap()
     };
     let victim = small();
+    // One that goes within moments of its creation may be replaced under the same name.
+    let uid = || lab.get(MACHINE, &victim)["metadata"]["uid"].take();
+    let old = uid();
     lab.delete(MACHINE, &victim);
     eventually(
-        || (lab.get(MACHINE, &victim), lab.sizes().join(" ")),
-        (Value::Null, "broken small small".to_owned()),
+        || (uid() == old, lab.sizes().join(" ")),
+        (false, "broken small small".to_owned()),
     );
     lab.edit(replicas(5));
     eventually(

@@ -43,11 +43,18 @@ impl Keeper {
     }
 
     async fn try_default(&self, pass: &Pass) -> Result<bool, ApiError> {
+        // Kept only by an answer of "not found": a server that was away has not had its turn.
+        let missing_since = self.state.lock().missing_since.take();
         let stored = pass
             .api()
             .get::<ServiceCIDR>(&RANGES, DEFAULT)
             .await?
             .map(Range::from);
+        let may_create = stored.is_none() && {
+            let mut state = self.state.lock();
+            state.missing_since = missing_since;
+            state.note_absence().is_ours_to_end()
+        };
         let (flag, mismatch) = {
             let mut state = self.state.lock();
             state.last_default = stored
@@ -69,11 +76,11 @@ impl Keeper {
                 }
                 return Ok(stored.ready() == Some(true) || stored.deleted.is_some());
             }
-            (None, Some(flag), None) => {
+            (None, Some(flag), None) if may_create => {
                 pass.write(create_range(DEFAULT, &flag, None, "it is missing".into()))
                     .await?;
             }
-            // After a mismatch our flag may be the stale one, and would fix the wrong range for good.
+            // Our flag may be a stale one, which would fix the wrong range for good.
             (None, ..) => {
                 let waiting =
                     format!("waiting for the API server to create the ServiceCIDR {DEFAULT}");

@@ -30,6 +30,8 @@ pub struct State {
     pub flag: Option<Vec<IpNet>>,
     /// The ranges of the default ServiceCIDR as last seen, which the API server may bring back.
     pub last_default: Option<Vec<IpNet>>,
+    /// Since when every answer has been that the default is missing.
+    pub missing_since: Option<Instant>,
     /// The last thing said about the default, so that a fast loop says it once.
     pub last_said: String,
     /// When each deletion was first seen, by the range's name.
@@ -53,6 +55,7 @@ impl State {
             namespaces: BTreeSet::new(),
             flag,
             last_default: None,
+            missing_since: None,
             last_said: String::new(),
             deletions: BTreeMap::new(),
             refusals: BTreeMap::new(),
@@ -162,6 +165,19 @@ impl State {
             addresses: &self.addresses,
             reserved: &reserved,
         })
+    }
+
+    /// Notes an answer that the default is missing.
+    pub fn note_absence(&mut self) -> bootstrap::Absence {
+        bootstrap::Absence {
+            was_deleted: self.last_default.is_some()
+                || self.ranges.all().next().is_some()
+                || !self.addresses.is_empty(),
+            lasted: self
+                .missing_since
+                .get_or_insert_with(Instant::now)
+                .elapsed(),
+        }
     }
 
     /// The warning for a default that differs, or differed before it was deleted.

@@ -1,6 +1,6 @@
 //! The default ServiceCIDR and the system namespaces.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use ipnet::IpNet;
 use serde_json::json;
@@ -11,6 +11,24 @@ use crate::model::{Addresses, DEFAULT, FINALIZER, Family, POOL_LABEL, RANGES, Ra
 
 pub const SYSTEM_NAMESPACES: [&str; 4] =
     ["default", "kube-system", "kube-public", "kube-node-lease"];
+
+/// An API server looks for the default every 10 s, and creates it from its own flag.
+const API_SERVERS_TURN: Duration = Duration::from_secs(25);
+
+/// What is known of a default ServiceCIDR that is missing.
+pub struct Absence {
+    /// There has been a default: we saw it, or other ranges or addresses bear witness.
+    pub was_deleted: bool,
+    /// How long an answering API server has been without it.
+    pub lasted: Duration,
+}
+
+impl Absence {
+    /// A default may have been deleted in order to move it, and then our flag may be the old one.
+    pub fn is_ours_to_end(&self) -> bool {
+        !self.was_deleted || self.lasted >= API_SERVERS_TURN
+    }
+}
 
 /// Creates a ServiceCIDR. A pool's block has its finalizer from the start, so that it is never unprotected.
 pub fn create_range(name: &str, cidrs: &[IpNet], pool: Option<&str>, reason: String) -> Write {

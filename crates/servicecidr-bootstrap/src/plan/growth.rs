@@ -34,11 +34,16 @@ impl TryFrom<&ServiceCIDRPool> for Pool {
             &pool.spec,
             model::parse_range(&pool.spec.cidr).map_err(|why| format!("spec.cidr: {why}"))?,
         );
-        // The API server's allocator refuses an IPv6 range larger than a /64.
+        if let Some((range, purpose)) = special_range_in(cidr) {
+            return Err(format!(
+                "spec.cidr: {cidr} overlaps {range}, which is {purpose} and cannot hold Services"
+            ));
+        }
+        // The API server accepts an IPv6 range of /64, but then fails to allocate from its upper half.
         let lengths = if cidr.addr().is_ipv4() {
             cidr.prefix_len()..=30
         } else {
-            cidr.prefix_len().max(64)..=126
+            cidr.prefix_len().max(65)..=126
         };
         let block_length = u8::try_from(spec.block_prefix_length)
             .ok()
@@ -67,6 +72,25 @@ impl TryFrom<&ServiceCIDRPool> for Pool {
             percent,
         })
     }
+}
+
+/// The first range that overlaps `cidr` and to which no Pod can send as it would to a Service.
+fn special_range_in(cidr: IpNet) -> Option<(IpNet, &'static str)> {
+    const SPECIAL: [(&str, &str); 9] = [
+        ("0.0.0.0/8", "for hosts without an address"),
+        ("127.0.0.0/8", "for loopback"),
+        ("169.254.0.0/16", "link-local"),
+        ("224.0.0.0/4", "for multicast"),
+        ("255.255.255.255/32", "for broadcast"),
+        ("::/127", "for loopback"),
+        ("::ffff:0:0/96", "for IPv4 addresses"),
+        ("fe80::/10", "link-local"),
+        ("ff00::/8", "for multicast"),
+    ];
+    SPECIAL
+        .into_iter()
+        .filter_map(|(range, purpose)| Some((range.parse::<IpNet>().ok()?, purpose)))
+        .find(|(range, _)| range.contains(&cidr) || cidr.contains(range))
 }
 
 impl Pool {
@@ -203,6 +227,29 @@ mod tests {
             cidrs: vec![cidr],
             deleted: deleted.then_some(jiff::Timestamp::UNIX_EPOCH),
             ..Range::default()
+        }
+    }
+
+    #[test]
+    fn a_pool_that_could_not_serve_is_invalid() {
+        for (cidr, block_prefix_length, cause) in [
+            ("127.0.0.0/8", 24, "loopback"),
+            ("127.1.0.0/16", 24, "loopback"),
+            ("224.0.0.0/4", 24, "multicast"),
+            ("0.0.0.0/0", 24, "without an address"),
+            ("169.0.0.0/8", 24, "link-local"),
+            ("::/0", 112, "loopback"),
+            ("fe80::/64", 112, "link-local"),
+            ("ff02::/64", 112, "multicast"),
+            ("fd00::/48", 64, "from 65 to 126"),
+        ] {
+            let spec = crate::ServiceCIDRPoolSpec {
+                cidr: cidr.into(),
+                block_prefix_length,
+                grow_at_percent: 80,
+            };
+            let error = Pool::try_from(&ServiceCIDRPool::new("p", spec)).unwrap_err();
+            assert!(error.contains(cause), "{cidr}: {error}");
         }
     }
 

@@ -61,7 +61,7 @@ pub fn plan(
                 "it needs its finalizer",
             )),
             Some(true) => Next::Nothing,
-            _ => set_ready(true, "", "Services can get addresses from this range"),
+            _ => set_ready(true, "Ready", "Services can get addresses from this range"),
         };
     };
     if !range.has_finalizer() {

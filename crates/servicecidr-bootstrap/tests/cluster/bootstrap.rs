@@ -46,8 +46,13 @@ fn finish_deleting_namespace(cluster: &Cluster, name: &str) {
 }
 
 #[test]
-fn racing_replicas_restore_the_default_and_the_namespaces_without_complaint() {
+fn racing_replicas_restore_the_namespaces_and_a_default_that_no_api_server_can() {
     let cluster = cluster("10.96.0.0/16,fd00:a::/108");
+    cluster.refuse(
+        "servicecidrs",
+        "CREATE",
+        "request.userInfo.username == 'system:apiserver'",
+    );
     let args = [
         "--service-cluster-ip-range",
         "10.96.0.0/16 , FD00:A::/108",
@@ -74,6 +79,32 @@ fn racing_replicas_restore_the_default_and_the_namespaces_without_complaint() {
             replica.log()
         );
     }
+}
+
+#[test]
+fn a_default_that_is_being_moved_is_not_brought_back_from_the_old_flag() {
+    let mut cluster = cluster("10.96.0.0/16");
+    let old_flag = [
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--leader-elect=false",
+    ];
+    let running = trimtab(&cluster, &old_flag);
+    cluster.create(SERVICE_CIDR, range("temporary", "10.200.0.0/24"));
+    cluster.restart_server(0, &["--service-cluster-ip-range=10.97.0.0/16"]);
+    // One that has seen the old default, and then one that has not.
+    running.wait_ready();
+    cluster.delete(SERVICE_CIDR, "kubernetes");
+    let _ = cluster.try_patch(
+        SERVICE_CIDR,
+        "kubernetes",
+        json!({ "metadata": { "finalizers": null } }),
+    );
+    let _restarted = Controller::spawn(BINARY, &cluster.kubeconfig("trimtab"), &old_flag);
+    eventually(
+        || cluster.get(SERVICE_CIDR, "kubernetes")["spec"]["cidrs"].take(),
+        json!(["10.97.0.0/16"]),
+    );
+    assert_eq!(creates(&cluster, "servicecidrs"), 0);
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
     );
     eventually(|| gauge(&trimtab, "pool_exhausted", &[r#"pool="four""#]), 1);
 
-    cluster.create(POOL, pool("six", "FD00::/48", 64, 50));
+    cluster.create(POOL, pool("six", "FD00::/48", 65, 50));
     for number in 0..4 {
         cluster.within("default").create(
             SERVICE,
@@ -120,8 +120,16 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
             ),
         );
     }
-    eventually(|| blocks(&cluster).split_off(4), ["fd00:0:0:1::/64"]);
-    service_at(&cluster, "far", "fd00:0:0:1:ffff::1");
+    eventually(|| blocks(&cluster).split_off(4), ["fd00::8000:0:0:0/65"]);
+    service_at(&cluster, "far", "fd00::ffff:0:0:1");
+    // From a /64, about every other allocation fails.
+    for number in 0..30 {
+        let service = merged(
+            fixtures::service(&format!("drawn-{number}")),
+            json!({ "spec": { "ipFamilies": ["IPv6"] } }),
+        );
+        cluster.within("default").create(SERVICE, service);
+    }
 
     let status = command(&cluster, &["status"]).succeeded();
     let words = |start: &str| {
@@ -184,7 +192,7 @@ fn a_bad_pool_is_refused_with_the_value_and_the_rule_and_stops_no_other() {
             pool("p", "10.100.0.0/16", 31, 80),
             "blockPrefixLength is 31, but must be at most 30",
         ),
-        (pool("p", "fd00::/48", 56, 80), "at least 64 for IPv6"),
+        (pool("p", "fd00::/48", 56, 80), "at least 65 for IPv6"),
         (pool("p", "10.100.0.0/16", 24, 0), "growAtPercent"),
         (pool("p", "10.100.0.0/16", 24, 101), "growAtPercent"),
         (
@@ -213,7 +221,7 @@ fn a_bad_pool_is_refused_with_the_value_and_the_rule_and_stops_no_other() {
         POOL,
         json!({ "metadata": { "name": "b-unreadable" }, "spec": { "cidr": 7 } }),
     );
-    cluster.create(POOL, pool("c-other-family", "fd00::/48", 64, 1));
+    cluster.create(POOL, pool("c-other-family", "fd00::/48", 112, 1));
     cluster.create(POOL, pool("d-good", "10.101.0.0/16", 24, 1));
     let trimtab = trimtab(&cluster, &[]);
     eventually(

@@ -18,7 +18,8 @@ fn states(cluster: &Cluster) -> Vec<String> {
             name(range),
             meta["finalizers"],
             text(&ready["status"]),
-            text(&ready["reason"])
+            // Upstream gives `True` no reason, which the API's conventions forbid.
+            text(&ready["reason"]).trim_start_matches("Ready")
         )
     };
     cluster

@@ -86,6 +86,16 @@ impl Observer {
         now
     }
 
+    /// Whether some client of the API server has written the object at `key`.
+    pub fn has_managed_fields(&self, key: &str) -> bool {
+        let history = self.history.lock();
+        let mut found = history
+            .objects
+            .values()
+            .filter_map(|objects| objects.get(key));
+        found.any(|object| !object["metadata"]["managedFields"].is_null())
+    }
+
     /// When anything that a controller keeps last changed.
     pub fn last_change(&self) -> Instant {
         self.history.lock().last_change.unwrap_or_else(Instant::now)
