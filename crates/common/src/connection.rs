@@ -232,6 +232,12 @@ pub async fn from_kubeconfig(
 
 /// `kubeconfig` as kubectl reads it: an empty field is unset, and base64 may be wrapped over lines.
 fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
+    const PATHS: [&str; 4] = [
+        "certificate-authority",
+        "client-certificate",
+        "client-key",
+        "tokenFile",
+    ];
     fn tidy(value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(tidy),
@@ -239,6 +245,10 @@ fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
                 match field {
                     Value::String(text) if name.ends_with("-data") => {
                         text.retain(|it| !it.is_ascii_whitespace());
+                    }
+                    // kube has resolved an empty path against the kubeconfig's folder.
+                    Value::String(path) if PATHS.contains(&&**name) && path.ends_with('/') => {
+                        path.clear()
                     }
                     // A plugin's arguments and variables are its own.
                     _ if name == "exec" => {}

@@ -247,6 +247,7 @@ impl Tunnel {
         let certificate =
             CertificateDer::from_pem_slice(identity.certificate.as_bytes()).expect("a certificate");
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("a key");
+        #[expect(deprecated, reason = "the provider that the controllers use")]
         let config = rustls::ServerConfig::builder_with_provider(Arc::new(
             rustls::crypto::ring::default_provider(),
         ))
