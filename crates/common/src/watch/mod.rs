@@ -18,6 +18,8 @@ mod wire;
 
 pub use kube::runtime::watcher::Event;
 
+#[cfg(fuzzing)]
+pub use self::wire::read_frames;
 pub(crate) use self::{
     machine::Liveness,
     progress::{PendingWrite, Watches},

@@ -307,6 +307,20 @@ impl From<io::Error> for ApiError {
     }
 }
 
+/// Reads `body` to its end in each encoding, for `fuzz/`.
+#[cfg(fuzzing)]
+pub fn read_frames(body: &[u8]) {
+    for encoding in [Encoding::Json, Encoding::Protobuf] {
+        let mut rest = tokio::io::BufReader::with_capacity(7, body);
+        let mut buffer = Vec::new();
+        while let Some(Ok(Some(frame))) =
+            futures::FutureExt::now_or_never(encoding.next_frame(&mut rest, &mut buffer))
+        {
+            let _ = encoding.identity(frame.object);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

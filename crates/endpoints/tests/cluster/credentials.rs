@@ -102,7 +102,7 @@ fn a_kubeconfig_works_exactly_when_it_works_for_kubectl() {
         ("a SOCKS proxy", through(&socks.url), true),
         (
             "a proxy that is down",
-            cluster(json!({ "proxy-url": "http://127.0.0.1:1" })),
+            cluster(json!({ "proxy-url": "http://127.0.0.1:2" })),
             false,
         ),
     ] {
