@@ -85,7 +85,7 @@ impl Trial {
             let asked = self.began.elapsed();
             silent.retain(|&controller| {
                 let is_right = match self.canaries.iter().find(|it| it.controller == controller) {
-                    Some(canary) => observer.has_managed_fields(&canary.answer),
+                    Some(canary) => observer.has_answer(&canary.answer),
                     None => !is_outage,
                 };
                 !is_right && site.has_ready_replica(controller)
@@ -107,7 +107,7 @@ impl Trial {
         for canary in &self.canaries {
             wait_until(
                 &format!("{} to answer {}", canary.controller, self.name),
-                || observer.has_managed_fields(&canary.answer),
+                || observer.has_answer(&canary.answer),
             );
             let scope = if canary.controller == "servicecidr-bootstrap" {
                 ""

@@ -123,7 +123,8 @@ pub(super) async fn drive(
 ) {
     let steps = async {
         loop {
-            let step = tracker.update(|machine, _| machine.next_step(|| server.afford_audit()));
+            let step =
+                tracker.update(|machine, now| machine.next_step(now, || server.afford_audit()));
             // A list goes on where it is: it may be nearly done, and fails by itself on a dead server.
             let is_list = matches!(step, Step::List(_));
             let (restart, pause) = tokio::select! {

@@ -137,8 +137,14 @@ impl Machine {
     }
 
     /// `afford_audit` takes one request from the audits' budget, if it has one.
-    pub fn next_step(&mut self, afford_audit: impl FnOnce() -> bool) -> Step {
-        self.ends_at = None;
+    pub fn next_step(&mut self, now: Instant, afford_audit: impl FnOnce() -> bool) -> Step {
+        // A watch that we end ourselves, as for another server, was well until now.
+        if self.ends_at.take().is_some()
+            && self.liveness == Liveness::Connection
+            && self.failure.is_none()
+        {
+            self.last_proof = now;
+        }
         let revision = match &self.position {
             Position::Unlisted(since) => {
                 self.ledger = Ledger::default();
@@ -155,7 +161,10 @@ impl Machine {
         if std::mem::take(&mut self.may_audit) && afford_audit() {
             return Step::Ask(self.ledger.ask_at_random());
         }
-        let is_trial = self.failure.is_some() || self.continuity != Continuity::Trusted;
+        // After a watch that was cut short, a whole lifetime more would run past `STALE_AFTER`.
+        let needs_proof = now - self.last_proof > END_GRACE;
+        let is_trial =
+            needs_proof || self.failure.is_some() || self.continuity != Continuity::Trusted;
         // Spread out, so that the watches of many processes do not all reopen together.
         let lifetime = match self.liveness {
             _ if self.ledger.suspicion().is_some() => END_GRACE,

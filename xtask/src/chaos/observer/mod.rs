@@ -86,14 +86,23 @@ impl Observer {
         now
     }
 
-    /// Whether some client of the API server has written the object at `key`.
-    pub fn has_managed_fields(&self, key: &str) -> bool {
+    /// Whether a controller has written the object at `key`, which is either missing or bare until then.
+    pub fn has_answer(&self, key: &str) -> bool {
         let history = self.history.lock();
         let mut found = history
             .objects
             .values()
             .filter_map(|objects| objects.get(key));
-        found.any(|object| !object["metadata"]["managedFields"].is_null())
+        found.any(|object| {
+            let metadata = &object["metadata"];
+            [
+                &metadata["managedFields"],
+                &metadata["finalizers"],
+                &object["status"]["conditions"],
+            ]
+            .iter()
+            .any(|it| !it.is_null())
+        })
     }
 
     /// When anything that a controller keeps last changed.
