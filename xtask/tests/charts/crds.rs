@@ -63,3 +63,20 @@ fn a_renderer_that_cannot_look_up_is_believed_about_what_is_served() {
         [9, 0]
     );
 }
+
+#[test]
+fn a_rendered_crd_is_no_hook_and_is_never_pruned() {
+    let args = [
+        "template",
+        "charts/servicecidr-bootstrap",
+        "--set=crds.install=true",
+    ];
+    let objects = parse(&helm(None, &args, &Value::Null).succeeded());
+    let crd = objects.iter().find(|it| it["kind"] == CRD.name).unwrap();
+    let marks = &crd["metadata"]["annotations"];
+    assert!(marks["helm.sh/hook"].is_null() && marks["helm.sh/hook-delete-policy"].is_null());
+    assert_eq!(
+        marks["argocd.argoproj.io/sync-options"],
+        "Prune=false,Delete=false"
+    );
+}

@@ -194,7 +194,10 @@ fn any_release_name_installs_beside_another_with_its_monitoring() {
         .into_iter()
         .for_each(|kind| drop(cluster.create(CRD, provider::crd(kind))));
     cluster.wait_for_crds();
-    let values = json!({ "metrics": { "serviceMonitor": { "enabled": true }, "prometheusRule": { "enabled": true } } });
+    let values = json!({
+        "metrics": { "serviceMonitor": { "enabled": true }, "prometheusRule": { "enabled": true } },
+        "flowSchema": { "enabled": true },
+    });
     for (release, namespace) in [
         ("a", "123"),
         ("a", "no"),
@@ -211,6 +214,17 @@ fn any_release_name_installs_beside_another_with_its_monitoring() {
         ];
         helm(Some(&cluster), &args, &values).succeeded();
     }
+    let schemas = Kind::new(
+        "flowcontrol.apiserver.k8s.io/v1",
+        "FlowSchema",
+        "flowschemas",
+    );
+    assert_eq!(
+        cluster
+            .select(schemas, "app.kubernetes.io/managed-by=Helm")
+            .len(),
+        4
+    );
     let ns = cluster.within("123");
     let (service, rules) = (ns.list(SERVICE).remove(0), ns.list(rule).remove(0));
     let selector = ns.list(monitor)[0]["spec"]["selector"]["matchLabels"].clone();

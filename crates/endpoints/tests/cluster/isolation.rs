@@ -1,6 +1,18 @@
 //! One object, or one client, must not hurt the rest.
 
-use std::{io::Read, net::TcpStream, time::Instant};
+use std::{
+    io::Read,
+    net::TcpStream,
+    num::NonZeroUsize,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    time::{Duration, Instant},
+};
+
+use clap::Parser;
+use trimtab_common::{
+    Key, Pass, Process, Queue, Reconciler, cli::SharedArgs, health::Check,
+    process::serve_until_ready, reconciler::Pace,
+};
 
 use super::*;
 
@@ -82,4 +94,82 @@ fn idle_connections_are_closed_and_probes_still_answer() {
         connection.set_read_timeout(Some(DEADLINE)).unwrap();
         connection.read_to_end(&mut Vec::new()).unwrap();
     }
+}
+
+/// Panics at its first attempt, and becomes ready at its second.
+struct Brittle {
+    attempts: AtomicU32,
+    readiness: Check,
+}
+
+impl Reconciler for Brittle {
+    type Key = Key;
+
+    fn keys(&self) -> Vec<Key> {
+        vec![Key::global("brittle")]
+    }
+
+    async fn reconcile(&self, _: &Key, _: &Pass) -> anyhow::Result<Option<Duration>> {
+        assert_ne!(self.attempts.fetch_add(1, SeqCst), 0, "on purpose");
+        self.readiness.report(None);
+        Ok(None)
+    }
+}
+
+#[test]
+fn a_reconcile_that_panics_is_retried() {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        shared: SharedArgs,
+    }
+    let kubeconfig = format!("--kubeconfig={}", SHARED.0.kubeconfig("brittle").display());
+    let flags = Flags::parse_from(["brittle", &kubeconfig]);
+    let set_up = async |process: &Process| {
+        let reconciler = Brittle {
+            attempts: 0.into(),
+            readiness: process.check("not retried"),
+        };
+        let pace = Pace {
+            workers: NonZeroUsize::MIN,
+            resync: Duration::ZERO,
+        };
+        process.reconcile(&Queue::new("brittle"), reconciler, pace);
+        Ok(())
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime
+        .block_on(serve_until_ready(
+            "brittle",
+            &flags.shared,
+            DEADLINE,
+            set_up,
+        ))
+        .unwrap();
+}
+
+#[test]
+fn a_distribution_that_runs_everything_from_one_binary_is_noticed_as_upstream() {
+    let lab = Vacant::new("k3s");
+    let trimtab = lab.trimtab(&["--controllers=endpointslice"]);
+    create_web(&lab.ns, &["10.1.0.1"]);
+    eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
+    let slice = name(&lab.ns.slices("web")[0]).to_owned();
+    lab.kubectl(&[
+        "-n=k3s",
+        "patch",
+        "endpointslice",
+        &slice,
+        "--field-manager=k3s",
+        "--type=merge",
+        r#"-p={"endpoints":[]}"#,
+    ])
+    .succeeded();
+    eventually(
+        || trimtab.count("trimtab_endpoints_upstream_running", &[]),
+        1,
+    );
 }
