@@ -351,6 +351,15 @@ impl Machine {
             {
                 self.continuity = Continuity::InDoubt;
             }
+            // Cluster API's in-memory API server answers the question with 500. A list settles the doubt as well,
+            // and these watches are small.
+            _ if error.code() == Some(500)
+                && self.liveness == Liveness::Connection
+                && self.continuity != Continuity::Trusted =>
+            {
+                self.position = Position::Unlisted(None);
+                self.continuity = Continuity::Trusted;
+            }
             // A server that cannot answer the question may still serve the watch.
             _ if matches!(error.code(), Some(400 | 405 | 422)) => {
                 self.continuity = Continuity::Trusted;
@@ -406,5 +415,31 @@ impl Machine {
             synced: self.synced,
             problem,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workload_cluster_that_cannot_answer_the_question_is_listed_again() {
+        let now = Instant::now();
+        let mut machine = Machine::new("nodes".into(), Liveness::Connection, false, now);
+        machine.listed("7".into(), now);
+        machine.failed(&ApiError::Interrupted("reset".into()), None, now);
+        assert!(matches!(machine.next_step(now, || false), Step::Ask(_)));
+
+        let refusal = crate::client::Refusal {
+            code: 500,
+            ..crate::client::Refusal::default()
+        };
+        machine.failed(&ApiError::Refused(refusal), None, now);
+        assert!(matches!(machine.next_step(now, || false), Step::List(None)));
+        machine.listed("3".into(), now);
+        assert!(matches!(
+            machine.next_step(now, || false),
+            Step::Watch { .. }
+        ));
     }
 }
