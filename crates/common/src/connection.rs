@@ -248,7 +248,7 @@ fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
                     }
                     // kube has resolved an empty path against the kubeconfig's folder.
                     Value::String(path) if PATHS.contains(&&**name) && path.ends_with('/') => {
-                        path.clear()
+                        path.clear();
                     }
                     // A plugin's arguments and variables are its own.
                     _ if name == "exec" => {}
