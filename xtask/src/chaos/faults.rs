@@ -182,7 +182,7 @@ impl OfCluster {
                     site.cluster
                         .servers
                         .iter()
-                        .for_each(|it| it.process.signal(signal))
+                        .for_each(|it| it.process.signal(signal));
                 };
                 signal_all(site, Signal::STOP);
                 Sequel::heal(move |site| signal_all(site, Signal::CONT))
@@ -199,7 +199,7 @@ impl OfCluster {
                 Sequel::heal(|site| {
                     site.cluster
                         .within("default")
-                        .delete(DEPLOYMENT, "unreadable")
+                        .delete(DEPLOYMENT, "unreadable");
                 })
             }
             Self::RestartAndCompactEtcd => {
