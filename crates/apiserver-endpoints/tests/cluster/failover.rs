@@ -17,14 +17,7 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
         let client = site.via(3);
         await_hosts(&client, &[40]);
         let _standby = site.spawn(&args);
-        let lists = || {
-            site.cluster
-                .requests("trimtab")
-                .iter()
-                .filter(|request| request.verb == "list")
-                .count()
-        };
-        let lists_before = lists();
+
         let in_use = || leader.count("trimtab_api_server_position", &[]);
         let (balancer, first, second) = (0, 1, 2);
         let faults: [(&dyn Fn(bool), u64); 3] = [
@@ -64,7 +57,11 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
             0
         );
         assert!(!leader.log().contains("no longer leading"));
-        assert_eq!(lists(), lists_before);
+        // These are the causes after which a kind is listed again.
+        for cause in [r#"cause="expired""#, r#"cause="rewound""#] {
+            assert_eq!(leader.count("trimtab_watch_restarts_total", &[cause]), 0);
+        }
+        assert_eq!(leader.count("trimtab_cache_repairs_total", &[]), 0);
     });
 }
 
