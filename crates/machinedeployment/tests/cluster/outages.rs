@@ -110,17 +110,17 @@ fn a_silent_workload_cluster_delays_no_other_and_keeps_its_conditions() {
 
 #[test]
 fn an_unreadable_deployment_is_stalled_and_stops_no_other_even_after_a_restart() {
-    let mut lab = Lab::new("unreadable");
+    let mut lab = Lab::new("undecodable");
     lab.deploy(2, json!({}));
     let machines = lab.names(MACHINE);
     let surge = |amount: u64| json!({ "spec": { "rollout": { "strategy": { "type": "RollingUpdate", "rollingUpdate": { "maxSurge": amount } } } } });
     lab.edit(merged(surge(3_000_000_000), replicas(3)));
     lab.await_reason(DEPLOYMENT, "md", "Stalled", "Unreadable");
     lab.trimtab.kill();
-    lab.trimtab = spawn(&SHARED, "unreadable", &[]);
+    lab.trimtab = spawn(&SHARED, "undecodable", &[]);
     lab.create(DEPLOYMENT, deployment("other", 1));
     wait_until("the other deployment", || lab.is_rolled_out("other"));
-    lab.trimtab.wait_for_log("unreadable/md");
+    lab.trimtab.wait_for_log("undecodable/md");
     assert_eq!(lab.trimtab.count("trimtab_unreadable_objects", &[]), 1);
     assert_eq!(lab.names(MACHINE)[..2], machines);
     assert_eq!(lab.names(MACHINE).len(), 3);
