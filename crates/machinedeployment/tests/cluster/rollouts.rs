@@ -80,12 +80,15 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
         lab.get(DEPLOYMENT, "md/scale")["status"]["selector"],
         "cluster.x-k8s.io/cluster-name=c,cluster.x-k8s.io/deployment-name=md"
     );
+    assert_eq!(stored["status"]["phase"], "Running");
+    // v1.13's CRD has no such field.
+    let schema = SHARED.get(CRD, "machinedeployments.cluster.x-k8s.io")["spec"]["versions"].take();
+    let has_versions = items(&schema).any(|it| {
+        !it["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"]["versions"].is_null()
+    });
     assert_eq!(
-        (&stored["status"]["phase"], &stored["status"]["versions"]),
-        (
-            &json!("Running"),
-            &json!([{ "version": "v1.33.0", "replicas": 2 }])
-        )
+        stored["status"]["versions"],
+        json!(has_versions.then(|| json!([{ "version": "v1.33.0", "replicas": 2 }])))
     );
     assert!(
         SHARED
