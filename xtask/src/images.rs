@@ -78,10 +78,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             (name, &binary, 0o755),
         ])?;
         let tag = format!("trimtab.dev/{controller}:{VERSION}");
-        let (image, path) = (
-            image(&tag, config, &layer)?,
-            folder.join(format!("{name}.tar")),
-        );
+        let image = image(&tag, config, &layer)?;
+        let path = folder.join(format!("{name}.tar"));
         fs::write(&path, &image).with_context(|| path.display().to_string())?;
         println!(
             "{tag}  {:.1} MB  {}",

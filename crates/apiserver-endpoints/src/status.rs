@@ -44,11 +44,9 @@ pub async fn report(
         }
         outcome => outcome,
     };
-    let (mut rows, mut live, now) = (
-        BTreeMap::<SocketAddr, Row>::new(),
-        Vec::new(),
-        jiff::Timestamp::now(),
-    );
+    let mut rows = BTreeMap::<SocketAddr, Row>::new();
+    let mut live = Vec::new();
+    let now = jiff::Timestamp::now();
     for lease in leases? {
         let skip = |error: &anyhow::Error| {
             warn!(

@@ -121,7 +121,8 @@ impl<T, I: Eq + Hash> Cache<T, I> {
     }
 
     fn insert(&mut self, object: T) -> Delta<T> {
-        let (key, terms) = ((self.key_of)(&object), (self.terms_of)(&object));
+        let key = (self.key_of)(&object);
+        let terms = (self.terms_of)(&object);
         let new = Arc::new(object);
         let entry = Entry {
             object: new.clone(),

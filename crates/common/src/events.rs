@@ -283,7 +283,8 @@ mod tests {
 
     #[test]
     fn repeats_join_one_event_and_thin_out() {
-        let (mut history, now) = (History::default(), Instant::now());
+        let mut history = History::default();
+        let now = Instant::now();
         let counts: Vec<_> = (0..100)
             .filter_map(|_| written(&mut history, "web", "same", now))
             .collect();
@@ -292,7 +293,8 @@ mod tests {
 
     #[test]
     fn a_noisy_object_is_limited_alone_and_only_for_the_window() {
-        let (mut history, now) = (History::default(), Instant::now());
+        let mut history = History::default();
+        let now = Instant::now();
         assert_eq!(
             (0..100)
                 .filter_map(|n| written(&mut history, "web", &n.to_string(), now))

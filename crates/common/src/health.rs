@@ -48,7 +48,8 @@ impl Health {
     }
 
     pub fn routes(&self) -> Router {
-        let (for_metrics, for_readiness) = (self.clone(), self.clone());
+        let for_metrics = self.clone();
+        let for_readiness = self.clone();
         let metrics = async move || {
             READY.set(for_metrics.problems().is_empty().into());
             ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render())

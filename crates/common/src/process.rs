@@ -429,7 +429,8 @@ impl Process {
             None => None,
         };
         let servers: Vec<_> = connection.servers.iter().map(ToString::to_string).collect();
-        let (name, version) = (self.api().agent(), env!("CARGO_PKG_VERSION"));
+        let name = self.api().agent();
+        let version = env!("CARGO_PKG_VERSION");
         info!(
             "{name} {version} uses API server {}, named by {}",
             servers.join(", then "),

@@ -41,7 +41,8 @@ impl Client {
                 kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
                     .await
                     .expect("a config");
-            (config.proxy_url, config.default_retry) = (None, false);
+            config.proxy_url = None;
+            config.default_retry = false;
             config.headers.push((
                 http::header::USER_AGENT,
                 http::HeaderValue::from_static("lab"),
@@ -297,7 +298,8 @@ impl Client {
                 })
                 .expect("we hold the receiver");
         }
-        let (kube, path) = (self.kube.clone(), kind.path(&self.namespace));
+        let kube = self.kube.clone();
+        let path = kind.path(&self.namespace);
         let mut revision = text(&list["metadata"]["resourceVersion"]).to_owned();
         let task = RUNTIME.spawn(async move {
             loop {

@@ -120,11 +120,9 @@ impl Cluster {
 
     /// A control plane whose etcd `load` fills, given its URL, before any API server starts.
     pub fn start_preloaded(options: Options, load: impl FnOnce(&str)) -> Self {
-        let (dir, authority, etcd_ports) = (
-            scratch_dir(),
-            Authority::new("lab"),
-            [free_port(), free_port()],
-        );
+        let dir = scratch_dir();
+        let authority = Authority::new("lab");
+        let etcd_ports = [free_port(), free_port()];
         // As on a real cluster, the certificate names the Service and not each server's address.
         let serving = authority.issue(
             "kube-apiserver",
@@ -363,10 +361,8 @@ impl Cluster {
                 (resource, part) if part.is_empty() => resource,
                 (resource, part) => format!("{resource}/{part}"),
             };
-            let (verb, code) = (
-                text(&entry["verb"]).to_owned(),
-                entry["responseStatus"]["code"].as_u64().unwrap_or(0),
-            );
+            let verb = text(&entry["verb"]).to_owned();
+            let code = entry["responseStatus"]["code"].as_u64().unwrap_or(0);
             Request {
                 verb,
                 group: field("apiGroup"),

@@ -40,7 +40,8 @@ pub fn compact(url: &str, revision: u64) {
 /// Gives `handle` every write there has been, in order and for ever, through restarts of etcd: its revision,
 /// its key, and the object. That is null for a deletion, and for what is not stored as JSON.
 pub fn follow(url: &str, mut handle: impl FnMut(u64, String, Value)) -> ! {
-    let (mut next, everything) = (1, BASE64_STANDARD.encode([0]));
+    let mut next = 1;
+    let everything = BASE64_STANDARD.encode([0]);
     let bytes = |field: &Value| BASE64_STANDARD.decode(text(field)).expect("base64");
     loop {
         let request = json!({ "create_request": { "key": everything, "range_end": everything, "start_revision": next } });
@@ -56,10 +57,8 @@ pub fn follow(url: &str, mut handle: impl FnMut(u64, String, Value)) -> ! {
                 "revision {next} has been compacted"
             );
             for entry in items(&message["result"]["events"]).map(|event| &event["kv"]) {
-                let (revision, key) = (
-                    number(&entry["mod_revision"]),
-                    String::from_utf8(bytes(&entry["key"])),
-                );
+                let revision = number(&entry["mod_revision"]);
+                let key = String::from_utf8(bytes(&entry["key"]));
                 handle(
                     revision,
                     key.expect("text"),

@@ -185,13 +185,12 @@ impl Provider {
                 template(size, &json!({ "size": size, "broken": size == "broken" })),
             );
         }
-        let (stopped, objects) = (
-            Arc::new(AtomicBool::new(false)),
-            Arc::new(Objects::default()),
-        );
+        let stopped = Arc::new(AtomicBool::new(false));
+        let objects = Arc::new(Objects::default());
         let worker = |_| {
-            let ((sender, names), ns, objects) =
-                (mpsc::channel::<String>(), ns.clone(), objects.clone());
+            let (sender, names) = mpsc::channel::<String>();
+            let ns = ns.clone();
+            let objects = objects.clone();
             let stopped = stopped.clone();
             std::thread::spawn(move || {
                 for name in names {
@@ -206,18 +205,14 @@ impl Provider {
             });
             sender
         };
-        let (workers, hasher) = (
-            (0..WORKERS).map(worker).collect::<Vec<_>>(),
-            RandomState::new(),
-        );
+        let workers = (0..WORKERS).map(worker).collect::<Vec<_>>();
+        let hasher = RandomState::new();
         for kind in [MACHINE, HOST, CONFIG] {
-            let (ns, stopped, objects, workers, hasher) = (
-                ns.clone(),
-                stopped.clone(),
-                objects.clone(),
-                workers.clone(),
-                hasher.clone(),
-            );
+            let ns = ns.clone();
+            let stopped = stopped.clone();
+            let objects = objects.clone();
+            let workers = workers.clone();
+            let hasher = hasher.clone();
             let wake = move |name: String| {
                 let _ = workers[usize::from(hasher.hash_one(&name).to_le_bytes()[0]) % WORKERS]
                     .send(name);
@@ -270,7 +265,8 @@ fn remember(objects: &Objects, kind: Kind, name: &str, object: Option<Value>) {
             .parse::<u64>()
             .ok()
     };
-    let (mut objects, key) = (objects.lock(), (kind.name, name.to_owned()));
+    let mut objects = objects.lock();
+    let key = (kind.name, name.to_owned());
     match object {
         Some(object)
             if objects

@@ -51,10 +51,8 @@ impl Balancer {
         let listener = RUNTIME
             .block_on(TcpListener::bind(address))
             .expect("a free address");
-        let (address, backends) = (
-            listener.local_addr().expect("an address"),
-            backends.to_vec(),
-        );
+        let address = listener.local_addr().expect("an address");
+        let backends = backends.to_vec();
         let (link, state) = watch::channel(Link::Open);
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
@@ -154,10 +152,8 @@ impl Meddler {
             .block_on(TcpListener::bind("127.0.0.1:0"))
             .expect("a free port");
         let url = format!("http://{}", listener.local_addr().expect("an address"));
-        let (kube, rule) = (
-            client.kube.clone(),
-            Arc::new(Mutex::new(Box::new(rule) as Rule)),
-        );
+        let kube = client.kube.clone();
+        let rule = Arc::new(Mutex::new(Box::new(rule) as Rule));
         let handler = async move |request: axum::extract::Request| {
             let fault = rule.lock()(request.method().as_str(), &request.uri().to_string());
             let answer = tokio::spawn(forward(kube, request, fault))

@@ -170,7 +170,8 @@ pub struct Address {
 impl Address {
     pub fn source() -> Source<Self> {
         Source::protobuf(Collection::of::<IPAddress>(), |message| {
-            let (mut ip, mut allocated) = (None, false);
+            let mut ip = None;
+            let mut allocated = false;
             for field in proto::fields(proto::message_at(message, 1)?) {
                 let field = field?;
                 match field.number {

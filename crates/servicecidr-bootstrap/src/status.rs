@@ -21,17 +21,16 @@ pub async fn report(api: &Api) -> anyhow::Result<String> {
             }
         })
         .await?;
-    let (addresses, mut rows) = (Addresses::read(api).await?, Vec::new());
+    let addresses = Addresses::read(api).await?;
+    let mut rows = Vec::new();
     for family in Family::BOTH {
         let mut of_family: Vec<_> = ranges
             .iter()
             .filter(|range| range.cidr(family).is_some())
             .collect();
         of_family.sort_by_key(|range| range.cidr(family));
-        let (live, total) = (
-            usage::live(&of_family, family),
-            Usage::of_family(&of_family, &addresses, family),
-        );
+        let live = usage::live(&of_family, family);
+        let total = Usage::of_family(&of_family, &addresses, family);
         for range in &of_family {
             let state = match (range.deleted, range.is_live()) {
                 (Some(_), _) => "Terminating",
@@ -70,7 +69,8 @@ pub async fn report(api: &Api) -> anyhow::Result<String> {
     };
     if !pools.is_empty() {
         let rows = pools.iter().map(|pool| {
-            let (spec, status) = (&pool.spec, pool.status.clone().unwrap_or_default());
+            let spec = &pool.spec;
+            let status = pool.status.clone().unwrap_or_default();
             let state = conditions::find(&status.conditions, "Ready")
                 .map_or("not seen by Trimtab yet", |ready| &ready.message)
                 .to_owned();

@@ -22,7 +22,8 @@ const FAULTS: [(Fault, &str); 3] = [
 ];
 
 pub fn run() {
-    let (ours, theirs) = (measure(true), measure(false));
+    let ours = measure(true);
+    let theirs = measure(false);
     let seconds = |samples: &[Duration]| {
         format!(
             "{} ({})",

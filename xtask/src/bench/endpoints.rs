@@ -87,7 +87,8 @@ pub fn run(pods: usize, args: &Args) -> anyhow::Result<()> {
         ),
         &rows,
     );
-    let (floor, ours) = (millis(median(&floor)), millis(median(&figures[0].delays)));
+    let floor = millis(median(&floor));
+    let ours = millis(median(&figures[0].delays));
     println!(
         "A bare write of the same slices, seen on a watch: median {} ms. Trimtab takes {} times that.",
         figure(floor),
@@ -101,7 +102,8 @@ impl Stage {
         eprintln!("Measuring {}...", contender.name());
         let mut starts = Vec::new();
         let controller = loop {
-            let (watch, mut pending) = (self.watch_slices(), Pending::new());
+            let watch = self.watch_slices();
+            let mut pending = Pending::new();
             self.pick(PENDING_PER_START)
                 .into_iter()
                 .for_each(|pod| self.flip(pod, &mut pending));
@@ -169,13 +171,11 @@ impl Stage {
             let conditions = &mut slice.endpoints[index].conditions;
             conditions.ready = Some(stage.unready.contains(&pod));
             conditions.serving = conditions.ready;
-            let (path, body) = (
-                stage
-                    .cluster
-                    .within(&slice.meta.key.namespace)
-                    .path(SLICE, &slice.meta.key.name),
-                slice.encode(),
-            );
+            let path = stage
+                .cluster
+                .within(&slice.meta.key.namespace)
+                .path(SLICE, &slice.meta.key.name);
+            let body = slice.encode();
             stage.flip(pod, pending);
             let answer = stage
                 .cluster

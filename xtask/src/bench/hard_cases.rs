@@ -131,7 +131,8 @@ impl Stage {
                 "acquire leader lease"
             });
             self.wait_quiet(&standby);
-            let (watch, mut pending) = (self.watch_slices(), Pending::new());
+            let watch = self.watch_slices();
+            let mut pending = Pending::new();
             leader.signal(signal);
             leader.wait();
             self.pick_from(ORDINARY..self.population.pods, 5)
@@ -161,7 +162,8 @@ impl Stage {
             .list(SLICE)
             .iter()
             .for_each(|slice| self.team().delete(SLICE, name(slice)));
-        let (watch, name) = (self.watch_slices(), format!("newcomer-{turn}"));
+        let watch = self.watch_slices();
+        let name = format!("newcomer-{turn}");
         let controller = contender.spawn(&self.cluster, true);
         watch.next(PATIENCE).expect("the sweep's first slice");
         self.team().create(SERVICE, selecting(&name, "small-0"));
@@ -174,10 +176,8 @@ impl Stage {
 
     /// Starts a Pod's successor, and then has the Pod terminate and go.
     fn replace(&mut self, pod: usize, pending: &mut Pending) {
-        let (old, address) = (
-            self.population.pod_name(pod),
-            ip(self.population.pods + pod),
-        );
+        let old = self.population.pod_name(pod);
+        let address = ip(self.population.pods + pod);
         let successor = json!({
             "metadata": { "name": format!("{old}-next"), "uid": null, "managedFields": null },
             "status": { "podIP": address, "podIPs": [{ "ip": address }] },
@@ -218,7 +218,8 @@ impl Stage {
         let mut times = Vec::new();
         for pod in ROLLING..ROLLING + 3 {
             self.wait_quiet(controller);
-            let (watch, mut pending) = (self.watch_slices(), Pending::new());
+            let watch = self.watch_slices();
+            let mut pending = Pending::new();
             self.flip(pod, &mut pending);
             let name = self.population.pod_name(pod);
             let (ready, began) = pending[&name];

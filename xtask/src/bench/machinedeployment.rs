@@ -46,7 +46,8 @@ fn measure(machines: usize) -> Vec<String> {
     });
     install(&cluster, "crds/cluster-api");
     let fleet = cluster.new_namespace("fleet");
-    let (provider, watch) = (Provider::start(&cluster, &fleet), fleet.watch(DEPLOYMENT));
+    let provider = Provider::start(&cluster, &fleet);
+    let watch = fleet.watch(DEPLOYMENT);
     let trimtab = Controller::start(
         cargo::binary("trimtab-machinedeployment"),
         &cluster.kubeconfig("trimtab"),
@@ -72,7 +73,9 @@ fn measure(machines: usize) -> Vec<String> {
         trimtab.wait_idle();
     };
     for_all(&|name| fleet.create(DEPLOYMENT, deployment(name, PER_DEPLOYMENT)));
-    let (before, cpu, started) = (count_writes(&cluster), trimtab.cpu_time(), Instant::now());
+    let before = count_writes(&cluster);
+    let cpu = trimtab.cpu_time();
+    let started = Instant::now();
     for_all(&|name| {
         fleet.patch(
             DEPLOYMENT,
@@ -80,7 +83,8 @@ fn measure(machines: usize) -> Vec<String> {
             machine_spec(&json!({ "version": "v1.34.3" })),
         )
     });
-    let (rollout, cpu) = (started.elapsed(), trimtab.cpu_time().saturating_sub(cpu));
+    let rollout = started.elapsed();
+    let cpu = trimtab.cpu_time().saturating_sub(cpu);
     let writes: Writes = count_writes(&cluster)
         .into_iter()
         .map(|(key, count)| (key, count - before[&key]))
@@ -89,10 +93,8 @@ fn measure(machines: usize) -> Vec<String> {
     std::thread::sleep(IDLE);
     let written = trimtab.count("trimtab_writes_total", &[]);
     std::thread::sleep(IDLE);
-    let (idle, memory) = (
-        trimtab.count("trimtab_writes_total", &[]) - written,
-        trimtab.peak_memory(),
-    );
+    let idle = trimtab.count("trimtab_writes_total", &[]) - written;
+    let memory = trimtab.peak_memory();
     drop((trimtab, provider, watch));
 
     let bare = replay(&cluster, &fleet, &writes);
@@ -156,7 +158,8 @@ fn replay(cluster: &Cluster, fleet: &Client, writes: &Writes) -> Duration {
         );
         let started = Instant::now();
         for verb in ["POST", "PATCH", "DELETE"] {
-            let (next, count) = (AtomicUsize::new(0), writes[&(kind.plural, verb)]);
+            let next = AtomicUsize::new(0);
+            let count = writes[&(kind.plural, verb)];
             let send = |number: usize| match verb {
                 "POST" => drop(client.create(
                     kind,

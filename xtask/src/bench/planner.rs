@@ -26,7 +26,8 @@ pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
     ];
     let mut rows = vec![header.map(String::from).to_vec()];
     // Smallest first: each then reuses what the last has freed, so one baseline serves all.
-    let (mut sizes, baseline) = (sizes.to_vec(), own_heap());
+    let mut sizes = sizes.to_vec();
+    let baseline = own_heap();
     sizes.sort_unstable();
     for pods in sizes {
         let population = Population::typical(pods);
@@ -40,9 +41,11 @@ pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
         for service in cluster.keys() {
             settle(&mut cluster, &service)?;
         }
-        let (sweep, memory) = (began.elapsed(), own_heap().saturating_sub(baseline));
+        let sweep = began.elapsed();
+        let memory = own_heap().saturating_sub(baseline);
 
-        let (began, mut rng) = (Instant::now(), fastrand::Rng::with_seed(seed()));
+        let began = Instant::now();
+        let mut rng = fastrand::Rng::with_seed(seed());
         for _ in 0..CHANGES {
             let mut pod = pod(&population, rng.usize(..pods));
             pod.ready = cluster.pod(&pod.key).is_some_and(|cached| !cached.ready);
@@ -84,10 +87,8 @@ pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
 fn load(population: &Population) -> anyhow::Result<Cluster> {
     let mut cluster = Cluster::default();
     for number in 0..population.nodes() {
-        let (name, zone) = (
-            format!("node-{number}").into(),
-            Some(format!("zone-{}", number % ZONES).into()),
-        );
+        let name = format!("node-{number}").into();
+        let zone = Some(format!("zone-{}", number % ZONES).into());
         cluster.apply_node(Apply(Node {
             name,
             zone,
@@ -97,7 +98,8 @@ fn load(population: &Population) -> anyhow::Result<Cluster> {
     }
     for first in population.firsts() {
         let name = population.service(first);
-        let (http, protocol) = ("http".into(), "TCP".into());
+        let http = "http".into();
+        let protocol = "TCP".into();
         let port = ServicePort {
             name: "http".into(),
             protocol,

@@ -95,7 +95,8 @@ impl Population {
 
     /// Starts a control plane that holds all this, and no Endpoints or slices yet.
     pub fn start(&self) -> anyhow::Result<Cluster> {
-        let (needed, total) = (self.pods as u64 * BYTES_PER_POD, machine_memory()?);
+        let needed = self.pods as u64 * BYTES_PER_POD;
+        let total = machine_memory()?;
         ensure!(
             needed < total / 2,
             "{} Pods would take about {} GiB, over half of this machine's memory",
@@ -137,7 +138,8 @@ impl Population {
     }
 
     pub fn pod(&self, pod: usize) -> Value {
-        let (app, ip) = (self.service(pod), ip(pod));
+        let app = self.service(pod);
+        let ip = ip(pod);
         let condition =
             |kind| json!({ "type": kind, "status": "True", "lastTransitionTime": CREATED });
         let state = |name| {

@@ -139,7 +139,9 @@ impl Stage {
         per_second: u32,
         mut change: impl FnMut(&mut Self, usize, &mut Pending),
     ) -> Vec<Duration> {
-        let (watch, mut pending, began) = (self.watch_slices(), Pending::new(), Instant::now());
+        let watch = self.watch_slices();
+        let mut pending = Pending::new();
+        let began = Instant::now();
         for (number, pod) in (0..).zip(pods) {
             std::thread::sleep(
                 (Duration::from_secs(1) * number / per_second).saturating_sub(began.elapsed()),

@@ -51,10 +51,8 @@ impl Churn {
             POOL,
             json!({ "metadata": { "name": "more" }, "spec": spec }),
         );
-        let (shop, fleet) = (
-            cluster.new_namespace("shop"),
-            Client::new(&site.bystander).new_namespace("fleet"),
-        );
+        let shop = cluster.new_namespace("shop");
+        let fleet = Client::new(&site.bystander).new_namespace("fleet");
         (0..APPS).for_each(|number| drop(shop.create(SERVICE, lasting_service(number, &mut rng))));
         let provider = Provider::start(cluster, &fleet);
         let kubeconfig = std::fs::read(&site.bystander).expect("a kubeconfig");
@@ -74,7 +72,8 @@ impl Churn {
         let stopped = Arc::new(AtomicBool::new(false));
         let flag = stopped.clone();
         let thread = thread::spawn(move || {
-            let (mut rolled, mut turns) = (Instant::now(), (0..DEPLOYMENTS).cycle());
+            let mut rolled = Instant::now();
+            let mut turns = (0..DEPLOYMENTS).cycle();
             while !flag.load(Ordering::Relaxed) {
                 thread::sleep(STEP);
                 user.step();
@@ -103,10 +102,8 @@ impl Drop for Churn {
 
 /// Deletes a Service and a deployment. The Service is back at once, for other Pods, and the deployment at its turn.
 pub fn recreate(cluster: &Cluster, rng: &mut Rng) {
-    let (shop, service) = (
-        cluster.within("shop"),
-        lasting_service(rng.usize(..APPS), rng),
-    );
+    let shop = cluster.within("shop");
+    let service = lasting_service(rng.usize(..APPS), rng);
     shop.delete(SERVICE, name(&service));
     shop.create(SERVICE, service);
     cluster
@@ -134,7 +131,8 @@ fn deployment(number: usize) -> Value {
 
 impl User {
     fn step(&mut self) {
-        let (pod, service) = (self.rng.usize(..PODS), self.rng.usize(..PASSING_SERVICES));
+        let pod = self.rng.usize(..PODS);
+        let service = self.rng.usize(..PASSING_SERVICES);
         match self.rng.u8(..100) {
             0..55 => self.replace_pod(pod),
             55..80 => drop(self.fail_pod(pod)),
@@ -146,7 +144,8 @@ impl User {
     /// Half of the new Pods take the old one's name. The rest have a name, like each label, that is never seen again.
     fn replace_pod(&mut self, place: usize) {
         self.serial += 1;
-        let (serial, pods) = (self.serial, POD.path("shop"));
+        let serial = self.serial;
+        let pods = POD.path("shop");
         self.call(
             "DELETE",
             &format!("{pods}?labelSelector=place={place}&gracePeriodSeconds=0"),
@@ -227,7 +226,8 @@ impl User {
 
     fn roll(&mut self, number: usize) {
         self.serial += 1;
-        let (deployments, fresh) = (DEPLOYMENT.path("fleet"), deployment(number));
+        let deployments = DEPLOYMENT.path("fleet");
+        let fresh = deployment(number);
         let version =
             provider::machine_spec(&json!({ "version": format!("v1.33.{}", self.serial) }));
         if self

@@ -92,8 +92,8 @@ pub struct Round {
 
 impl Round {
     pub fn choose(rng: &mut Rng) -> Self {
-        let (of_cluster, of_controller) =
-            (OfCluster::value_variants(), OfController::value_variants());
+        let of_cluster = OfCluster::value_variants();
+        let of_controller = OfController::value_variants();
         Self {
             of_cluster: of_cluster[rng.usize(..of_cluster.len())],
             of_controllers: CONTROLLERS.map(|_| of_controller[rng.usize(..of_controller.len())]),

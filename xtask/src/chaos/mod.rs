@@ -94,7 +94,8 @@ fn inject(
     duration: Duration,
     bound: Duration,
 ) -> anyhow::Result<()> {
-    let (started, mut tally) = (Instant::now(), BTreeMap::<_, usize>::new());
+    let started = Instant::now();
+    let mut tally = BTreeMap::<_, usize>::new();
     while started.elapsed() < duration {
         let round = faults::Round::choose(rng);
         println!("{:>4} s  {round}", started.elapsed().as_secs());

@@ -43,7 +43,8 @@ pub fn run(site: &Site, observer: &Observer, duration: Duration) -> anyhow::Resu
         .into_iter()
         .chain((1..=PERIODS).map(|it| it.to_string()))
         .chain(["Series".into()]);
-    let (mut rows, mut growing) = (vec![header.collect::<Vec<String>>()], Vec::new());
+    let mut rows = vec![header.collect::<Vec<String>>()];
+    let mut growing = Vec::new();
     for ((replica, memory), series) in site.replicas.iter().zip(memory).zip(series) {
         let last = memory.len() - 1;
         let label = format!(

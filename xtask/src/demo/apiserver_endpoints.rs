@@ -23,7 +23,8 @@ pub fn show() {
             &addresses(&seen.object).join(", "),
         );
     };
-    let (kubeconfig, started) = (cluster.kubeconfig(NAME), Instant::now());
+    let kubeconfig = cluster.kubeconfig(NAME);
+    let started = Instant::now();
     let _instances = [1, 2, 3].map(|number| {
         Controller::spawn(
             cargo::binary(NAME),

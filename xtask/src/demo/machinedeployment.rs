@@ -13,15 +13,15 @@ pub fn show(cluster: &Cluster) -> (Controller, Provider) {
         &[],
     );
     let fleet = cluster.new_namespace("fleet");
-    let (provider, watch) = (Provider::start(cluster, &fleet), fleet.watch(DEPLOYMENT));
+    let provider = Provider::start(cluster, &fleet);
+    let watch = fleet.watch(DEPLOYMENT);
     let follow = |action: &str, written: &Value, every_step: bool| {
-        let (started, mut last) = (Instant::now(), String::new());
+        let started = Instant::now();
+        let mut last = String::new();
         watch.until(|seen| {
-            let (status, is_current) = (
-                &seen.object["status"],
-                seen.object["status"]["observedGeneration"].as_i64()
-                    >= written["metadata"]["generation"].as_i64(),
-            );
+            let status = &seen.object["status"];
+            let is_current = seen.object["status"]["observedGeneration"].as_i64()
+                >= written["metadata"]["generation"].as_i64();
             let line = format!(
                 "{} machines, {} available, {} up to date",
                 status["replicas"], status["availableReplicas"], status["upToDateReplicas"]

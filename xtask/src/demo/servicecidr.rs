@@ -26,8 +26,10 @@ pub fn show(cluster: &Cluster) -> Controller {
     wait_until("the pool", || {
         condition(&cluster.get(POOL, "more"), "Ready")["status"] == "True"
     });
-    let (many, ranges) = (cluster.new_namespace("many"), cluster.watch(SERVICE_CIDR));
-    let (mut used, mut size) = (cluster.list(IP_ADDRESS).len(), 14);
+    let many = cluster.new_namespace("many");
+    let ranges = cluster.watch(SERVICE_CIDR);
+    let mut used = cluster.list(IP_ADDRESS).len();
+    let mut size = 14;
     while used < 30 {
         let asked = Instant::now();
         many.create(SERVICE, fixtures::service(&format!("service-{used}")));

@@ -24,7 +24,8 @@ pub fn files() -> anyhow::Result<Vec<File>> {
     );
     let mut files = Vec::new();
     for chart in CONTROLLERS {
-        let (own, mut entries) = (read(chart)?, shared.clone());
+        let own = read(chart)?;
+        let mut entries = shared.clone();
         let mut added = 0;
         for (path, schema) in own.clone() {
             if let Some((_, known)) = entries.iter_mut().find(|entry| entry.0 == path) {
@@ -43,7 +44,8 @@ pub fn files() -> anyhow::Result<Vec<File>> {
             HEADER,
             &rows.collect::<Vec<_>>(),
         );
-        let (values, schema) = (values(&entries)?, format!("{:#}\n", schema(&entries)));
+        let values = values(&entries)?;
+        let schema = format!("{:#}\n", schema(&entries));
         files.push((
             format!("charts/{chart}/values.yaml"),
             values.replace("CONTROLLER", chart),
@@ -87,10 +89,8 @@ fn explanation(schema: &Value) -> String {
 }
 
 fn values(entries: &[Entry]) -> anyhow::Result<String> {
-    let (mut file, mut open) = (
-        format!("# {GENERATED} from values.spec.yaml.\n"),
-        Vec::new(),
-    );
+    let mut file = format!("# {GENERATED} from values.spec.yaml.\n");
+    let mut open = Vec::new();
     for (path, schema) in entries {
         let mut parents: Vec<_> = path.split('.').collect();
         let key = parents.pop().unwrap_or_default();

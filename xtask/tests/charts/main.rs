@@ -13,7 +13,8 @@ use trimtab_lab::{kinds::*, network::in_private_network, suite::CONTROLLERS, *};
 
 /// Runs Helm in the workspace's root, with `values` as a file unless they are null.
 fn helm(cluster: Option<&Cluster>, args: &[&str], values: &Value) -> Output {
-    let (mut command, home) = (Command::new(tools::find("helm")), scratch_dir());
+    let mut command = Command::new(tools::find("helm"));
+    let home = scratch_dir();
     command
         .current_dir(tools::workspace())
         .env_clear()

@@ -15,7 +15,8 @@ fn alerts() -> Vec<Value> {
 
 #[test]
 fn every_alert_has_a_runbook_entry_and_a_promtool_test() {
-    let (runbook, tests) = (read("docs/runbook.md"), read("monitoring/alerts.test.yaml"));
+    let runbook = read("docs/runbook.md");
+    let tests = read("monitoring/alerts.test.yaml");
     for alert in alerts() {
         let name = text(&alert["alert"]);
         assert_eq!(
@@ -154,7 +155,8 @@ fn every_query_names_series_that_exist_and_no_series_names_a_service() {
                     .count()
             })
         };
-        let (before, many) = (count(), cluster.new_namespace("many"));
+        let before = count();
+        let many = cluster.new_namespace("many");
         for name in (0..20).map(|number| format!("app-{number}")) {
             many.create(SERVICE, service(&name));
             many.create(POD, pod(&name, &name, "n1", "10.1.0.2"));

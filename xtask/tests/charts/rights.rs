@@ -23,8 +23,9 @@ impl Grant {
             let namespace = text(&role["metadata"]["namespace"]);
             for (group, resource) in pairs(&list("apiGroups"), &list("resources")) {
                 for (name, verb) in pairs(&list("resourceNames"), &list("verbs")) {
-                    let (namespace, group, resource) =
-                        (namespace.into(), group.clone(), resource.clone());
+                    let namespace = namespace.into();
+                    let group = group.clone();
+                    let resource = resource.clone();
                     grants.push(Self {
                         namespace,
                         group,
@@ -161,7 +162,8 @@ impl<'a> Audit<'a> {
                 self.await_decision(&taken[0], allowed);
             };
             set_rules(kept.iter().map(Grant::as_rule).collect(), false);
-            let (before, work) = (self.forbidden().len(), format!("round-{round}"));
+            let before = self.forbidden().len();
+            let work = format!("round-{round}");
             begin(&work);
             wait_until(&format!("a refusal for want of {label}"), || {
                 self.forbidden().len() > before

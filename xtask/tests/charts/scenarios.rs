@@ -38,7 +38,8 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
         let shop = cluster.new_namespace("shop");
         shop.create(SERVICE, service("plain"));
         let release = Release::install(&cluster, "endpoints", &Value::Null);
-        let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
+        let audit = Audit::begin(&release);
+        let trimtab = release.run_pod();
         trimtab.wait_for_log("would create EndpointSlice shop/plain");
         audit.expect_read_only();
         audit.expect(&[]);
@@ -69,19 +70,15 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
 }
 
 fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
-    let (ns, audit, trimtab) = (
-        release.cluster.new_namespace(mode),
-        Audit::begin(release),
-        release.run_pod(),
-    );
+    let ns = release.cluster.new_namespace(mode);
+    let audit = Audit::begin(release);
+    let trimtab = release.run_pod();
     let selecting = |selector: Option<&str>| json!({ "metadata": { "annotations": { "trimtab.dev/selector": selector } }, "spec": { "selector": null } });
     ns.create(POD, pod("web-1", "web", "n1", "10.1.0.1"));
     let begin = |name: &str| {
         ns.create(SERVICE, merged(service(name), selecting(Some("app=web"))));
-        let (name, subsets) = (
-            format!("{name}-db"),
-            json!([{ "addresses": [{ "ip": "10.9.0.1" }] }]),
-        );
+        let name = format!("{name}-db");
+        let subsets = json!([{ "addresses": [{ "ip": "10.9.0.1" }] }]);
         ns.create(SERVICE, merged(service(&name), selecting(None)));
         ns.create(
             ENDPOINTS,
@@ -155,7 +152,8 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
                 SLICE,
                 json!({ "metadata": { "name": "kubernetes" }, "addressType": "IPv6", "endpoints": [] }),
             );
-            let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
+            let audit = Audit::begin(&release);
+            let trimtab = release.run_pod();
             let await_list = || {
                 eventually(
                     || {
@@ -208,7 +206,8 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
         }
 
         release.upgrade(&json!({ "dryRun": true }));
-        let (audit, _trimtab) = (Audit::begin(&release), release.run_pod());
+        let audit = Audit::begin(&release);
+        let _trimtab = release.run_pod();
         audit.expect_read_only();
         release.uninstall();
     });
@@ -236,7 +235,8 @@ fn servicecidr_bootstrap_grows_a_range_that_outlives_it() {
         cluster
             .within(release::NAMESPACE)
             .delete(LEASE, "trimtab-servicecidr-bootstrap");
-        let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
+        let audit = Audit::begin(&release);
+        let trimtab = release.run_pod();
         let emptied = merged(
             cluster.get(kinds::NAMESPACE, "kube-node-lease"),
             json!({ "spec": { "finalizers": [] } }),
@@ -278,7 +278,8 @@ fn servicecidr_bootstrap_grows_a_range_that_outlives_it() {
         audit.expect(&[]);
 
         release.upgrade(&json!({ "dryRun": true }));
-        let (audit, _trimtab) = (Audit::begin(&release), release.run_pod());
+        let audit = Audit::begin(&release);
+        let _trimtab = release.run_pod();
         audit.expect_read_only();
         release.uninstall();
         let all = [
@@ -326,7 +327,8 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
         roll_machines(&release, "whole", Scope::All);
 
         release.upgrade(&json!({ "dryRun": true }));
-        let (audit, trimtab) = (Audit::begin(&release), release.run_pod());
+        let audit = Audit::begin(&release);
+        let trimtab = release.run_pod();
         trimtab.wait_idle();
         audit.expect_read_only();
         let living = || {
@@ -460,11 +462,9 @@ fn roll_machines(release: &Release, namespace: &str, scope: Scope) {
         .within(release::NAMESPACE)
         .delete(LEASE, "trimtab-machinedeployment");
     let ns = cluster.within(namespace);
-    let (_provider, audit, trimtab) = (
-        Provider::start(cluster, &ns),
-        Audit::begin(release),
-        release.run_pod(),
-    );
+    let _provider = Provider::start(cluster, &ns);
+    let audit = Audit::begin(release);
+    let trimtab = release.run_pod();
     let begin = |name: &str| {
         ns.create(SITE, json!({ "metadata": { "name": name } }));
         ns.patch(

@@ -123,10 +123,8 @@ fn the_defaults_are_two_spread_replicas_of_this_version() {
             Value::Null
         };
         let objects = parse(&template(chart, &values).succeeded());
-        let (spec, budget) = (
-            &of_kind(&objects, "Deployment")["spec"],
-            &of_kind(&objects, "PodDisruptionBudget")["spec"],
-        );
+        let spec = &of_kind(&objects, "Deployment")["spec"];
+        let budget = &of_kind(&objects, "PodDisruptionBudget")["spec"];
         let pod = &spec["template"]["spec"];
         assert_eq!(
             (&spec["replicas"], &budget["maxUnavailable"]),
@@ -186,10 +184,8 @@ fn a_hosted_control_plane_gets_its_kubeconfig_and_no_rights_here() {
 fn any_release_name_installs_beside_another_with_its_monitoring() {
     let cluster = Cluster::start();
     let operator = |name, plural| Kind::new("monitoring.coreos.com/v1", name, plural);
-    let (monitor, rule) = (
-        operator("ServiceMonitor", "servicemonitors"),
-        operator("PrometheusRule", "prometheusrules"),
-    );
+    let monitor = operator("ServiceMonitor", "servicemonitors");
+    let rule = operator("PrometheusRule", "prometheusrules");
     [monitor, rule]
         .into_iter()
         .for_each(|kind| drop(cluster.create(CRD, provider::crd(kind))));
@@ -226,7 +222,8 @@ fn any_release_name_installs_beside_another_with_its_monitoring() {
         4
     );
     let ns = cluster.within("123");
-    let (service, rules) = (ns.list(SERVICE).remove(0), ns.list(rule).remove(0));
+    let service = ns.list(SERVICE).remove(0);
+    let rules = ns.list(rule).remove(0);
     let selector = ns.list(monitor)[0]["spec"]["selector"]["matchLabels"].clone();
     assert_eq!(
         merged(service["metadata"]["labels"].clone(), selector),
@@ -237,10 +234,8 @@ fn any_release_name_installs_beside_another_with_its_monitoring() {
         .collect();
     assert_eq!(groups, ["trimtab", "trimtab-servicecidr-bootstrap"]);
     for rule in items(&rules["spec"]["groups"]).flat_map(|group| items(&group["rules"])) {
-        let (query, own) = (
-            text(&rule["expr"]),
-            format!(r#"{{namespace="123", job="{}""#, name(&service)),
-        );
+        let query = text(&rule["expr"]);
+        let own = format!(r#"{{namespace="123", job="{}""#, name(&service));
         assert_eq!(
             query.matches(&own).count(),
             query.matches('{').count(),

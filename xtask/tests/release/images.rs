@@ -22,7 +22,8 @@ fn skopeo(args: &[&str]) -> String {
 
 /// The image's root, and how it is to be run.
 fn unpack(controller: &str) -> (PathBuf, Value) {
-    let (layout, root) = (scratch_dir(), scratch_dir());
+    let layout = scratch_dir();
+    let root = scratch_dir();
     untar(&archive(controller), &layout);
     let json = |path: &str| {
         serde_json::from_slice::<Value>(&fs::read(layout.join(path)).unwrap()).unwrap()
@@ -35,7 +36,8 @@ fn unpack(controller: &str) -> (PathBuf, Value) {
 #[test]
 fn each_image_is_small_bare_labelled_and_free_of_its_builder() {
     for controller in CONTROLLERS {
-        let (path, name) = (archive(controller), format!("trimtab-{controller}"));
+        let path = archive(controller);
+        let name = format!("trimtab-{controller}");
         let bytes = fs::read(&path).unwrap();
         assert!(bytes.len() < 20_000_000, "{name} has {} bytes", bytes.len());
         let tag = format!("trimtab.dev/{controller}:{}", env!("CARGO_PKG_VERSION"));

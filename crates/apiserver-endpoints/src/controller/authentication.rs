@@ -190,10 +190,8 @@ impl Keeper {
             return Ok(());
         }
         let write = if let Some(stored) = stored {
-            let (mut object, keys) = (
-                Value::clone(&stored),
-                merge.changes.keys().copied().collect::<Vec<_>>(),
-            );
+            let mut object = Value::clone(&stored);
+            let keys = merge.changes.keys().copied().collect::<Vec<_>>();
             merge
                 .changes
                 .into_iter()

@@ -37,7 +37,8 @@ pub fn checker(
     move || {
         let client = client.clone();
         let check = async move {
-            let (client, started) = (client?, Instant::now());
+            let client = client?;
+            let started = Instant::now();
             match client.probe(DEADLINE).await {
                 // A connection that was merely closed says nothing about the server.
                 Err(ApiError::Interrupted(_)) if started.elapsed() < PERIOD => {

@@ -37,7 +37,8 @@ impl Keeper {
         if pass.is_dry_run() {
             return Ok(None);
         }
-        let (key, started) = (self.own_lease(), Instant::now());
+        let key = self.own_lease();
+        let started = Instant::now();
         let leases = member_leases(&key.namespace);
         let (renewal, abandoned) = {
             let state = self.state.lock();

@@ -35,7 +35,8 @@ pub async fn resolve(host: &Host) -> anyhow::Result<Addresses> {
 
 impl Keeper {
     pub(super) async fn follow_name(self, host: Host) {
-        let (name, mut failing) = (host.to_string(), false);
+        let name = host.to_string();
+        let mut failing = false;
         loop {
             let outcome = resolve(&host).await.and_then(|mut addresses| {
                 let family = self.state.lock().cluster_ip.as_ref().map(IpAddr::is_ipv4);

@@ -82,7 +82,8 @@ impl Keeper {
     }
 
     fn plan(&self, pass: &Pass) -> Plan {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let now = Instant::now();
         let port = self.port(&state, now);
         let view = self.view(&mut state, port, now);
         let decision = members::decide(&view);
@@ -128,10 +129,8 @@ impl Keeper {
             .set(level(view.published.len()));
         raise_warnings(&mut state, &decision, pass);
 
-        let (endpoints, slice) = (
-            state.endpoints.get(&KUBERNETES).map(|it| &**it),
-            state.slice.get(&KUBERNETES).map(|it| &**it),
-        );
+        let endpoints = state.endpoints.get(&KUBERNETES).map(|it| &**it);
+        let slice = state.slice.get(&KUBERNETES).map(|it| &**it);
         let listing = Listing {
             members: &decision.members,
             port,
@@ -177,7 +176,8 @@ impl Keeper {
             }
             Mode::Static { port, .. } => port,
             Mode::Beside { own, .. } => {
-                let (ours, own_lease) = (own_word(state, own), self.own_lease());
+                let ours = own_word(state, own);
+                let own_lease = self.own_lease();
                 let peers = state.peers.iter().filter(|(name, peer)| {
                     **name != *own_lease.name && now - peer.renewed < ANNOUNCES_FOR
                 });
@@ -194,10 +194,8 @@ impl Keeper {
 
     /// Gathers what the rule needs, and has every address in it checked.
     fn view(&self, state: &mut State, port: u16, now: Instant) -> View {
-        let (endpoints, slice) = (
-            state.endpoints.get(&KUBERNETES),
-            state.slice.get(&KUBERNETES),
-        );
+        let endpoints = state.endpoints.get(&KUBERNETES);
+        let slice = state.slice.get(&KUBERNETES);
         let is_malformed = endpoints
             .is_some_and(|it| it.subsets.as_ref().is_some_and(|subsets| subsets.len() > 1));
         let mut lists = [

@@ -129,11 +129,9 @@ impl State {
     }
 
     fn note_retorts(&mut self, old: Option<&Endpoints>, new: &Endpoints) {
-        let (old, new, now) = (
-            old.map(items).unwrap_or_default(),
-            items(new),
-            Instant::now(),
-        );
+        let old = old.map(items).unwrap_or_default();
+        let new = items(new);
+        let now = Instant::now();
         old.difference(&new)
             .for_each(|&item| self.disputes.they_remove(item));
         for &item in new.difference(&old) {

@@ -142,11 +142,9 @@ mod tests {
             bundles: [("ca", blocks(&ours).into_iter().flatten().collect())].into(),
             ..Trust::default()
         };
-        let (early, in_grace, late) = (
-            "2029-01-01T00:00:00Z",
-            "2030-01-01T00:05:00Z",
-            "2030-01-01T00:05:01Z",
-        );
+        let early = "2029-01-01T00:00:00Z";
+        let in_grace = "2030-01-01T00:05:00Z";
+        let late = "2030-01-01T00:05:01Z";
         for (stored, now, expected) in [
             (String::new(), early, Some(ours.clone())),
             (theirs.clone(), early, Some([&*theirs, &ours].concat())),

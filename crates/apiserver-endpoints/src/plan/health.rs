@@ -103,7 +103,8 @@ mod tests {
 
     #[test]
     fn a_flapping_server_waits_ever_longer_and_a_quiet_spell_forgives_it() {
-        let (mut record, mut now) = (Record::default(), Instant::now());
+        let mut record = Record::default();
+        let mut now = Instant::now();
         let holds: Vec<_> = (0..8)
             .map(|_| hold_after_a_fall(&mut record, &mut now))
             .collect();
@@ -118,7 +119,8 @@ mod tests {
 
     #[test]
     fn a_result_from_before_a_pause_says_nothing() {
-        let (mut record, now) = (Record::default(), Instant::now());
+        let mut record = Record::default();
+        let now = Instant::now();
         record.observe(false, now);
         assert_eq!(record.health(now + Duration::from_secs(3)), Health::Unknown);
     }

@@ -133,10 +133,8 @@ mod tests {
 
     /// Hosts 1, 2, ... have these healths.
     fn view(published: &[u8], candidates: &[u8], health: &[Health]) -> View {
-        let (published, candidates) = (
-            ips(published.iter().copied()),
-            ips(candidates.iter().copied()),
-        );
+        let published = ips(published.iter().copied());
+        let candidates = ips(candidates.iter().copied());
         let health = ips(1..10).into_iter().zip(health.iter().copied()).collect();
         View {
             last_good: published.clone(),

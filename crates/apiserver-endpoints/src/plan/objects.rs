@@ -185,8 +185,8 @@ where
     K: Resource<DynamicType = ()> + k8s_openapi::serde::Serialize,
 {
     let Some(current) = current else {
-        (content["apiVersion"], content["kind"]) =
-            (K::api_version(&()).into(), K::kind(&()).into());
+        content["apiVersion"] = K::api_version(&()).into();
+        content["kind"] = K::kind(&()).into();
         content["metadata"] = json!({ "name": KUBERNETES.name, "labels": { label.0: label.1 } });
         return Some(Write::create(
             kind,
@@ -195,10 +195,8 @@ where
             reason,
         ));
     };
-    let (stored, labels) = (
-        json!(current),
-        BTreeMap::from([(label.0.to_owned(), label.1.to_owned())]),
-    );
+    let stored = json!(current);
+    let labels = BTreeMap::from([(label.0.to_owned(), label.1.to_owned())]);
     if *current.labels() == labels
         && content
             .as_object()?

@@ -11,10 +11,8 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
     in_private_network(|| {
         let [proxy_ca, added, expired] = [("proxy", 2100), ("added", 2100), ("expired", 2001)]
             .map(|(name, year)| pki::Authority::expiring(name, year).pem());
-        let (proxy_file, client_file) = (
-            scratch_dir().join("proxy.crt"),
-            scratch_dir().join("client.crt"),
-        );
+        let proxy_file = scratch_dir().join("proxy.crt");
+        let client_file = scratch_dir().join("client.crt");
         fs::write(&proxy_file, &proxy_ca).unwrap();
         let proxy_flag = format!("--requestheader-client-ca-file={}", proxy_file.display());
         let flags = [
@@ -87,7 +85,8 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
         });
 
         // kubernetes#128986: an update is not answered at once, and an unknown key never.
-        let (before, watch) = (written(), system.watch(CONFIG_MAP));
+        let before = written();
+        let watch = system.watch(CONFIG_MAP);
         system.patch(
             CONFIG_MAP,
             MAP,

@@ -19,7 +19,9 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
         let _standby = site.spawn(&args);
 
         let in_use = || leader.count("trimtab_api_server_position", &[]);
-        let (balancer, first, second) = (0, 1, 2);
+        let balancer = 0;
+        let first = 1;
+        let second = 2;
         let faults: [(&dyn Fn(bool), u64); 3] = [
             (
                 &|on| site.balancer.set(if on { Link::Cut } else { Link::Open }),
@@ -100,7 +102,8 @@ fn at_start_it_waits_for_any_server_and_says_why() {
 fn a_rotated_client_certificate_or_token_is_picked_up() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
-        let (client, dir) = (site.via(1), scratch_dir());
+        let client = site.via(1);
+        let dir = scratch_dir();
         let issue = |user: &str| {
             let identity = site
                 .cluster

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn flags_that_cannot_work_are_refused_by_name() {
-    let (own, fixed) = ("--advertise-address=10.0.0.1", "--reconciler=static");
+    let own = "--advertise-address=10.0.0.1";
+    let fixed = "--reconciler=static";
     for (args, cause) in [
         (&[][..], "--advertise-address is required"),
         (&["--advertise-address=127.0.0.1"], "loopback"),

@@ -69,7 +69,8 @@ fn a_dead_server_leaves_and_a_recovered_one_returns() {
 fn a_server_that_answers_is_never_dropped() {
     in_private_network(|| {
         let (site, [first, second, third]) = three(&[]);
-        let (client, before) = (site.via(1), site.writes());
+        let client = site.via(1);
+        let before = site.writes();
         let labels = json!({ "trimtab.dev/apiserver-member": "true" });
         client.create(LEASE, json!({ "metadata": { "name": "junk", "labels": labels, "annotations": { "trimtab.dev/address": "x\ny" } } }));
         first.wait_for_log(

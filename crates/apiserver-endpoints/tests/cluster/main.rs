@@ -29,10 +29,8 @@ struct Site {
 
 impl Site {
     fn start(servers: u8, flags: &[&str]) -> Self {
-        let (addresses, flags) = (
-            (1..=servers).map(host).collect(),
-            flags.iter().map(ToString::to_string).collect(),
-        );
+        let addresses = (1..=servers).map(host).collect();
+        let flags = flags.iter().map(ToString::to_string).collect();
         let cluster = Cluster::start_with(Options {
             addresses,
             flags,

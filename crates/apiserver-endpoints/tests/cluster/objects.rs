@@ -28,7 +28,8 @@ fn matches_upstream(address: IpAddr, service_range: &str, other_family: &str) {
     );
     let upstreams = shapes(&cluster.within("default"));
     cluster.restart_server(0, &["--endpoint-reconciler-type=none"]);
-    let (client, kubeconfig) = (cluster.within("default"), cluster.kubeconfig("trimtab"));
+    let client = cluster.within("default");
+    let kubeconfig = cluster.kubeconfig("trimtab");
 
     let refused = Controller::spawn(BINARY, &kubeconfig, &["--advertise-address", other_family]);
     assert_eq!(refused.wait().code(), Some(1));
@@ -72,7 +73,8 @@ fn ipv6_objects_are_exactly_upstreams() {
 fn edits_are_undone_and_a_steady_cluster_sees_no_write() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
-        let (client, _alias) = (site.via(1), alias(&site, host(10), 1));
+        let client = site.via(1);
+        let _alias = alias(&site, host(10), 1);
         let _other = alias(&site, host(2), 1);
         let instances = [1, 2, 10].map(|number| site.beside(number, &[]));
         await_hosts(&client, &[1, 10, 2]);

@@ -24,10 +24,8 @@ fn kubermatic_9047_a_name_is_followed_and_keeps_its_last_addresses() {
         fs::write(&settings, "multi on\n").unwrap();
         network::configure(&format!("mount --bind {} /etc/hosts", hosts.display()));
         let site = Site::start(1, &[]);
-        let (client, fronts) = (
-            site.via(1),
-            [11, 12, 13].map(|number| alias(&site, host(number), 1)),
-        );
+        let client = site.via(1);
+        let fronts = [11, 12, 13].map(|number| alias(&site, host(number), 1));
         let start = || {
             let mut command = Command::new(BINARY);
             command.env("RESOLV_HOST_CONF", &settings).args([
@@ -67,7 +65,8 @@ fn kubermatic_9047_a_name_is_followed_and_keeps_its_last_addresses() {
 fn a_flapping_address_is_damped() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
-        let (client, flapping) = (site.via(1), alias(&site, host(11), 1));
+        let client = site.via(1);
+        let flapping = alias(&site, host(11), 1);
         let trimtab = site.spawn(&["--reconciler=static", "--address=198.18.0.1,198.18.0.11"]);
         await_hosts(&client, &[1, 11]);
         let watch = client.watch(ENDPOINTS);

@@ -303,7 +303,8 @@ impl Api {
     }
 
     async fn exchange(&self, request: &Request<Bytes>) -> Result<Incoming, ApiError> {
-        let (verb, started) = (request.method().as_str(), Instant::now());
+        let verb = request.method().as_str();
+        let started = Instant::now();
         let failover = &self.0.failover;
         self.0.unaudited.fetch_add(1, Ordering::Relaxed);
         let outcome = failover

@@ -248,7 +248,8 @@ mod tests {
 
     #[test]
     fn an_echo_is_heard_when_the_watch_passes_it_and_not_before() {
-        let (watches, pods) = (Watches::default(), Collection::of::<Pod>());
+        let watches = Watches::default();
+        let pods = Collection::of::<Pod>();
         let progress = watches.register(pods.clone(), IntGauge::new("unreadable", "-").unwrap());
         let heard = |echo: &PendingWrite| echo.observed().now_or_never().is_some();
         let update = watches

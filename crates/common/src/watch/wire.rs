@@ -161,7 +161,8 @@ impl Encoding {
             return Ok(page.metadata);
         }
         let length = enter_envelope(body, &mut buffer).await?;
-        let (mut list, mut end) = ((&mut *body).take(length), PageEnd::default());
+        let mut list = (&mut *body).take(length);
+        let mut end = PageEnd::default();
         while list.limit() > 0 {
             let (number, length) = read_field_head(&mut list).await?;
             read_exactly(&mut list, length, &mut buffer).await?;

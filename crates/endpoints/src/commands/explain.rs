@@ -141,7 +141,8 @@ fn verdict(
         .iter()
         .filter(|requirement| !requirement.matches(&pod.labels))
         .collect();
-    let (name, selected) = (pod.key.name.clone(), missed.is_empty());
+    let name = pod.key.name.clone();
+    let selected = missed.is_empty();
     let mut verdict = Verdict {
         name,
         selected,
@@ -172,7 +173,8 @@ fn verdict(
             family,
         ) {
             Ok(endpoint) => {
-                (verdict.published, verdict.ready) = (true, endpoint.is_ready());
+                verdict.published = true;
+                verdict.ready = endpoint.is_ready();
                 verdict.addresses.extend(endpoint.addresses);
             }
             Err(absence) => verdict.reasons.push(absence.to_string()),

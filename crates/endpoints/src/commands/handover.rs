@@ -39,7 +39,8 @@ struct Handover<'a> {
 }
 
 pub async fn adopt(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<()> {
-    let (key, handover) = (&target.service, Handover::new(api, target, dry_run));
+    let key = &target.service;
+    let handover = Handover::new(api, target, dry_run);
     let service = handover.service().await?;
     ensure!(
         service.spec.as_ref().and_then(|spec| spec.type_.as_deref()) != Some("ExternalName"),
@@ -97,7 +98,8 @@ pub async fn adopt(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<
 }
 
 pub async fn release(api: &Api, target: &Target, dry_run: bool) -> anyhow::Result<()> {
-    let (key, handover) = (&target.service, Handover::new(api, target, dry_run));
+    let key = &target.service;
+    let handover = Handover::new(api, target, dry_run);
     let service = handover.service().await?;
     if spec_selector(&service).is_none() {
         as_spec_selector(&service).with_context(|| format!("cannot release {key}"))?;
@@ -349,7 +351,8 @@ impl<'a> Handover<'a> {
 
     /// Deletes Trimtab's slices, once no ready Pod depends on them.
     async fn delete_trimtabs_slices(&self) -> anyhow::Result<()> {
-        let (deadline, mut announced) = (Instant::now() + self.timeout, false);
+        let deadline = Instant::now() + self.timeout;
+        let mut announced = false;
         let slices = loop {
             let slices = self.slices().await?;
             let Some(pod) = self.pod_that_upstream_lacks(&slices).await? else {

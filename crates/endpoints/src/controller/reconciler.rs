@@ -82,12 +82,10 @@ impl Reconciler for PartReconciler {
         let Some(work) = self.prepare(key, pass) else {
             return Ok(None);
         };
-        let (tally, changes, trigger, again) = (
-            work.plan.tally,
-            work.plan.changes.len(),
-            work.trigger,
-            work.again,
-        );
+        let tally = work.plan.tally;
+        let changes = work.plan.changes.len();
+        let trigger = work.trigger;
+        let again = work.again;
         let distribution = work
             .premises
             .service

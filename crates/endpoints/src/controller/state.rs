@@ -170,10 +170,8 @@ impl State {
             let Some(key) = delta.both().next().map(|endpoints| &endpoints.meta.key) else {
                 continue;
             };
-            let (old, new) = (
-                delta.old.as_ref().map(|it| &it.meta),
-                delta.new.as_ref().map(|it| &it.meta),
-            );
+            let old = delta.old.as_ref().map(|it| &it.meta);
+            let new = delta.new.as_ref().map(|it| &it.meta);
             let is_upstreams_kind =
                 new.is_some_and(|new| !new.labels.has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB));
             self.on_output(

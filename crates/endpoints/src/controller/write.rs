@@ -39,7 +39,8 @@ pub async fn carry_out(
                 .with(&[(names::TRIGGER_TIME, time.as_deref())]);
         }
     };
-    let (mut failure, mut incomplete) = (None, false);
+    let mut failure = None;
+    let mut incomplete = false;
     for Change { edit, reason } in changes {
         let verb = edit.verb();
         if verb == "delete" && incomplete {

@@ -68,7 +68,8 @@ impl Endpoints {
     ) -> Result<Self, Malformed> {
         let meta = Meta::decode(proto::message_at(message, 1)?)?;
         let earlier = cached(&meta.key);
-        let (mut subsets, mut unknown) = (Vec::new(), Vec::new());
+        let mut subsets = Vec::new();
+        let mut unknown = Vec::new();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
@@ -117,7 +118,9 @@ impl Subset {
     }
 
     fn decode(message: &[u8], like: Option<&Self>) -> Result<Self, Malformed> {
-        let (mut ready, mut unready, mut ports) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ready = Vec::new();
+        let mut unready = Vec::new();
+        let mut ports = Vec::new();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
@@ -175,7 +178,10 @@ impl Address {
         message: &[u8],
         earlier: &[Self],
     ) -> Result<(), Malformed> {
-        let (mut ip, mut hostname, mut node, mut target) = ("", None, None, None);
+        let mut ip = "";
+        let mut hostname = None;
+        let mut node = None;
+        let mut target = None;
         for field in proto::fields(message) {
             let field = field?;
             match field.number {

@@ -70,7 +70,8 @@ pub struct Owner {
 impl Owner {
     /// The core object `kind`, as the controller that blocks deletion.
     pub fn controller(kind: &str, name: &Text, uid: &Text) -> Self {
-        let (name, uid) = (name.clone(), uid.clone());
+        let name = name.clone();
+        let uid = uid.clone();
         Self {
             api_version: "v1".into(),
             kind: kind.into(),
@@ -118,8 +119,10 @@ impl Meta {
 
     pub(super) fn decode(message: &[u8]) -> Result<Self, Malformed> {
         let mut meta = Self::default();
-        let (mut labels, mut annotations, mut unknown, mut writes) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut labels = Vec::new();
+        let mut annotations = Vec::new();
+        let mut unknown = Vec::new();
+        let mut writes = Vec::new();
         let mut created = None;
         for field in proto::fields(message) {
             let field = field?;

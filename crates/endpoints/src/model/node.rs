@@ -23,7 +23,8 @@ pub struct Node {
 impl Node {
     /// Reads a `core/v1` Node.
     pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        let (mut node, mut control_plane) = (Self::default(), false);
+        let mut node = Self::default();
+        let mut control_plane = false;
         for field in proto::fields(proto::message_at(message, 1)?) {
             let field = field?;
             match field.number {

@@ -112,10 +112,8 @@ fn spell_subset(subset: &Subset, order: Order, out: &mut Spelling) -> fmt::Resul
 }
 
 fn spell_port(port: &Port, out: &mut Spelling) -> fmt::Result {
-    let (number, app) = (
-        port.number.unwrap_or(0),
-        port.app_protocol.as_deref().unwrap_or("<nil>"),
-    );
+    let number = port.number.unwrap_or(0);
+    let app = port.app_protocol.as_deref().unwrap_or("<nil>");
     write!(out, "{{Name:(string){} Port:(int32){number} ", port.name)?;
     write!(
         out,

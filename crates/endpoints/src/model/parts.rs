@@ -123,7 +123,8 @@ impl Hash for Target {
 impl Target {
     /// The reference to a Pod.
     pub fn pod(key: &Key, uid: &str) -> Shared<Self> {
-        let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+        let namespace = Some(key.namespace.clone());
+        let name = Some(key.name.clone());
         Shared::new(Self {
             kind: Some(POD.clone()),
             namespace,

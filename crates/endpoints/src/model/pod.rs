@@ -69,7 +69,8 @@ impl Pod {
     }
 
     fn read_metadata(&mut self, message: &[u8]) -> Result<(), Malformed> {
-        let (mut uid, mut labels) = ("", Vec::new());
+        let mut uid = "";
+        let mut labels = Vec::new();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
@@ -87,7 +88,8 @@ impl Pod {
     }
 
     fn read_spec(&mut self, message: &[u8]) -> Result<(), Malformed> {
-        let (mut ports, mut sidecar_ports) = (Vec::new(), Vec::new());
+        let mut ports = Vec::new();
+        let mut sidecar_ports = Vec::new();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {

@@ -122,8 +122,10 @@ impl Slice {
     ) -> Result<Self, Malformed> {
         let meta = Meta::decode(proto::message_at(message, 1)?)?;
         let earlier = cached(&meta.key);
-        let (mut endpoints, mut ports, mut family, mut unknown) =
-            (Vec::new(), Vec::new(), None, Vec::new());
+        let mut endpoints = Vec::new();
+        let mut ports = Vec::new();
+        let mut family = None;
+        let mut unknown = Vec::new();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
@@ -173,7 +175,9 @@ impl Endpoint {
     }
 
     fn decode(message: &[u8], like: Option<&Self>) -> Result<Self, Malformed> {
-        let (mut endpoint, mut topology, mut unknown) = (Self::default(), Vec::new(), Vec::new());
+        let mut endpoint = Self::default();
+        let mut topology = Vec::new();
+        let mut unknown = Vec::new();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {

@@ -65,8 +65,9 @@ fn publish(
     selector: &Selector,
     current: Option<&Arc<Endpoints>>,
 ) -> Plan {
-    let (mut plan, mut faults, mut resolver) =
-        (Plan::default(), Faults::default(), PortResolver::default());
+    let mut plan = Plan::default();
+    let mut faults = Faults::default();
+    let mut resolver = PortResolver::default();
     let mut entries = Vec::new();
     for pod in cluster.select(&service.key.namespace, selector) {
         let ports = resolver.ports(service, pod);

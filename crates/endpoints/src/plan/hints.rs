@@ -238,10 +238,8 @@ fn moves(
         let givers = excess
             .clone()
             .filter(|(zone, _)| !for_real || movable.get(zone).is_some_and(|it| !it.is_empty()));
-        let (giver, taker) = (
-            givers.max_by(|a, b| a.1.total_cmp(&b.1)),
-            excess.min_by(|a, b| a.1.total_cmp(&b.1)),
-        );
+        let giver = givers.max_by(|a, b| a.1.total_cmp(&b.1));
+        let taker = excess.min_by(|a, b| a.1.total_cmp(&b.1));
         let (Some((giver, above)), Some((taker, below))) = (giver, taker) else {
             return;
         };

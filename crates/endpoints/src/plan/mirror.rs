@@ -45,7 +45,8 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
 }
 
 fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
-    let (mut plan, meta) = (Plan::default(), &endpoints.meta);
+    let mut plan = Plan::default();
+    let meta = &endpoints.meta;
     let mut wanted = wanted(endpoints, size, cluster.order, &mut plan);
     let template = Template {
         cluster,
@@ -105,7 +106,8 @@ fn wanted(
             })
         });
     let mut wanted = BTreeMap::<_, Wanted>::new();
-    let (mut over, mut invalid) = (0, Vec::new());
+    let mut over = 0;
+    let mut invalid = Vec::new();
     // Where two subsets give the same endpoint, the later in upstream's order wins.
     let mut subsets = subsets::group(entries.collect());
     order.sort_subsets(&mut subsets);

@@ -21,10 +21,8 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let Some(service) = cluster.service(key) else {
         return plan;
     };
-    let (upstreams, trimtabs) = (
-        cluster.slices(key, Manager::Pods),
-        cluster.slices(key, Manager::Trimtab),
-    );
+    let upstreams = cluster.slices(key, Manager::Pods);
+    let trimtabs = cluster.slices(key, Manager::Trimtab);
     let publish = |pods: &[&Pod], manager, existing: &[&Arc<Slice>], plan: &mut Plan| {
         publish(
             cluster,
@@ -156,8 +154,9 @@ fn publish(
     let (owned, foreign): (Vec<_>, Vec<_>) = existing
         .iter()
         .partition(|slice| slice.meta.is_owned_by(&template.owner));
-    let (node_named, mut resolver, mut faults) =
-        (cluster.nodes(), PortResolver::default(), Faults::default());
+    let node_named = cluster.nodes();
+    let mut resolver = PortResolver::default();
+    let mut faults = Faults::default();
     for &family in &service.families {
         let mut wanted = Wanted::new();
         for &pod in pods {

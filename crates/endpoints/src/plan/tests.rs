@@ -338,8 +338,10 @@ fn comparing_allocates_nothing() {
     let mut model = Model::new(service(), 50, 100);
     model.settle(Part::Slices);
     model.settle(Part::Endpoints);
-    let (slice, endpoints) = (model.slices()[0], model.cluster.endpoints(&key()).unwrap());
-    let (same_slice, same_subsets) = (Slice::clone(slice), endpoints.subsets.clone());
+    let slice = model.slices()[0];
+    let endpoints = model.cluster.endpoints(&key()).unwrap();
+    let same_slice = Slice::clone(slice);
+    let same_subsets = endpoints.subsets.clone();
     let counted = allocation_counter::measure(|| {
         assert!(**slice == same_slice && endpoints.has_subsets(&same_subsets));
     });
@@ -496,7 +498,8 @@ fn fields_of_a_newer_server_survive_an_update() {
 
 /// A slice and an Endpoints with one entry for each IP, Node, zone, Pod name and UID.
 fn objects_of(entries: &[[Option<&str>; 5]]) -> (Slice, Endpoints) {
-    let (mut endpoints, mut ready) = (Vec::new(), Vec::new());
+    let mut endpoints = Vec::new();
+    let mut ready = Vec::new();
     for entry in entries {
         let [ip, node, zone, name, uid] = entry.map(|text| text.map(Text::from));
         let target = name.is_some().then(|| {

@@ -7,7 +7,8 @@ const TRIGGER: &str = "endpoints.kubernetes.io/last-change-trigger-time";
 #[test]
 fn what_upstream_leaves_to_a_resync_is_put_right_at_once() {
     let lab = Vacant::new("at-once");
-    let (ns, _trimtab) = (&lab.ns, lab.trimtab(&["--resync-period=0"]));
+    let ns = &lab.ns;
+    let _trimtab = lab.trimtab(&["--resync-period=0"]);
     web(ns, &["10.1.0.1"]);
     ns.patch(
         ENDPOINTS,
@@ -127,10 +128,8 @@ fn an_unparsable_ip_in_storage_is_left_out_with_an_event() {
         etcd::put(etcd, [("/registry/pods/default/bad".to_owned(), stored)]);
     });
     cluster.create(NODE, node("n1", "a"));
-    let (ns, _trimtab) = (
-        cluster.within("default"),
-        Controller::start(BINARY, &cluster.kubeconfig("trimtab"), &[]),
-    );
+    let ns = cluster.within("default");
+    let _trimtab = Controller::start(BINARY, &cluster.kubeconfig("trimtab"), &[]);
     web(&ns, &["10.1.0.1"]);
     assert_eq!(
         ns.wait_for_event("web", "InvalidIPAddress"),
@@ -183,13 +182,11 @@ fn a_terminating_namespace_gets_updates_and_no_retried_create() {
 #[test]
 fn too_many_addresses_to_mirror_are_reported_and_counted() {
     let lab = Vacant::new("too-many");
-    let (ns, trimtab) = (
-        &lab.ns,
-        lab.trimtab(&[
-            "--controllers=mirroring",
-            "--mirroring-max-endpoints-per-subset=2",
-        ]),
-    );
+    let ns = &lab.ns;
+    let trimtab = lab.trimtab(&[
+        "--controllers=mirroring",
+        "--mirroring-max-endpoints-per-subset=2",
+    ]);
     let subset = json!({ "addresses": [{ "ip": "10.9.0.3" }, { "ip": "10.9.0.2" }], "notReadyAddresses": [{ "ip": "10.9.0.1" }] });
     hand_made(ns, json!({ "subsets": [subset] }));
     eventually(|| ns.published("db"), ["10.9.0.2", "10.9.0.3"]);
@@ -213,7 +210,8 @@ fn too_many_addresses_to_mirror_are_reported_and_counted() {
 #[test]
 fn upstreams_gauges_follow_the_services() {
     let lab = Vacant::new("gauges");
-    let (ns, trimtab) = (&lab.ns, lab.trimtab(&[]));
+    let ns = &lab.ns;
+    let trimtab = lab.trimtab(&[]);
     trimtab.wait_idle();
     let gauges = || {
         [

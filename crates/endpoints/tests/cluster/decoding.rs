@@ -47,7 +47,9 @@ fn number(value: &Value) -> i32 {
 }
 
 fn expected_pod(json: &Value) -> model::Pod {
-    let (meta, spec, status) = (&json["metadata"], &json["spec"], &json["status"]);
+    let meta = &json["metadata"];
+    let spec = &json["spec"];
+    let status = &json["status"];
     let key = Key::new(text(&meta["namespace"]), name(json));
     let sidecars =
         items(&spec["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
@@ -81,7 +83,8 @@ fn expected_pod(json: &Value) -> model::Pod {
 }
 
 fn expected_service(json: &Value) -> model::Service {
-    let (meta, spec) = (&json["metadata"], &json["spec"]);
+    let meta = &json["metadata"];
+    let spec = &json["spec"];
     let port = |it: &Value| ServicePort {
         name: text(&it["name"]).into(),
         protocol: text(&it["protocol"]).into(),
@@ -121,10 +124,8 @@ fn expected_service(json: &Value) -> model::Service {
 }
 
 fn expected_node(json: &Value) -> model::Node {
-    let (labels, cpu) = (
-        &json["metadata"]["labels"],
-        text(&json["status"]["allocatable"]["cpu"]),
-    );
+    let labels = &json["metadata"]["labels"];
+    let cpu = text(&json["status"]["allocatable"]["cpu"]);
     model::Node {
         name: name(json).into(),
         zone: optional(&labels[ZONE]),
@@ -147,7 +148,8 @@ fn comparable(object: Value) -> Value {
 #[test]
 fn protobuf_and_json_give_the_same_records() {
     let lab = Vacant::new("decoding");
-    let (ns, trimtab) = (&lab.ns, lab.trimtab(&[]));
+    let ns = &lab.ns;
+    let trimtab = lab.trimtab(&[]);
     proptest!(seeded(40), |(seed: u64)| {
         let (rng, id) = (&mut fastrand::Rng::with_seed(seed), format!("x{seed}"));
         lab.create(NODE, random::node(rng, &id));

@@ -40,8 +40,10 @@ fn perform(action: &Action, client: &Client) {
 }
 
 fn random_action(rng: &mut Rng, ns: &Client) -> Action {
-    let (pod, service) = (format!("p{}", rng.u8(..10)), format!("s{}", rng.u8(..3)));
-    let (stored, about_pod) = (ns.get(SERVICE, &service), rng.bool());
+    let pod = format!("p{}", rng.u8(..10));
+    let service = format!("s{}", rng.u8(..3));
+    let stored = ns.get(SERVICE, &service);
+    let about_pod = rng.bool();
     match rng.u8(..10) {
         _ if about_pod && ns.get(POD, &pod).is_null() => {
             Action::Create(POD, random::pod(rng, &pod))
@@ -114,7 +116,8 @@ pub fn sorted(value: Value) -> Value {
 /// Everything that the controllers write, as lines. Left out is only what upstream itself leaves to
 /// chance: slices' names, which slice holds an endpoint, which endpoint gets which `Auto` hint, and times.
 fn facts(cluster: &Cluster) -> BTreeSet<String> {
-    let (services, all_endpoints) = (cluster.list(SERVICE), cluster.list(ENDPOINTS));
+    let services = cluster.list(SERVICE);
+    let all_endpoints = cluster.list(ENDPOINTS);
     let living: BTreeSet<_> = cluster
         .list(POD)
         .iter()
@@ -238,7 +241,8 @@ fn settle(upstream: &Cluster, ours: &Cluster, step: usize, actions: &[String]) {
             [[expected]; 2],
         );
     }
-    let (started, mut agreed) = (std::time::Instant::now(), false);
+    let started = std::time::Instant::now();
+    let mut agreed = false;
     loop {
         prod(upstream);
         let [theirs, mine] = [upstream, ours].map(facts);
@@ -259,7 +263,8 @@ fn settle(upstream: &Cluster, ours: &Cluster, step: usize, actions: &[String]) {
 
 #[test]
 fn trimtab_writes_what_kube_controller_manager_writes() {
-    let (upstream, ours) = (cluster_with_node(), cluster_with_node());
+    let upstream = cluster_with_node();
+    let ours = cluster_with_node();
     let kcm_flags = [NO_RATE_LIMIT, &[SLICE_SIZE]].concat();
     let kcm = upstream.controller_manager(ENDPOINT_CONTROLLERS, &kcm_flags);
     let trimtab = Controller::start(

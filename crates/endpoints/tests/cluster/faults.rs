@@ -209,9 +209,10 @@ fn take_over_lagging(
 
 #[test]
 fn a_new_leader_with_a_lagging_cache_undoes_nothing() {
-    let (both, add) = (["10.1.0.1", "10.1.0.2"], |lab: &Vacant, node| {
+    let both = ["10.1.0.1", "10.1.0.2"];
+    let add = |lab: &Vacant, node| {
         lab.ns.create(POD, pod("p1", "web", node, "10.1.0.2"));
-    });
+    };
     take_over_lagging("lag-new", &["pods"], |lab| add(lab, "n1"), &both);
     take_over_lagging(
         "lag-unready",
@@ -292,9 +293,11 @@ fn a_leader_that_cannot_renew_stops_writing_and_resumes_when_it_can() {
 #[test]
 fn sigterm_lets_a_write_in_flight_finish_and_a_stuck_event_delays_nothing() {
     let lab = Vacant::new("drain");
-    let (writes, events) = (Gate::default(), Gate::default());
+    let writes = Gate::default();
+    let events = Gate::default();
     events.shut(true);
-    let (held, (sent, arrivals)) = (writes.clone(), std::sync::mpsc::channel());
+    let held = writes.clone();
+    let (sent, arrivals) = std::sync::mpsc::channel();
     let (_meddler, trimtab) = through(
         &lab,
         &["--controllers=endpointslice"],

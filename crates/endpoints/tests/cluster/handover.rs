@@ -39,15 +39,15 @@ fn assert_always_published(watch: &Watch, before: usize, ips: &[&str]) {
 #[test]
 fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
     let lab = Vacant::new("adopt");
-    let (ns, _kcm, steady) = (&lab.ns, lab.kcm(), ["10.1.0.1", "10.1.0.2", "10.1.0.3"]);
+    let ns = &lab.ns;
+    let _kcm = lab.kcm();
+    let steady = ["10.1.0.1", "10.1.0.2", "10.1.0.3"];
     web(ns, &steady);
     pass_barrier(ns, "bystander");
     let trimtab = lab.trimtab(&["--services=annotated", "--max-endpoints-per-slice=2"]);
-    let (watch, before, done) = (
-        ns.watch(SLICE),
-        ns.list(SLICE).len(),
-        AtomicBool::new(false),
-    );
+    let watch = ns.watch(SLICE);
+    let before = ns.list(SLICE).len();
+    let done = AtomicBool::new(false);
     let outputs = std::thread::scope(|scope| {
         scope.spawn(|| {
             for number in (10..250).cycle().take_while(|_| !done.load(SeqCst)) {
@@ -102,9 +102,11 @@ fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
 #[test]
 fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
     let lab = Vacant::new("interrupted");
-    let (ns, kcm) = (&lab.ns, lab.kcm());
+    let ns = &lab.ns;
+    let kcm = lab.kcm();
     web(ns, &["10.1.0.1"]);
-    let (watch, original) = (ns.watch(SLICE), ns.get(SERVICE, "web"));
+    let watch = ns.watch(SLICE);
+    let original = ns.get(SERVICE, "web");
     let is_as_it_was = || {
         let service = ns.get(SERVICE, "web");
         (&service["spec"], &service["metadata"]["annotations"]) == (&original["spec"], &Value::Null)
@@ -146,7 +148,8 @@ fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
 #[test]
 fn release_waits_for_a_slow_upstream_to_list_every_ready_pod() {
     let lab = Vacant::new("slow");
-    let (ns, kcm) = (&lab.ns, lab.kcm());
+    let ns = &lab.ns;
+    let kcm = lab.kcm();
     web(ns, &["10.1.0.1"]);
     let trimtab = lab.trimtab(&["--services=annotated"]);
     ns.patch(
@@ -227,7 +230,8 @@ fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
 #[test]
 fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
     let lab = Vacant::new("duel");
-    let (ns, kcm) = (&lab.ns, lab.kcm());
+    let ns = &lab.ns;
+    let kcm = lab.kcm();
     web(ns, &["10.1.0.1"]);
     kcm.kill();
     let trimtab = lab.trimtab(&[]);

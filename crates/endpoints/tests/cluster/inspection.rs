@@ -126,7 +126,9 @@ const FAULTS: [(&str, Plant, &str); 12] = [
 #[test]
 fn diff_reports_each_kind_of_fault_and_the_dry_run_counts_them() {
     let lab = Vacant::new("diff");
-    let (ns, trimtab, kubeconfig) = (&lab.ns, lab.trimtab(&[]), reader(&lab));
+    let ns = &lab.ns;
+    let trimtab = lab.trimtab(&[]);
+    let kubeconfig = reader(&lab);
     FAULTS
         .iter()
         .map(|fault| fault.0)
@@ -175,8 +177,9 @@ fn diff_does_not_report_a_change_in_flight() {
     use trimtab_lab::proxy::{Fault, Gate, Meddler};
     let lab = Vacant::new("in-flight");
     create_web(&lab.ns, &["10.1.0.1"]);
-    let (second_look, (sent, arrived), mut looks) =
-        (Gate::default(), std::sync::mpsc::channel(), 0);
+    let second_look = Gate::default();
+    let (sent, arrived) = std::sync::mpsc::channel();
+    let mut looks = 0;
     second_look.shut(true);
     let held = second_look.clone();
     let meddler = Meddler::start(&lab, move |_, url| {

@@ -7,7 +7,8 @@ fn r108077_an_annotation_and_a_stored_resource_version_cause_no_write() {
     let ns = namespace("r108077");
     web(&ns, &["10.1.0.1"]);
     assert_no_write(&ns, || {
-        let (mut endpoints, mut slice) = (ns.get(ENDPOINTS, "web"), ns.slices("web").remove(0));
+        let mut endpoints = ns.get(ENDPOINTS, "web");
+        let mut slice = ns.slices("web").remove(0);
         assert!(slice["endpoints"][0]["targetRef"]["resourceVersion"].is_null());
         endpoints["subsets"][0]["addresses"][0]["targetRef"]["resourceVersion"] = "1".into();
         slice["endpoints"][0]["targetRef"]["resourceVersion"] = "1".into();
@@ -148,7 +149,8 @@ fn r94720_a_recreated_service_gets_slices_of_its_own() {
 #[test]
 fn r85353_a_slice_that_is_edited_deleted_relabelled_or_held_is_restored() {
     let lab = Vacant::new("r85353");
-    let (ns, _trimtab) = (&lab.ns, lab.trimtab(&[]));
+    let ns = &lab.ns;
+    let _trimtab = lab.trimtab(&[]);
     web(ns, &["10.1.0.1"]);
     let live = || {
         ns.slices("web")
@@ -259,7 +261,8 @@ fn r102684_kubectls_record_is_not_mirrored() {
 #[test]
 fn r123401_auto_hints_return_with_a_late_zone_label() {
     let lab = Vacant::new("r123401");
-    let (ns, _trimtab) = (&lab.ns, lab.trimtab(&[]));
+    let ns = &lab.ns;
+    let _trimtab = lab.trimtab(&[]);
     lab.create(NODE, node("r123401-b", "b"));
     web(
         ns,

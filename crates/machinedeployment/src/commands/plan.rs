@@ -250,14 +250,12 @@ fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[String
         let mut deeds = Vec::new();
         for resize in &resizes {
             let set = &mut sets[resize.set];
-            let (verb, age) = (
-                if resize.wanted > set.wanted {
-                    "create"
-                } else {
-                    "delete"
-                },
-                if set.is_current { "new" } else { "old" },
-            );
+            let verb = if resize.wanted > set.wanted {
+                "create"
+            } else {
+                "delete"
+            };
+            let age = if set.is_current { "new" } else { "old" };
             deeds.push(format!(
                 "{verb} {} {age}",
                 resize.wanted.abs_diff(set.wanted)
@@ -268,10 +266,8 @@ fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[String
             set.living
                 .drain(..set.living.len().saturating_sub(set.wanted));
             set.living.resize(set.wanted, Living::default());
-            (set.existing, set.sized_for) = (
-                set.wanted,
-                Some((bounds.replicas, bounds.replicas + bounds.surge)),
-            );
+            set.existing = set.wanted;
+            set.sized_for = Some((bounds.replicas, bounds.replicas + bounds.surge));
         }
         let count = |is_current| {
             sets.iter()

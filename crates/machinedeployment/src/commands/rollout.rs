@@ -160,7 +160,9 @@ fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
 }
 
 async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Result<ExitCode> {
-    let (started, mut last_line, mut first_rollback) = (Instant::now(), String::new(), None);
+    let started = Instant::now();
+    let mut last_line = String::new();
+    let mut first_rollback = None;
     loop {
         let deployment: MachineDeployment = api
             .get(&DEPLOYMENTS.within(&key.namespace), &key.name)
@@ -170,14 +172,13 @@ async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Resu
         let (mut line, mut outcome) = progress(&deployment);
         // A pipeline must not take a rollback's success for that of its own change.
         if *first_rollback.get_or_insert(rollback.clone()) != rollback {
-            (line, outcome) = (
-                "stalled, and rolled back to the last good revision".into(),
-                Some(false),
-            );
+            line = "stalled, and rolled back to the last good revision".into();
+            outcome = Some(false);
         } else if outcome.is_none()
             && timeout.is_some_and(|timeout| !timeout.is_zero() && started.elapsed() >= timeout)
         {
-            (line, outcome) = (format!("timed out: {line}"), Some(false));
+            line = format!("timed out: {line}");
+            outcome = Some(false);
         }
         if line != last_line {
             cli::print(one_line(&line));
@@ -191,7 +192,8 @@ async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Resu
 }
 
 async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
-    let (revisions, present) = (tree.history(api).await?, history::name(&tree.deployment));
+    let revisions = tree.history(api).await?;
+    let present = history::name(&tree.deployment);
     let rows = revisions.iter().filter_map(|revision| {
         let spec = history::restore(&MachineSpec::default(), revision)?;
         let state = if history::is_completed(revision) {
@@ -237,11 +239,9 @@ async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
 }
 
 async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<String> {
-    let (api, stored, present) = (
-        pass.api(),
-        &tree.deployment,
-        history::name(&tree.deployment),
-    );
+    let api = pass.api();
+    let stored = &tree.deployment;
+    let present = history::name(&tree.deployment);
     let revisions = tree.history(api).await?;
     let revision = match number.filter(|number| *number != 0) {
         Some(number) => revisions
@@ -253,7 +253,8 @@ async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<S
             .rfind(|it| it.name_any() != present)
             .context("there is no earlier revision")?,
     };
-    let (mut wanted, number) = (stored.clone(), history::number(revision));
+    let mut wanted = stored.clone();
+    let number = history::number(revision);
     wanted.spec.group.template.spec = history::restore(&stored.spec.group.template.spec, revision)
         .with_context(|| format!("revision {number} is unreadable"))?;
     let mut crds = Vec::new();

@@ -65,7 +65,8 @@ impl Context {
     }
 
     fn start_watches(&self) {
-        let (process, state) = (&self.process, &self.state);
+        let process = &self.process;
+        let state = &self.state;
         let read_cluster = |object| {
             let mut cluster = Cluster::from_json(object)?;
             managed_fields::shrink(&mut cluster.metadata, None);

@@ -165,7 +165,8 @@ impl Context {
     }
 
     async fn follow_nodes(&self, cluster: &Key, api: Api) -> String {
-        let (state, key) = (self.state.clone(), cluster.clone());
+        let state = self.state.clone();
+        let key = cluster.clone();
         let source = Source::json(Collection::of::<core::Node>(), |node| node);
         let watch = self
             .process

@@ -85,7 +85,8 @@ impl Node {
 
     /// Whether anything but a heartbeat tells the two apart.
     pub fn differs(&self, other: &Self) -> bool {
-        let (own, others) = (&self.metadata, &other.metadata);
+        let own = &self.metadata;
+        let others = &other.metadata;
         (
             &own.uid,
             &own.labels,

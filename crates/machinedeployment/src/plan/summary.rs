@@ -144,13 +144,8 @@ impl Summary<'_> {
         status.available_replicas = Some(int32(self.available()));
         status.up_to_date_replicas = Some(int32(self.count("UpToDate", true)));
         let for_v1beta1 = for_v1beta1(&mut status.deprecated);
-        (
-            for_v1beta1["readyReplicas"],
-            for_v1beta1["availableReplicas"],
-        ) = (
-            json!(status.ready_replicas),
-            json!(status.available_replicas),
-        );
+        for_v1beta1["readyReplicas"] = json!(status.ready_replicas);
+        for_v1beta1["availableReplicas"] = json!(status.available_replicas);
     }
 
     pub fn set_conditions(&self, editor: &mut Editor) {

@@ -50,10 +50,8 @@ pub fn outdated_by(
     deployment: &MachineDeployment,
     now: Timestamp,
 ) -> Vec<String> {
-    let (old, new) = (
-        &set.spec.template.spec,
-        &deployment.spec.group.template.spec,
-    );
+    let old = &set.spec.template.spec;
+    let new = &deployment.spec.group.template.spec;
     let mut causes = Vec::new();
     if (
         &old.version,

@@ -121,7 +121,8 @@ fn each_pods_fate_in_a_drain() {
     ]
     .map(|spec| Arc::new(MachineDrainRule::new("rule", parse(spec))));
     let labelled = |key: &str, value: &str| json!({ "metadata": { "labels": { key: value } } });
-    let (system, plain) = (Map::from([("system".into(), "yes".into())]), Map::new());
+    let system = Map::from([("system".into(), "yes".into())]);
+    let plain = Map::new();
     let awaited = labelled("cluster.x-k8s.io/drain", "wait-completed");
     for (pod, has_daemon_set, namespace, expected) in [
         (json!({}), false, &plain, Fate::Evicted(0)),

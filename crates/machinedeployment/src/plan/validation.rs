@@ -187,7 +187,8 @@ pub fn machine_name(spec: &GroupSpec, set: &str, random: &str) -> Result<String,
         )
     };
     let mut pieces = template.split("{{");
-    let (mut name, mut is_random) = (pieces.next().unwrap_or_default().to_owned(), false);
+    let mut name = pieces.next().unwrap_or_default().to_owned();
+    let mut is_random = false;
     for piece in pieces {
         let (variable, rest) = piece
             .split_once("}}")
@@ -257,7 +258,8 @@ pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, 
         "the name is used as a label value: at most 63 ASCII letters, digits, dashes and dots"
             .into()
     })?;
-    let (selector, replicas) = (check_group(&spec.group)?, spec.group.wanted());
+    let selector = check_group(&spec.group)?;
+    let replicas = spec.group.wanted();
     spec.remediation
         .max_in_flight
         .as_ref()
@@ -273,18 +275,15 @@ pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, 
             },
         ));
     }
-    let (given, zero) = (&spec.rollout.strategy.rolling_update, IntOrString::Int(0));
-    let (surge, unavailable) = (
-        given.max_surge.as_ref().unwrap_or(&IntOrString::Int(1)),
-        given.max_unavailable.as_ref().unwrap_or(&zero),
-    );
+    let given = &spec.rollout.strategy.rolling_update;
+    let zero = IntOrString::Int(0);
+    let surge = given.max_surge.as_ref().unwrap_or(&IntOrString::Int(1));
+    let unavailable = given.max_unavailable.as_ref().unwrap_or(&zero);
     require((surge, unavailable) != (&zero, &zero), || {
         "maxSurge and maxUnavailable cannot both be 0: no Machine could ever be replaced".into()
     })?;
-    let (surge, unavailable) = (
-        amount("maxSurge", surge, replicas, true)?,
-        amount("maxUnavailable", unavailable, replicas, false)?,
-    );
+    let surge = amount("maxSurge", surge, replicas, true)?;
+    let unavailable = amount("maxUnavailable", unavailable, replicas, false)?;
     Ok((
         selector,
         Bounds {

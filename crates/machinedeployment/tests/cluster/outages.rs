@@ -27,7 +27,8 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
             &[&["-n=deposed", "--leader-elect-namespace=deposed"], args].concat(),
         )
     };
-    let (leader, watch) = (start(&[]), lab.watch(MACHINE));
+    let leader = start(&[]);
+    let watch = lab.watch(MACHINE);
     wait_until("a leader", || leader.leads());
     lab.trimtab = start(&["--api-server", &meddler.url]);
     gate.shut(true);

@@ -8,7 +8,9 @@ use super::*;
 fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
     let mut lab = Lab::new("killed");
     lab.deploy(50, bounds("10%", 2));
-    let (watch, mut rng, mut kills) = (lab.watch(MACHINE), fastrand::Rng::with_seed(seed()), 0);
+    let watch = lab.watch(MACHINE);
+    let mut rng = fastrand::Rng::with_seed(seed());
+    let mut kills = 0;
     let pace = lab.watch(MACHINE);
     pace.drain().for_each(drop);
     lab.switch_to("large");
@@ -17,11 +19,13 @@ fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
         (0..rng.usize(1..40))
             .try_for_each(|_| pace.next(std::time::Duration::from_secs(2)).map(drop));
         lab.trimtab.kill();
-        (lab.trimtab, kills) = (spawn(&SHARED, "killed", &[]), kills + 1);
+        lab.trimtab = spawn(&SHARED, "killed", &[]);
+        kills = kills + 1;
         assert!(kills < 300, "the rollout does not end");
     }
     lab.await_rollout();
-    let (mut machines, mut created) = (BTreeMap::new(), 0);
+    let mut machines = BTreeMap::new();
+    let mut created = 0;
     for (position, seen) in watch.drain().enumerate() {
         let is_available = condition(&seen.object, "Available")["status"] == "True"
             && seen.object["metadata"]["deletionTimestamp"].is_null();
@@ -75,7 +79,8 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
     );
     lab.patch(DEPLOYMENT, "md/scale", replicas(2));
     lab.await_rollout();
-    let (stored, before) = (lab.get(DEPLOYMENT, "md"), lab.names(MACHINE));
+    let stored = lab.get(DEPLOYMENT, "md");
+    let before = lab.names(MACHINE);
     assert_eq!(
         lab.get(DEPLOYMENT, "md/scale")["status"]["selector"],
         "cluster.x-k8s.io/cluster-name=c,cluster.x-k8s.io/deployment-name=md"
@@ -213,7 +218,8 @@ fn r8629_r3568_r4473_the_two_pauses() {
 fn r12551_rollout_after_makes_exactly_one_set() {
     let lab = Lab::new("after");
     lab.deploy(1, json!({}));
-    let (before, sets) = (lab.names(MACHINE), lab.watch(SET));
+    let before = lab.names(MACHINE);
+    let sets = lab.watch(SET);
     let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(2);
     lab.edit(json!({ "spec": { "rollout": { "after": soon.strftime("%FT%TZ").to_string() } } }));
     wait_until("a new Machine", || lab.get(MACHINE, &before[0]).is_null());
@@ -346,7 +352,8 @@ fn remediation_keeps_to_max_in_flight() {
 fn a_bad_object_is_refused_or_becomes_a_condition_and_touches_no_machine() {
     let lab = Lab::new("invalid");
     lab.deploy(1, json!({}));
-    let (good, before) = (lab.get(DEPLOYMENT, "md")["spec"].take(), lab.names(MACHINE));
+    let good = lab.get(DEPLOYMENT, "md")["spec"].take();
+    let before = lab.names(MACHINE);
     for (fault, cause, is_in_our_crd) in [
         (bounds(0, 0), "cannot both be 0", true),
         (bounds("some", 0), "percentage", true),

@@ -71,7 +71,8 @@ pub fn update(state: &mut State) {
     PER_RANGE.0.iter().for_each(GaugeVec::reset);
     let ranges = state.all_ranges();
     for family in Family::BOTH {
-        let (label, live) = (family.to_string(), usage::live(&ranges, family));
+        let label = family.to_string();
+        let live = usage::live(&ranges, family);
         PER_FAMILY.set(
             &[&label],
             Usage::of_family(&ranges, &state.addresses, family),

@@ -30,10 +30,9 @@ impl TryFrom<&ServiceCIDRPool> for Pool {
     type Error = String;
 
     fn try_from(pool: &ServiceCIDRPool) -> Result<Self, String> {
-        let (spec, cidr) = (
-            &pool.spec,
-            model::parse_range(&pool.spec.cidr).map_err(|why| format!("spec.cidr: {why}"))?,
-        );
+        let spec = &pool.spec;
+        let cidr =
+            model::parse_range(&pool.spec.cidr).map_err(|why| format!("spec.cidr: {why}"))?;
         if let Some((range, purpose)) = special_range_in(cidr) {
             return Err(format!(
                 "spec.cidr: {cidr} overlaps {range}, which is {purpose} and cannot hold Services"

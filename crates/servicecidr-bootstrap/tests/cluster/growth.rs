@@ -29,7 +29,8 @@ fn five_hundred_services_on_a_slash_28_meet_no_refusal() {
     cluster.install_crds("crds");
     cluster.create(POOL, pool("more", "10.100.0.0/16", 28, 70));
     eventually(|| reason(&cluster, "more"), "BlockAvailable");
-    let (default, started) = (cluster.within("default"), Instant::now());
+    let default = cluster.within("default");
+    let started = Instant::now();
     for number in 0..500 {
         // The pace of the load. After a hiccup it catches up at twice that, and no faster.
         let due = (Duration::from_millis(50) * number).saturating_sub(started.elapsed());

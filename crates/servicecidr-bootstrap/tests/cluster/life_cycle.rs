@@ -7,7 +7,8 @@ const UPSTREAM: &str = "service-cidr-controller";
 /// Each range's name, finalizers, deletion mark and `Ready`, but for the message.
 fn states(cluster: &Cluster) -> Vec<String> {
     let describe = |range: &Value| {
-        let (meta, ready) = (&range["metadata"], condition(range, "Ready"));
+        let meta = &range["metadata"];
+        let ready = condition(range, "Ready");
         let deleting = if meta["deletionTimestamp"].is_null() {
             ""
         } else {
@@ -167,7 +168,8 @@ fn two_equal_ranges_deleted_together_strand_no_service() {
 #[test]
 fn a_lagging_cache_releases_no_range_in_use() {
     use trimtab_lab::proxy::{Fault, Gate, Meddler};
-    let (cluster, gate) = (cluster("10.96.0.0/24"), Gate::default());
+    let cluster = cluster("10.96.0.0/24");
+    let gate = Gate::default();
     let held = gate.clone();
     let meddler = Meddler::start(&cluster, move |_, url| {
         if url.contains("ipaddresses?watch") {

@@ -68,7 +68,8 @@ impl Observer {
             url: url.into(),
             history: Arc::default(),
         };
-        let (url, history) = (observer.url.clone(), observer.history.clone());
+        let url = observer.url.clone();
+        let history = observer.history.clone();
         std::thread::spawn(move || {
             etcd::follow(&url, |revision, key, object| {
                 history.lock().apply(revision, &key, &object);
@@ -128,7 +129,8 @@ impl Observer {
         let mut history = self.history.lock();
         let leftovers = history.leftovers();
         history.violations.extend(leftovers);
-        let (counts, pods) = (history.counts.clone(), history.pods.len());
+        let counts = history.counts.clone();
+        let pods = history.pods.len();
         drop(history);
         self.verdict()?;
         ensure!(
@@ -307,10 +309,8 @@ impl History {
             .filter(|it| deployment_of(it).map(uid) == Some(uid(deployment)))
             .collect();
         let number = |value: &Value| usize::try_from(value.as_u64()?).ok();
-        let (replicas, bounds) = (
-            number(&deployment["spec"]["replicas"])?,
-            &deployment["spec"]["rollout"]["strategy"]["rollingUpdate"],
-        );
+        let replicas = number(&deployment["spec"]["replicas"])?;
+        let bounds = &deployment["spec"]["rollout"]["strategy"]["rollingUpdate"];
         let available = machines
             .iter()
             .filter(|machine| is_available(machine))
@@ -343,7 +343,8 @@ impl History {
             ("Node", "Machine"),
             ("Endpoints", "Service"),
         ] {
-            let (own, partners) = (names(kind), names(partner));
+            let own = names(kind);
+            let partners = names(partner);
             faults.extend(
                 own.symmetric_difference(&partners)
                     .map(|it| format!("{it} is only one of a {kind} and a {partner}")),

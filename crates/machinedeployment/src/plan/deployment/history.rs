@@ -70,8 +70,8 @@ pub fn record(
             )),
             ..Default::default()
         };
-        (new.metadata.name, new.metadata.namespace) =
-            (Some(name(deployment)), deployment.namespace());
+        new.metadata.name = Some(name(deployment));
+        new.metadata.namespace = deployment.namespace();
         new.labels_mut()
             .insert(names::HISTORY_OF.into(), deployment.name_any());
         owners::add(&mut new.metadata, deployment, true);

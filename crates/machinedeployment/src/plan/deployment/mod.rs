@@ -126,7 +126,8 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     }
     owners::set_finalizer(&mut deployment.metadata, names::DEPLOYMENT_FINALIZER, true);
     owners::add(&mut deployment.metadata, cluster, false);
-    (plan.deployment, plan.bounds) = (deployment.clone(), Some(bounds));
+    plan.deployment = deployment.clone();
+    plan.bounds = Some(bounds);
     plan.again = deployment
         .spec
         .rollout
@@ -144,10 +145,8 @@ fn keep(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         .iter()
         .enumerate()
         .any(|(position, (_, machines))| Some(position) != current && !machines.is_empty());
-    let (is_held, templates) = (
-        deployment.spec.paused == Some(true),
-        (view.find_templates)(&deployment.spec.group.template.spec),
-    );
+    let is_held = deployment.spec.paused == Some(true);
+    let templates = (view.find_templates)(&deployment.spec.group.template.spec);
     if current.is_none() && !is_held && templates.is_ok() {
         // It starts empty, so that a create whose answer is lost adds no Machine that the next plan misses.
         plan.sets.push((
@@ -174,10 +173,8 @@ fn roll(
     bounds: Bounds,
     current: Option<usize>,
 ) -> Result<(), Problem> {
-    let (deployment, is_held) = (
-        plan.deployment.clone(),
-        plan.deployment.spec.paused == Some(true),
-    );
+    let deployment = plan.deployment.clone();
+    let is_held = plan.deployment.spec.paused == Some(true);
     let sizes: Vec<_> = view
         .sets
         .iter()
@@ -215,10 +212,8 @@ fn roll(
         );
         let is_under_way =
             !is_complete && !is_held && (plan.is_rolling_out || !history::is_completed(&record));
-        (plan.record, plan.expired) = (
-            Some((existing.cloned(), record)),
-            history::expired(&deployment, &view.revisions),
-        );
+        plan.record = Some((existing.cloned(), record));
+        plan.expired = history::expired(&deployment, &view.revisions);
         stall = watch_progress(
             view,
             plan,

@@ -128,7 +128,8 @@ pub fn plan(mode: Mode, bounds: Bounds, sets: &[Set]) -> Vec<Resize> {
 impl Planner<'_> {
     fn resize(&mut self, set: usize, wanted: usize, reason: &'static str) {
         if wanted != self.wanted[set] {
-            (self.wanted[set], self.reasons[set]) = (wanted, reason);
+            self.wanted[set] = wanted;
+            self.reasons[set] = reason;
         }
     }
 
@@ -210,7 +211,8 @@ impl Planner<'_> {
             "there is room within maxSurge",
         );
 
-        let (sets, least) = (self.sets, self.bounds.least_available());
+        let sets = self.sets;
+        let least = self.bounds.least_available();
         let old = || (0..sets.len()).filter(|&set| set != current);
         // A template that never works earns nothing here, so its rollout stalls.
         let unproven = self.wanted[current] - self.sure_to_stay(current);
@@ -235,7 +237,8 @@ impl Planner<'_> {
                 "it has unavailable Machines"
             };
             self.resize(set, self.wanted[set] - step, reason);
-            (budget, spare) = (budget - step, spare - usize::from(machine.available));
+            budget = budget - step;
+            spare = spare - usize::from(machine.available);
         }
 
         let is_still = sets
@@ -289,7 +292,9 @@ impl Planner<'_> {
     /// Follows a change of replicas without moving the rollout on.
     fn scale_only(&mut self, current: Option<usize>, gave_up_marked: usize) {
         const SCALED: &str = "the deployment was scaled";
-        let (sets, Bounds { replicas, .. }, most) = (self.sets, self.bounds, self.bounds.most());
+        let sets = self.sets;
+        let Bounds { replicas, .. } = self.bounds;
+        let most = self.bounds.most();
         let active: Vec<_> = (0..sets.len())
             .filter(|&set| self.wanted[set] > 0)
             .collect();

@@ -136,10 +136,8 @@ pub(super) fn next_revision(view: &View, current: Option<usize>) -> usize {
 
 /// Its name follows from what was observed, so a second process, or a second attempt, fails to create it.
 pub(super) fn new_set(view: &View, deployment: &MachineDeployment, bounds: Bounds) -> MachineSet {
-    let (after, fingerprint) = (
-        template::due_rollout(deployment, view.now),
-        template::fingerprint(&deployment.spec.group.template.spec),
-    );
+    let after = template::due_rollout(deployment, view.now);
+    let fingerprint = template::fingerprint(&deployment.spec.group.template.spec);
     let prefix: String = format!("{}-", deployment.name_any())
         .chars()
         .take(58)
@@ -158,7 +156,8 @@ pub(super) fn new_set(view: &View, deployment: &MachineDeployment, bounds: Bound
         .find(|random| !(view.is_name_taken)(&format!("{prefix}{random}")))
         .unwrap_or_default();
     let mut set = MachineSet::new(&format!("{prefix}{random}"), deployment.spec.group.clone());
-    (set.metadata.namespace, set.spec.replicas) = (deployment.namespace(), Some(0));
+    set.metadata.namespace = deployment.namespace();
+    set.spec.replicas = Some(0);
     set.spec
         .selector
         .match_labels
@@ -186,7 +185,8 @@ pub(super) fn updated(
     bounds: Bounds,
     is_current: bool,
 ) -> MachineSet {
-    let (mut set, group) = (set.clone(), &deployment.spec.group);
+    let mut set = set.clone();
+    let group = &deployment.spec.group;
     let selected = set.spec.selector.match_labels.get_or_insert_default();
     let mut metadata = group.template.metadata.clone();
     metadata.labels.extend(
@@ -216,15 +216,9 @@ pub(super) fn updated(
         .collect();
     inherit::apply(&mut set.metadata, &metadata.labels, &annotations);
     template::update_in_place(&mut set.spec.template.spec, &group.template.spec);
-    (
-        set.spec.template.metadata,
-        set.spec.deletion,
-        set.spec.machine_naming,
-    ) = (
-        metadata,
-        group.deletion.clone(),
-        group.machine_naming.clone(),
-    );
+    set.spec.template.metadata = metadata;
+    set.spec.deletion = group.deletion.clone();
+    set.spec.machine_naming = group.machine_naming.clone();
     let sizes = [
         (names::DESIRED_REPLICAS, bounds.replicas),
         (names::MAX_REPLICAS, bounds.replicas + bounds.surge),

@@ -66,10 +66,8 @@ impl World {
             machines,
             ..Set::default()
         };
-        let (seen, truth) = (
-            vec![old.machines.clone(), Vec::new()],
-            vec![old, Set::default()],
-        );
+        let seen = vec![old.machines.clone(), Vec::new()];
+        let truth = vec![old, Set::default()];
         Self {
             rng: Rng::with_seed(number),
             mode: Mode::Rolling,
@@ -118,7 +116,8 @@ impl World {
 
     /// Returns the reasons of what it did.
     fn reconcile_deployment(&mut self) -> Vec<&'static str> {
-        let (view, mut reasons) = (self.view(), Vec::new());
+        let view = self.view();
+        let mut reasons = Vec::new();
         let promised = |sets: &[Set]| {
             view.iter()
                 .zip(sets)
@@ -128,11 +127,9 @@ impl World {
         for resize in rollout::plan(self.mode, self.bounds, &view) {
             let before = promised(&self.sets);
             let set = &mut self.sets[resize.set];
-            (set.wanted, set.version, set.sized_for) = (
-                resize.wanted,
-                set.version + 1,
-                Some((self.bounds.replicas, self.bounds.most())),
-            );
+            set.wanted = resize.wanted;
+            set.version = set.version + 1;
+            set.sized_for = Some((self.bounds.replicas, self.bounds.most()));
             if self.mode == Mode::Rolling && resize.set != self.current {
                 let cut = view[self.current].available_at(view[self.current].wanted)
                     - view[self.current]
@@ -159,11 +156,9 @@ impl World {
     /// `stale` is the set as a process saw it that has since been overtaken.
     fn reconcile_set(&mut self, position: usize, stale: Option<Set>) {
         let may_create = self.mode != Mode::OnDelete || position == self.current;
-        let (set, seen, names) = (
-            &mut self.sets[position],
-            &mut self.seen[position],
-            &mut self.names,
-        );
+        let set = &mut self.sets[position];
+        let seen = &mut self.seen[position];
+        let names = &mut self.names;
         let known = stale.unwrap_or_else(|| Set {
             machines: seen.clone(),
             ..set.clone()
@@ -178,7 +173,8 @@ impl World {
             if known.version != set.version {
                 return;
             }
-            (set.reserved, set.version) = (next.clone(), set.version + 1);
+            set.reserved = next.clone();
+            set.version = set.version + 1;
         }
         for (name, create) in next
             .creating
@@ -267,7 +263,8 @@ impl World {
 }
 
 fn random_bounds(rng: &mut Rng) -> Bounds {
-    let (replicas, surge) = (rng.usize(..7), rng.usize(..3));
+    let replicas = rng.usize(..7);
+    let surge = rng.usize(..3);
     Bounds {
         replicas,
         surge,
@@ -329,7 +326,9 @@ fn random_rollout(seed: u64) {
             "too few available"
         );
     }
-    (world.mode, world.crashes, world.sets[world.current].broken) = (Mode::Rolling, 0.0, false);
+    world.mode = Mode::Rolling;
+    world.crashes = 0.0;
+    world.sets[world.current].broken = false;
     for _ in 0..60 {
         world.round();
         if world.is_done() {
@@ -358,17 +357,15 @@ fn story(
     unavailable: usize,
     meddle: impl Fn(usize, &mut World),
 ) -> String {
-    let (mut world, mut story) = (
-        World::new(
-            0,
-            Bounds {
-                replicas,
-                surge,
-                unavailable,
-            },
-        ),
-        String::new(),
+    let mut world = World::new(
+        0,
+        Bounds {
+            replicas,
+            surge,
+            unavailable,
+        },
     );
+    let mut story = String::new();
     for round in 0..14 {
         meddle(round, &mut world);
         let reasons = world.round();
@@ -384,11 +381,10 @@ fn story(
                 )
             })
             .collect();
-        let (total, most) = (world.count(None), world.bounds.most());
-        let (available, least) = (
-            world.count(Some(Life::Available)),
-            world.bounds.least_available(),
-        );
+        let total = world.count(None);
+        let most = world.bounds.most();
+        let available = world.count(Some(Life::Available));
+        let least = world.bounds.least_available();
         writeln!(
             story,
             "{} total {total}<={most} available {available}>={least} | {}",

@@ -19,7 +19,8 @@ pub(super) fn set_status(
     pause: Option<&str>,
     problem: Option<&Problem>,
 ) {
-    let (meta, spec) = (&view.deployment.metadata, &plan.deployment.spec);
+    let meta = &view.deployment.metadata;
+    let spec = &plan.deployment.spec;
     let machines: Vec<_> = view
         .sets
         .iter()
@@ -97,8 +98,8 @@ pub(super) fn set_status(
     let selector = Selector::try_from(spec.group.selector.clone())
         .ok()
         .filter(|selector| !selector.selects_all());
-    (status.group.selector, status.group.observed_generation) =
-        (selector.map(|it| it.to_string()), meta.generation);
+    status.group.selector = selector.map(|it| it.to_string());
+    status.group.observed_generation = meta.generation;
     status.phase = Some(match machines.len().cmp(&summary.wanted) {
         Ordering::Less => "ScalingUp".into(),
         Ordering::Equal => "Running".into(),

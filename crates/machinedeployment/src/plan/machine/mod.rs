@@ -209,10 +209,8 @@ fn certificates_expiry(view: &View) -> Option<Time> {
 
 /// Copies what the providers and the Node report.
 fn observe(view: &View, plan: &mut Plan) {
-    let (spec, status) = (
-        &mut plan.machine.spec,
-        plan.machine.status.get_or_insert_default(),
-    );
+    let spec = &mut plan.machine.spec;
+    let status = plan.machine.status.get_or_insert_default();
     let steps = &mut status.initialization;
     if let Some(Ok(External {
         initialized: true,
@@ -248,8 +246,8 @@ fn observe(view: &View, plan: &mut Plan) {
         .find(|clone| clone.failure != (None, None))
     {
         let for_v1beta1 = for_v1beta1(&mut status.deprecated);
-        (for_v1beta1["failureReason"], for_v1beta1["failureMessage"]) =
-            (json!(failed.failure.0), json!(failed.failure.1));
+        for_v1beta1["failureReason"] = json!(failed.failure.0);
+        for_v1beta1["failureMessage"] = json!(failed.failure.1);
     }
     if let NodeLookup::Found(node) = view.node {
         status.node_ref = Some(NodeRef {

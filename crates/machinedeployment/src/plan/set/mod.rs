@@ -111,10 +111,8 @@ pub fn plan(view: &View) -> Plan {
         delete: Vec::new(),
         may_tidy: false,
     };
-    let (pause, deleting) = (
-        view.claim.pause(&view.set.metadata, view.cluster),
-        owners::is_deleting(view.set),
-    );
+    let pause = view.claim.pause(&view.set.metadata, view.cluster);
+    let deleting = owners::is_deleting(view.set);
     let problem = match &pause {
         Some(_) => None,
         None if deleting => {
@@ -126,10 +124,8 @@ pub fn plan(view: &View) -> Plan {
     let selector = Selector::try_from(plan.set.spec.selector.clone())
         .ok()
         .filter(|selector| !selector.selects_all());
-    let (wanted, status) = (
-        plan.set.spec.wanted(),
-        plan.set.status.get_or_insert_default(),
-    );
+    let wanted = plan.set.spec.wanted();
+    let status = plan.set.status.get_or_insert_default();
     let summary = Summary {
         machines: &view.machines,
         wanted,
@@ -147,10 +143,8 @@ pub fn plan(view: &View) -> Plan {
         summary::report_problem(&mut editor, problem.as_ref());
         summary.set_conditions(&mut editor);
         summary.set_counts(status);
-        (status.selector, status.observed_generation) = (
-            selector.map(|it| it.to_string()),
-            view.set.metadata.generation,
-        );
+        status.selector = selector.map(|it| it.to_string());
+        status.observed_generation = view.set.metadata.generation;
     }
     plan
 }
