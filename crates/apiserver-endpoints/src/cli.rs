@@ -3,20 +3,29 @@
 use std::{
     net::{IpAddr, SocketAddr},
     num::NonZeroUsize,
-    path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use trimtab_common::{
-    cli::{self, Program, SharedArgs},
+    cli,
+    cli::{Program, SharedArgs},
     connection,
     leader::Timing,
     process,
 };
 
-use crate::{NAME, controller, plan::objects::publishable, status};
+use crate::{
+    NAME,
+    commands::status,
+    controller,
+    controller::Authentication,
+    model::{
+        address::{Host, publishable},
+        mode::Mode,
+    },
+};
 
 /// Keeps default/kubernetes leading to the API servers that answer, and only to them.
 #[derive(Parser)]
@@ -79,103 +88,7 @@ enum Reconciler {
     Static,
 }
 
-/// The API server's flags of the same names.
-#[derive(Args, Clone)]
-#[command(next_help_heading = "To keep kube-system/extension-apiserver-authentication, as on kube-apiserver", about = None, long_about = None)]
-pub(crate) struct Authentication {
-    /// The CAs of client certificates
-    #[arg(long, value_name = "PATH")]
-    pub client_ca_file: Option<PathBuf>,
-    /// The CAs of front proxies' certificates
-    #[arg(long, value_name = "PATH")]
-    pub requestheader_client_ca_file: Option<PathBuf>,
-    /// The common names that a front proxy may have
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_allowed_names: Vec<String>,
-    /// Headers that carry the user's name
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_username_headers: Vec<String>,
-    /// Headers that carry the user's UID
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_uid_headers: Vec<String>,
-    /// Headers that carry the user's groups
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_group_headers: Vec<String>,
-    /// Prefixes of headers that carry more about the user
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_extra_headers_prefix: Vec<String>,
-}
-
-/// A value of `--address`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Host {
-    Ip(IpAddr),
-    Name(String),
-}
-
-/// The flags, once they are known to agree.
-#[derive(Clone)]
-pub(crate) enum Mode {
-    /// `lease`, or with a count `master-count`.
-    Beside {
-        own: SocketAddr,
-        count: Option<NonZeroUsize>,
-    },
-    Static {
-        hosts: Vec<Host>,
-        port: u16,
-        checked: bool,
-    },
-}
-
-impl Mode {
-    /// The literal addresses that the flags give, and the flag that gives them.
-    pub fn literal_addresses(&self) -> (&'static str, Vec<IpAddr>) {
-        match self {
-            Self::Beside { own, .. } => ("--advertise-address", vec![own.ip()]),
-            Self::Static { hosts, .. } => (
-                "--address",
-                hosts
-                    .iter()
-                    .filter_map(|host| {
-                        if let Host::Ip(ip) = host {
-                            Some(*ip)
-                        } else {
-                            None
-                        }
-                    })
-                    .collect(),
-            ),
-        }
-    }
-}
-
-fn address(text: &str) -> Result<IpAddr, &'static str> {
+pub fn address(text: &str) -> Result<IpAddr, &'static str> {
     let ip = text
         .trim()
         .trim_matches(['[', ']'])
@@ -189,7 +102,7 @@ fn address(text: &str) -> Result<IpAddr, &'static str> {
     }
 }
 
-fn host(text: &str) -> Result<Host, &'static str> {
+pub fn host(text: &str) -> Result<Host, &'static str> {
     let name = text.trim().to_ascii_lowercase();
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
@@ -215,7 +128,7 @@ fn host(text: &str) -> Result<Host, &'static str> {
     }
 }
 
-fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+pub fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.trim()
         .parse()
         .map_err(|_| "expected a whole number of at least 1")
@@ -264,8 +177,10 @@ impl Options {
         let ip = self
             .advertise_address
             .context("--advertise-address is required, unless --reconciler is static")?;
-        let count = (self.reconciler == Reconciler::MasterCount)
-            .then(|| self.apiserver_count.unwrap_or(NonZeroUsize::MIN));
+        let count = match self.reconciler {
+            Reconciler::MasterCount => self.apiserver_count.or(Some(NonZeroUsize::MIN)),
+            _ => None,
+        };
         Ok(Mode::Beside {
             own: SocketAddr::new(ip, self.secure_port),
             count,
@@ -281,7 +196,7 @@ impl Program for Cli {
     async fn run(self) -> anyhow::Result<ExitCode> {
         if let Some(Command::Status) = self.command {
             let api = connection::connect(&self.shared, NAME).await?;
-            let named = status::Named {
+            let named = status::StaticHosts {
                 hosts: &self.options.address,
                 port: self.options.secure_port,
                 checked: self.options.health_checks,
@@ -298,14 +213,14 @@ impl Program for Cli {
             leader_elect: self.shared.leader_elect && matches!(mode, Mode::Static { .. }),
             ..self.shared
         };
-        let mut farewell = None;
+        let mut cleanup = None;
         let set_up = async |process: &process::Process| {
-            farewell = controller::set_up(process, mode, trust, shared.dry_run).await?;
+            cleanup = controller::set_up(process, mode, trust, shared.dry_run).await?;
             Ok(())
         };
         let outcome = process::serve_with_timing(NAME, &shared, self.timing, set_up).await;
-        if let Some(farewell) = farewell {
-            farewell.give_up_lease().await;
+        if let Some(cleanup) = cleanup {
+            cleanup.give_up_lease().await;
         }
         outcome.map(|()| ExitCode::SUCCESS)
     }

@@ -7,13 +7,12 @@
 //! ```
 
 mod cli;
+mod commands;
 mod controller;
-mod member;
+mod model;
 mod plan;
-mod sources;
-mod status;
 
-pub use cli::Cli;
+pub use crate::cli::Cli;
 
 /// The binary's, the Leases' and the field manager's name.
 const NAME: &str = "trimtab-apiserver-endpoints";

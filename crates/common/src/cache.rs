@@ -8,13 +8,13 @@ use slab::Slab;
 
 use crate::Key;
 
-/// Objects of type `T`, found by key or by index terms of type `I`.
+/// Objects of type `T`, found by key or by index keys of type `I`.
 pub struct Cache<T, I = ()> {
     key_of: fn(&T) -> Key,
-    terms_of: fn(&T) -> Vec<I>,
+    index_keys_of: fn(&T) -> Vec<I>,
     entries: Slab<Entry<T>>,
     slots: HashMap<Key, usize>,
-    /// Slots in half the room: an object is filed under many terms.
+    /// Slots as `u32`, which halves the index: an object has many index keys.
     index: HashMap<I, HashSet<u32>>,
     /// Counts lists. An entry from an earlier one has vanished when a list ends.
     listing: u64,
@@ -55,15 +55,14 @@ impl<T: kube::Resource> Default for Cache<T> {
 }
 
 impl<T, I: Eq + Hash> Cache<T, I> {
-    /// A cache that files each object under `terms_of` it.
-    pub fn indexed(key_of: fn(&T) -> Key, terms_of: fn(&T) -> Vec<I>) -> Self {
-        let (slots, index) = Default::default();
+    /// A cache that indexes each object by what `index_keys_of` returns.
+    pub fn indexed(key_of: fn(&T) -> Key, index_keys_of: fn(&T) -> Vec<I>) -> Self {
         Self {
             key_of,
-            terms_of,
+            index_keys_of,
             entries: Slab::new(),
-            slots,
-            index,
+            slots: HashMap::default(),
+            index: HashMap::default(),
             listing: 0,
         }
     }
@@ -96,18 +95,18 @@ impl<T, I: Eq + Hash> Cache<T, I> {
         self.slots.get(key).map(|&slot| &self.entries[slot].object)
     }
 
-    /// The objects filed under `term`, in no order.
-    pub fn find(&self, term: &I) -> impl Iterator<Item = &Arc<T>> + use<'_, T, I> {
+    /// The objects indexed by `index_key`, in no order.
+    pub fn find(&self, index_key: &I) -> impl Iterator<Item = &Arc<T>> + use<'_, T, I> {
         self.index
-            .get(term)
+            .get(index_key)
             .into_iter()
             .flatten()
             .map(|&slot| &self.entries[slot as usize].object)
     }
 
-    /// How many objects are filed under `term`.
-    pub fn count(&self, term: &I) -> usize {
-        self.index.get(term).map_or(0, HashSet::len)
+    /// How many objects are indexed by `index_key`.
+    pub fn count(&self, index_key: &I) -> usize {
+        self.index.get(index_key).map_or(0, HashSet::len)
     }
 
     /// Every object, in no order.
@@ -122,7 +121,7 @@ impl<T, I: Eq + Hash> Cache<T, I> {
 
     fn insert(&mut self, object: T) -> Delta<T> {
         let key = (self.key_of)(&object);
-        let terms = (self.terms_of)(&object);
+        let index_keys = (self.index_keys_of)(&object);
         let new = Arc::new(object);
         let entry = Entry {
             object: new.clone(),
@@ -131,17 +130,17 @@ impl<T, I: Eq + Hash> Cache<T, I> {
         let Some(&slot) = self.slots.get(&key) else {
             let slot = self.entries.insert(entry);
             self.slots.insert(key, slot);
-            self.file(slot, terms);
+            self.add_to_index(slot, index_keys);
             return Delta {
                 old: None,
                 new: Some(new),
             };
         };
         let old = std::mem::replace(&mut self.entries[slot], entry).object;
-        let old_terms = (self.terms_of)(&old);
-        if old_terms != terms {
-            self.unfile(slot, &old_terms);
-            self.file(slot, terms);
+        let old_index_keys = (self.index_keys_of)(&old);
+        if old_index_keys != index_keys {
+            self.remove_from_index(slot, &old_index_keys);
+            self.add_to_index(slot, index_keys);
         }
         Delta {
             old: Some(old),
@@ -152,27 +151,30 @@ impl<T, I: Eq + Hash> Cache<T, I> {
     fn remove(&mut self, key: &Key) -> Option<Delta<T>> {
         let slot = self.slots.remove(key)?;
         let old = self.entries.remove(slot).object;
-        self.unfile(slot, &(self.terms_of)(&old));
+        self.remove_from_index(slot, &(self.index_keys_of)(&old));
         Some(Delta {
             old: Some(old),
             new: None,
         })
     }
 
-    fn file(&mut self, slot: usize, terms: Vec<I>) {
-        for term in terms {
-            self.index.entry(term).or_default().insert(narrow(slot));
+    fn add_to_index(&mut self, slot: usize, index_keys: Vec<I>) {
+        for index_key in index_keys {
+            self.index
+                .entry(index_key)
+                .or_default()
+                .insert(narrow(slot));
         }
     }
 
-    fn unfile(&mut self, slot: usize, terms: &[I]) {
-        for term in terms {
-            let Some(slots) = self.index.get_mut(term) else {
+    fn remove_from_index(&mut self, slot: usize, index_keys: &[I]) {
+        for index_key in index_keys {
+            let Some(slots) = self.index.get_mut(index_key) else {
                 continue;
             };
             slots.remove(&narrow(slot));
             if slots.is_empty() {
-                self.index.remove(term);
+                self.index.remove(index_key);
             }
         }
     }

@@ -11,7 +11,6 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-
 use serde_json::{Value, json};
 use tracing::{info, warn};
 

@@ -42,7 +42,7 @@ pub struct Event {
 
 /// The reference to an object that an Event is about.
 pub fn reference(kind: &Collection, key: &Key, uid: &str) -> ObjectReference {
-    let present = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let present = |text: &str| Some(text.to_owned()).filter(|it| !it.is_empty());
     ObjectReference {
         api_version: present(&kind.resource().api_version),
         kind: present(&kind.resource().kind),
@@ -130,12 +130,14 @@ impl Recorder {
             ["recorded", "limited", "error"].map(|result| EVENTS.with_label_values(&[result]));
         let task = async move {
             let mut history = History::default();
-            while let Some((event, term, unsent)) = backlog.recv().await {
+            while let Some((event, leadership, unsent)) = backlog.recv().await {
                 let Some(series) = history.admit(&event, Instant::now()) else {
                     limited.inc();
                     continue;
                 };
-                let outcome = term.fence(store(&api, &instance, &event, series)).await;
+                let outcome = leadership
+                    .guard(store(&api, &instance, &event, series))
+                    .await;
                 drop(unsent);
                 outcome.as_ref().map_or(&failed, |()| &recorded).inc();
                 let pause = outcome
@@ -164,10 +166,10 @@ impl Recorder {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.unsent.wait()).await;
     }
 
-    pub fn send(&self, event: Event, term: Leadership) {
+    pub fn send(&self, event: Event, leadership: Leadership) {
         if self
             .backlog
-            .try_send((event, term, self.unsent.token()))
+            .try_send((event, leadership, self.unsent.token()))
             .is_err()
         {
             EVENTS.with_label_values(&["limited"]).inc();
@@ -185,11 +187,11 @@ struct Series {
 #[derive(Default)]
 struct History {
     since: Option<Instant>,
-    objects: HashMap<(Key, Option<String>), Told>,
+    objects: HashMap<(Key, Option<String>), ObjectHistory>,
 }
 
 #[derive(Default)]
-struct Told {
+struct ObjectHistory {
     writes: u32,
     series: HashMap<(String, String), Series>,
 }
@@ -203,23 +205,24 @@ impl History {
                 ..Self::default()
             };
         }
-        let told = self
+        let of_object = self
             .objects
             .entry((event.key(), event.about.uid.clone()))
             .or_default();
         let id = (event.reason.clone(), event.message.clone());
-        let known = told.series.contains_key(&id);
-        if told.writes >= WRITES_PER_WINDOW && !known {
+        let known = of_object.series.contains_key(&id);
+        if of_object.writes >= WRITES_PER_WINDOW && !known {
             return None;
         }
-        let series = told.series.entry(id).or_default();
+        let series = of_object.series.entry(id).or_default();
         series.count = series.count.saturating_add(1);
         // A repeat is written at its 2nd, 4th, 8th... time, which leaves room for other messages.
         let due = series.stored_as.is_none() || series.count.cast_unsigned().is_power_of_two();
-        (due && told.writes < WRITES_PER_WINDOW).then(|| {
-            told.writes += 1;
-            series
-        })
+        if !due || of_object.writes >= WRITES_PER_WINDOW {
+            return None;
+        }
+        of_object.writes += 1;
+        Some(series)
     }
 }
 

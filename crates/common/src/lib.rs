@@ -3,9 +3,9 @@
 //! Data goes one way:
 //!
 //! ```text
-//! watch::Source ─▶ Cache ─▶ Queue ─▶ Reconciler (plans) ─▶ Pass::write ─▶ Api
-//!       ▲                                                                  │
-//!       └────────── a key rests until its own writes come back ────────────┘
+//! watch::Source ─▶ Cache ─▶ Queue ─▶ Reconciler (plans) ─▶ Writer ─▶ Api
+//!       ▲                                                             │
+//!       └──── a key is held until the watch has shown its writes ─────┘
 //! ```
 //!
 //! [`process::serve`] starts and stops all of it.
@@ -16,8 +16,8 @@ pub mod cli;
 pub mod client;
 pub mod conditions;
 pub mod connection;
+mod deprecated;
 pub mod events;
-mod futility;
 pub mod health;
 pub mod leader;
 mod log;
@@ -30,16 +30,21 @@ pub mod queue;
 pub mod reconciler;
 #[cfg(test)]
 mod schedule;
-mod server;
 pub mod table;
 pub mod text;
+pub mod upstream;
 pub mod watch;
 pub mod write;
 
-pub use cache::{Cache, Delta};
-pub use client::{Api, ApiError, Collection};
-pub use process::Process;
-pub use queue::Queue;
-pub use reconciler::Reconciler;
-pub use text::{Key, Text};
-pub use write::{Pass, Write};
+#[expect(deprecated, reason = "a released name")]
+pub use deprecated::Pass;
+
+pub use crate::{
+    cache::{Cache, Delta},
+    client::{Api, ApiError, Collection},
+    process::Process,
+    queue::Queue,
+    reconciler::Reconciler,
+    text::{Key, Text},
+    write::{Write, Writer},
+};

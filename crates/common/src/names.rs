@@ -1,11 +1,5 @@
 //! Kubernetes' rules for names and labels.
 
-/// Whether the field manager `manager` is the upstream program `component`. A field manager is named after its binary,
-/// and distributions such as k3s run the whole control plane from one.
-pub fn is_upstream(manager: &str, component: &str) -> bool {
-    manager == component || ["k3s", "kubelite", "microshift"].contains(&manager)
-}
-
 /// Whether `text` is a DNS subdomain, as most objects' names must be.
 pub fn is_object_name(text: &str) -> bool {
     let is_part = |part: &str| {

@@ -101,8 +101,11 @@ pub(crate) async fn monitor(api: Api, needed: Vec<Permission>, check: Check) {
             Ok(answers) => {
                 let missing = needed.iter().zip(answers).filter(|(_, granted)| !granted);
                 let missing: Vec<_> = missing.map(|(right, _)| right.to_string()).collect();
-                let problem = (!missing.is_empty())
-                    .then(|| format!("missing permission to {}", missing.join(", ")));
+                let problem = if missing.is_empty() {
+                    None
+                } else {
+                    Some(format!("missing permission to {}", missing.join(", ")))
+                };
                 match (check.report(problem.clone()), problem) {
                     (true, Some(problem)) => error!("{problem}"),
                     (true, None) => debug!("every permission to write is granted"),

@@ -36,7 +36,10 @@ enum Value<'a> {
 /// The fields of `message`, in order. An error is the last item.
 pub fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<Field<'_>, Malformed>> {
     std::iter::from_fn(move || {
-        (!message.is_empty()).then(|| read_field(&mut message).inspect_err(|_| message = &[]))
+        if message.is_empty() {
+            return None;
+        }
+        Some(read_field(&mut message).inspect_err(|_| message = &[]))
     })
 }
 

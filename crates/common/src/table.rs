@@ -1,5 +1,7 @@
 //! Aligned columns for the subcommands' output, in kubectl's manner.
 
+use comfy_table::{Table, presets};
+
 use crate::text::one_line;
 
 /// Lays `rows` out under `header`, three spaces apart.
@@ -7,23 +9,23 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell)));
-    let rows: Vec<_> = std::iter::once(header.map(String::from))
-        .chain(rows)
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        cells.join("   ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn columns_are_three_spaces_apart_and_no_line_ends_in_one() {
+        let rows = [["a-long-name", ""], ["b", "x\ny"]].map(|row| row.map(String::from));
+        assert_eq!(
+            super::table(["NAME", "WHY"], rows),
+            "NAME          WHY\na-long-name\nb             x\\ny"
+        );
+    }
 }

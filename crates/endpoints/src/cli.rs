@@ -4,16 +4,18 @@ use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use clap::{Args, Parser, builder::RangedU64ValueParser};
 use trimtab_common::{
-    cli::{self, Program, SharedArgs},
+    cli,
+    cli::{Program, SharedArgs},
     leader::Timing,
     process,
+    reconciler::WorkerOptions,
 };
 
 use crate::{
     NAME,
     commands::Command,
     controller,
-    plan::{Part, Scope, Settings},
+    plan::{Controller, Scope, Settings},
 };
 
 /// Keeps every Service's Endpoints and EndpointSlices following its Pods.
@@ -33,9 +35,9 @@ pub struct Cli {
 #[derive(Args)]
 pub(crate) struct Options {
     /// Which of the three controllers to run
-    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = cli::listed::<Part>,
+    #[arg(long, global = true, value_name = "LIST", value_delimiter = ',', value_parser = cli::listed::<Controller>,
           default_value = "endpoints,endpointslice,mirroring")]
-    controllers: Vec<Part>,
+    controllers: Vec<Controller>,
 
     /// Which Services to keep
     #[arg(long, global = true, value_name = "WHICH", default_value = "all")]
@@ -76,12 +78,12 @@ impl Options {
     }
 
     /// Mirroring is for Services without Pods, which `--services annotated` leaves to upstream.
-    pub fn parts(&self) -> Vec<Part> {
-        let runs = |part: &Part| {
-            self.controllers.contains(part)
-                && (*part != Part::Mirror || self.services == Scope::All)
+    pub fn controllers(&self) -> Vec<Controller> {
+        let runs = |controller: &Controller| {
+            self.controllers.contains(controller)
+                && (*controller != Controller::Mirror || self.services == Scope::All)
         };
-        Part::ALL.into_iter().filter(runs).collect()
+        Controller::ALL.into_iter().filter(runs).collect()
     }
 
     pub fn workers(&self) -> NonZeroUsize {
@@ -100,14 +102,33 @@ impl Program for Cli {
 
     async fn run(self) -> anyhow::Result<ExitCode> {
         anyhow::ensure!(
-            !self.options.parts().is_empty(),
+            !self.options.controllers().is_empty(),
             "--controllers mirroring has nothing to do under --services annotated"
         );
         if let Some(command) = self.command {
-            return command.run(&self.shared, &self.options).await;
+            return command
+                .run(
+                    &self.shared,
+                    &self.options.controllers(),
+                    self.options.settings(),
+                )
+                .await;
         }
         let set_up = async |process: &process::Process| {
-            controller::set_up(process, &self.options, self.shared.dry_run);
+            let options = &self.options;
+            controller::set_up(
+                process,
+                &controller::Config {
+                    controllers: options.controllers(),
+                    settings: options.settings(),
+                    workers: WorkerOptions {
+                        workers: options.workers(),
+                        resync: options.resync_period,
+                    },
+                    batch_period: options.batch_period,
+                    dry_run: self.shared.dry_run,
+                },
+            );
             Ok(())
         };
         process::serve_with_timing(NAME, &self.shared, self.timing, set_up)

@@ -6,18 +6,19 @@
 //!    └── by label ───▶ EndpointSlice
 //! ```
 //!
-//! [`model`] has compact records of these, [`cluster`] indexes them, and [`plan`] holds the rules.
-//! The controller and the subcommands all use those three.
+//! [`model`] has compact records of these and indexes them, and [`plan`] holds the rules. The controller and the
+//! subcommands use the same two.
 
 mod cli;
-pub mod cluster;
 mod commands;
 mod controller;
+mod deprecated;
 pub mod model;
 pub mod plan;
-mod sources;
 
-pub use cli::Cli;
+pub use crate::cli::Cli;
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-endpoints";
+
+pub use deprecated::cluster;

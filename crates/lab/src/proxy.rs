@@ -131,7 +131,7 @@ impl Gate {
         self.0.send_replace(shut);
     }
 
-    async fn pass(&self) {
+    async fn writer(&self) {
         let _ = self.0.subscribe().wait_for(|shut| !shut).await;
     }
 }
@@ -193,7 +193,7 @@ async fn forward(
                 .header("retry-after", *seconds)
                 .body(Body::empty())?);
         }
-        Fault::HoldRequest(gate) => gate.pass().await,
+        Fault::HoldRequest(gate) => gate.writer().await,
         Fault::Delay(delay) => tokio::time::sleep(*delay).await,
         _ => {}
     }
@@ -214,7 +214,7 @@ async fn forward(
         Fault::Hold(gate) => Body::from_stream(pieces.then(move |piece| {
             let gate = gate.clone();
             async move {
-                gate.pass().await;
+                gate.writer().await;
                 piece
             }
         })),

@@ -5,7 +5,8 @@ use std::{num::NonZeroUsize, process::ExitCode};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use regex::Regex;
 use trimtab_common::{
-    cli::{self, Program, SharedArgs},
+    cli,
+    cli::{Program, SharedArgs},
     leader::Timing,
     names::is_label_value,
     process,
@@ -14,8 +15,11 @@ use trimtab_common::{
 use crate::{
     NAME,
     commands::{check, plan, rollout},
-    controller::{self, Controller, Settings},
-    plan::machine::node::AdditionalSync,
+    controller,
+    plan::{
+        machine::node::AdditionalSync,
+        settings::{Controller, Settings},
+    },
 };
 
 /// Rolls Cluster API Machines out within their surge and availability bounds.
@@ -117,9 +121,10 @@ fn key_pattern(text: &str) -> Result<Regex, String> {
 
 fn filter(text: &str) -> Result<String, &'static str> {
     let value = text.trim();
-    (!value.is_empty() && is_label_value(value))
-        .then(|| value.to_owned())
-        .ok_or("expected a label value: 1 to 63 letters, digits and inner -_.")
+    if value.is_empty() || !is_label_value(value) {
+        return Err("expected a label value: 1 to 63 letters, digits and inner -_.");
+    }
+    Ok(value.to_owned())
 }
 
 fn workers(text: &str) -> Result<NonZeroUsize, &'static str> {
@@ -141,10 +146,16 @@ impl Program for Cli {
 
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
-            Some(Command::Plan(args)) => plan::run(&args, &self.shared, &self.options)
-                .await
-                .map(|()| ExitCode::SUCCESS),
-            Some(Command::Rollout(command)) => command.run(&self.shared, &self.options).await,
+            Some(Command::Plan(args)) => {
+                plan::run(&args, &self.shared, self.options.namespace.as_deref())
+                    .await
+                    .map(|()| ExitCode::SUCCESS)
+            }
+            Some(Command::Rollout(command)) => {
+                command
+                    .run(&self.shared, self.options.namespace.as_deref())
+                    .await
+            }
             Some(Command::Check) => check::run(&self.shared, &self.options.settings()).await,
             None => {
                 let set_up = async |process: &process::Process| {

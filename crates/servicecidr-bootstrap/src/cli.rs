@@ -5,13 +5,14 @@ use std::{process::ExitCode, time::Duration};
 use clap::{Parser, Subcommand};
 use ipnet::IpNet;
 use trimtab_common::{
-    cli::{self, Program, SharedArgs},
+    cli,
+    cli::{Program, SharedArgs},
     connection,
     leader::Timing,
     process,
 };
 
-use crate::{NAME, controller, model, status};
+use crate::{NAME, commands::status, controller, model};
 
 /// Creates the default ServiceCIDR and the system namespaces, and grows the Service range before it runs out.
 #[derive(Parser)]

@@ -6,14 +6,14 @@
 //! ```
 
 mod cli;
+mod commands;
 mod controller;
 mod model;
 mod plan;
-mod pool;
-mod status;
 
-pub use cli::Cli;
-pub use pool::{ServiceCIDRPool, ServiceCIDRPoolSpec, ServiceCIDRPoolStatus};
+pub use model::{ServiceCIDRPool, ServiceCIDRPoolSpec, ServiceCIDRPoolStatus};
+
+pub use crate::cli::Cli;
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-servicecidr-bootstrap";

@@ -102,7 +102,11 @@ fn measure(trimtab: bool) -> Vec<Vec<Duration>> {
                 &args,
             )
         };
-        let instances: Vec<_> = (1..=3).filter(|_| trimtab).map(start).collect();
+        let instances: Vec<_> = if trimtab {
+            (1..=3).map(start).collect()
+        } else {
+            Vec::new()
+        };
         let watch = cluster.servers[2].client.within("default").watch(ENDPOINTS);
         watch.until(|seen| addresses(&seen.object).len() == 3);
         // Both work in rounds, so strike at any point of one.

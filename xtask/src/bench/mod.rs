@@ -9,6 +9,7 @@ mod planner;
 mod population;
 mod servicecidr;
 mod stage;
+mod wide_endpoints;
 
 use std::{os::unix::process::CommandExt, process::Command};
 
@@ -44,6 +45,8 @@ enum Benchmark {
     Endpoints,
     /// Six cases that are hard on an endpoints controller, beside kube-controller-manager
     HardCases,
+    /// Other Services' delay while one Endpoints needs 5,000 slices
+    WideEndpoints,
     /// The endpoints cache and planner alone, at sizes that no API server here holds
     Planner,
     /// The time for a dead API server to leave, beside kube-apiserver's own reconciler
@@ -86,6 +89,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                     .iter()
                     .try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
             }
+            Benchmark::WideEndpoints => wide_endpoints::run()?,
             Benchmark::Planner => planner::run(&args.planner_pods)?,
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
             Benchmark::ApiserverEndpoints => {

@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use trimtab_common::{Key, proto, watch::Event::Apply};
 use trimtab_endpoints::{
-    cluster::Cluster,
     model::*,
-    plan::{Edit, Part, Settings, plan},
+    plan::{Controller, Edit, Settings, plan},
 };
 use trimtab_lab::{own_heap, seed};
 
@@ -144,8 +143,9 @@ fn pod(population: &Population, number: usize) -> Pod {
 
 /// Plans a Service's objects, puts them in the cache, and returns how many there were.
 fn settle(cluster: &mut Cluster, service: &Key) -> Result<usize, proto::Malformed> {
-    let parts = [Part::Slices, Part::Endpoints];
-    let changes = parts.map(|part| plan(part, cluster, service, Settings::default()).changes);
+    let controllers = [Controller::Slices, Controller::Endpoints];
+    let changes = controllers
+        .map(|controller| plan(controller, cluster, service, Settings::default()).changes);
     for change in changes.iter().flatten() {
         match &change.edit {
             Edit::Slice(step) => {

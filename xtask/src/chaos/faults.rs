@@ -12,10 +12,10 @@ use trimtab_lab::{
 };
 
 use super::{
-    churn,
+    churn, objects,
     observer::Observer,
     promise::Trial,
-    site::{LONG_LIVED, Site},
+    site::{LONG_LIVED, Site, slow_plugin},
 };
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
@@ -40,6 +40,10 @@ enum OfCluster {
     FreezeAllServers,
     /// A MachineDeployment that the controller cannot decode.
     UnreadableObject,
+    /// Admission strips the owner references from one Service's slices.
+    StripOwners,
+    /// A hand-made Endpoints that needs hundreds of slices.
+    WideEndpoints,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -57,6 +61,10 @@ enum OfController {
     SlowLease,
     FailingWatches,
     IdleConnections,
+    /// The kubeconfig gets other credentials, inline.
+    RotateKubeconfig,
+    /// The kubeconfig names a plugin that takes 3 s, and whose tokens last 20 s.
+    SlowPlugin,
 }
 
 /// What is still to be done to the site: a third of the way through the round, and at its end.
@@ -130,7 +138,11 @@ impl Round {
         // The check would make a short round a long one. A refused write is that object's trouble, and no cause to be unready.
         let is_checked = self.length > Duration::from_secs(15)
             && !matches!(self.of_cluster, OfCluster::RefuseWrites);
-        let trial = is_checked.then(|| Trial::begin(site));
+        let trial = if is_checked {
+            Some(Trial::begin(site))
+        } else {
+            None
+        };
         let ends = std::time::Instant::now() + self.length;
         sleep(self.length / 3);
         sequels
@@ -188,19 +200,21 @@ impl OfCluster {
                 Sequel::heal(move |site| signal_all(site, Signal::CONT))
             }
             Self::UnreadableObject => {
-                let strategy = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxSurge": 3_000_000_000_u64 } });
-                let deployment = merged(
-                    provider::deployment("unreadable", 0),
-                    json!({ "spec": { "rollout": { "strategy": strategy } } }),
-                );
-                site.cluster
-                    .within("default")
-                    .create(DEPLOYMENT, deployment);
+                objects::create_unreadable_deployment(&site.cluster);
                 Sequel::heal(|site| {
                     site.cluster
                         .within("default")
                         .delete(DEPLOYMENT, "unreadable");
                 })
+            }
+            Self::StripOwners => {
+                objects::strip_owners(&site.cluster);
+                Sequel::heal(|site| objects::stop_stripping_owners(&site.cluster))
+                    .midway(|site| objects::provoke_stripping(&site.cluster))
+            }
+            Self::WideEndpoints => {
+                objects::create_wide_endpoints(&site.cluster);
+                Sequel::heal(|site| site.cluster.within("default").delete(SERVICE, "wide"))
             }
             Self::RestartAndCompactEtcd => {
                 // The frozen server's watches are certain to resume from history that has gone.
@@ -324,6 +338,21 @@ impl OfController {
                     Fault::HoldRequest(held.clone())
                 }
             }),
+            Self::RotateKubeconfig => {
+                let credentials = &site.replicas[leader].credentials;
+                credentials.switch_to(
+                    &site.cluster,
+                    &site.cluster.credentials("inline", Some("system:masters")),
+                );
+                credentials.renew(&site.cluster, LONG_LIVED);
+                back_to_files(leader)
+            }
+            Self::SlowPlugin => {
+                site.replicas[leader]
+                    .credentials
+                    .switch_to(&site.cluster, &slow_plugin(&site.cluster));
+                back_to_files(leader)
+            }
             Self::RotateCredentials => {
                 let replica = &mut site.replicas[leader];
                 if !replica.credentials.is_token {
@@ -339,6 +368,14 @@ impl OfController {
             }
         }
     }
+}
+
+fn back_to_files(replica: usize) -> Sequel {
+    Sequel::heal(move |site| {
+        site.replicas[replica]
+            .credentials
+            .switch_to_files(&site.cluster);
+    })
 }
 
 /// Breaks a replica's link, which sends it to its meddler, until the round ends and `gate` opens.

@@ -2,6 +2,7 @@
 
 mod churn;
 mod faults;
+mod objects;
 mod observer;
 mod promise;
 mod site;

@@ -33,7 +33,7 @@ pub struct Site {
 pub struct Replica {
     pub controller: &'static str,
     pub process: Controller,
-    /// Its first choice: a load balancer. With that cut, it goes to the meddler.
+    /// Its first choice: a load balancer. With that cut, it goes to its second, a proxy that injects faults.
     pub link: Balancer,
     rule: Arc<Mutex<Rule>>,
     _meddler: Meddler,
@@ -59,12 +59,18 @@ impl Site {
             addresses: (1..=3).map(host).collect(),
             service_range: "10.96.0.0/28".into(),
             // The observer reads etcd.
-            flags: vec!["--storage-media-type=application/json".into()],
+            flags: ["--storage-media-type=application/json"]
+                .into_iter()
+                .chain(super::objects::SERVER_FLAGS)
+                .map(String::from)
+                .collect(),
             realistic: true,
         });
         provider::install(&cluster, "crds/cluster-api");
         cluster.install_crds("crds");
-        cluster.new_namespace(ACCOUNTS);
+        cluster
+            .new_namespace(ACCOUNTS)
+            .create(SERVICE_ACCOUNT, json!({ "metadata": { "name": "plugin" } }));
         let group = format!("--group=system:serviceaccounts:{ACCOUNTS}");
         cluster
             .kubectl(&[
@@ -276,15 +282,23 @@ fn spawn(controller: &str, credentials: &Credentials, args: &[String]) -> Contro
     )
 }
 
+/// A kubeconfig's user whose plugin takes 3 s, and issues a token that lasts 20 s.
+pub fn slow_plugin(cluster: &Cluster) -> Value {
+    const API_VERSION: &str = "client.authentication.k8s.io/v1";
+    let status = json!({ "token": cluster.token(ACCOUNTS, "plugin"), "expirationTimestamp": "%s" });
+    let template = json!({ "apiVersion": API_VERSION, "kind": "ExecCredential", "status": status });
+    let args = [
+        "-c",
+        r#"sleep 3; printf "$0" "$(date -u -d +20sec +%FT%TZ)""#,
+        &template.to_string(),
+    ];
+    json!({ "exec": { "apiVersion": API_VERSION, "command": "sh", "args": args, "interactiveMode": "Never" } })
+}
+
 impl Credentials {
     fn new(cluster: &Cluster, name: String, is_token: bool) -> Self {
         let folder = scratch_dir();
-        let user = if is_token {
-            json!({ "tokenFile": folder.join("token") })
-        } else {
-            json!({ "client-certificate": folder.join("crt"), "client-key": folder.join("key") })
-        };
-        let kubeconfig = cluster.write_kubeconfig(&cluster.servers[0].url(), &user);
+        let kubeconfig = folder.join("kubeconfig");
         let credentials = Self {
             name,
             is_token,
@@ -292,7 +306,23 @@ impl Credentials {
             kubeconfig,
         };
         credentials.renew(cluster, LONG_LIVED);
+        credentials.switch_to_files(cluster);
         credentials
+    }
+
+    /// Replaces the kubeconfig with one that has this `user`, as the kubelet replaces a mounted Secret.
+    pub fn switch_to(&self, cluster: &Cluster, user: &Value) {
+        let written = cluster.write_kubeconfig(&cluster.servers[0].url(), user);
+        fs::rename(written, &self.kubeconfig).expect("a scratch file");
+    }
+
+    pub fn switch_to_files(&self, cluster: &Cluster) {
+        let user = if self.is_token {
+            json!({ "tokenFile": self.folder.join("token") })
+        } else {
+            json!({ "client-certificate": self.folder.join("crt"), "client-key": self.folder.join("key") })
+        };
+        self.switch_to(cluster, &user);
     }
 
     /// Writes a token that voids the last one, or a certificate that expires after `lifetime`.

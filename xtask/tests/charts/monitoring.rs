@@ -126,7 +126,8 @@ fn every_query_names_series_that_exist_and_no_series_names_a_service() {
             answer["data"]["result"].as_array().cloned()
         };
         prometheus.wait_until("scrape all four", || {
-            ask("count_over_time(trimtab_ready[1m]) > 1").is_some_and(|up| up.len() == 4)
+            ask("count_over_time(trimtab_ready[1m]) > 1")
+                .is_some_and(|up| up.len() == suite::CONTROLLERS.len())
         });
 
         for query in queries() {

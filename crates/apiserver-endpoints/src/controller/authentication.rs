@@ -2,16 +2,19 @@
 
 use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context as _, ensure};
+use clap::Args;
 use serde_json::{Value, json};
 use tracing::warn;
-use trimtab_common::{Pass, Write, write::Body};
+use trimtab_common::{Write, Writer, write::Body};
 
-use super::{Duty, Keeper};
+use super::{context::Context, key::ReconcileKey};
 use crate::{
-    cli::Authentication,
-    plan::authentication::{self, Certificate, Trust},
-    sources::{AUTHENTICATION, CONFIG_MAPS},
+    model::collections::{AUTHENTICATION, CONFIG_MAPS},
+    plan::{
+        authentication,
+        authentication::{Certificate, Trust},
+    },
 };
 
 /// Reading beats watching here: a mounted Secret changes by a swap of symbolic links.
@@ -91,7 +94,10 @@ impl TrustFiles {
             file.refresh()?;
             files.push(file);
         }
-        Ok((!files.is_empty()).then_some(Self { files, lists }))
+        if files.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self { files, lists }))
     }
 
     pub(super) fn current(&self) -> Trust {
@@ -147,70 +153,123 @@ impl CaFile {
     }
 }
 
-impl Keeper {
-    pub(super) async fn follow_files(self, mut trust: TrustFiles) {
-        loop {
-            tokio::time::sleep(FILE_PERIOD).await;
-            let refresh = |file: &mut CaFile| {
-                file.refresh()
-                    .inspect_err(|error| warn!("{error:#}; keeping its last certificates"))
-            };
-            if trust
-                .files
-                .iter_mut()
-                .map(refresh)
-                .filter(|changed| matches!(changed, Ok(true)))
-                .count()
-                > 0
-            {
-                self.state.lock().trust = trust.current();
-                self.queue.add(Duty::Authentication);
-            }
+pub(super) async fn follow_files(context: Context, mut trust: TrustFiles) {
+    loop {
+        tokio::time::sleep(FILE_PERIOD).await;
+        let refresh = |file: &mut CaFile| {
+            file.refresh()
+                .inspect_err(|error| warn!("{error:#}; keeping its last certificates"))
+        };
+        if trust
+            .files
+            .iter_mut()
+            .map(refresh)
+            .filter(|changed| matches!(changed, Ok(true)))
+            .count()
+            > 0
+        {
+            context.state.lock().trust = trust.current();
+            context.queue.add(ReconcileKey::Authentication);
         }
     }
+}
 
-    pub(super) async fn keep_authentication(&self, pass: &Pass) -> anyhow::Result<()> {
-        let (stored, trust) = {
-            let state = self.state.lock();
-            (
-                state.config_map.0.get(&AUTHENTICATION).cloned(),
-                state.trust.clone(),
-            )
-        };
-        let data = stored
-            .as_ref()
-            .and_then(|it| serde_json::from_value(it["data"].clone()).ok())
-            .unwrap_or_default();
-        let merge = authentication::merge(&data, &trust, jiff::Timestamp::now());
-        merge
-            .warnings
-            .iter()
-            .for_each(|warning| warn!("ConfigMap {}: {warning}", *AUTHENTICATION));
-        if merge.changes.is_empty() {
-            return Ok(());
-        }
-        let write = if let Some(stored) = stored {
-            let mut object = Value::clone(&stored);
-            let keys = merge.changes.keys().copied().collect::<Vec<_>>();
-            merge
-                .changes
-                .into_iter()
-                .for_each(|(key, value)| object["data"][key] = value.into());
-            Write::update(
-                &CONFIG_MAPS,
-                &AUTHENTICATION,
-                Body::Json(object),
-                format!("merging {}", keys.join(", ")),
-            )
-        } else {
-            let object = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": *AUTHENTICATION, "data": merge.changes });
-            Write::create(
-                &CONFIG_MAPS,
-                &AUTHENTICATION,
-                Body::Json(object),
-                "it is missing",
-            )
-        };
-        Ok(pass.write(write).await?)
+pub(super) async fn reconcile_authentication(
+    context: &Context,
+    writer: &Writer,
+) -> anyhow::Result<()> {
+    let (stored, trust) = {
+        let state = context.state.lock();
+        (
+            state.config_map.0.get(&AUTHENTICATION).cloned(),
+            state.trust.clone(),
+        )
+    };
+    let data = stored
+        .as_ref()
+        .and_then(|it| serde_json::from_value(it["data"].clone()).ok())
+        .unwrap_or_default();
+    let merge = authentication::merge(&data, &trust, jiff::Timestamp::now());
+    merge
+        .warnings
+        .iter()
+        .for_each(|warning| warn!("ConfigMap {}: {warning}", *AUTHENTICATION));
+    if merge.changes.is_empty() {
+        return Ok(());
     }
+    let write = if let Some(stored) = stored {
+        let mut object = Value::clone(&stored);
+        let keys = merge.changes.keys().copied().collect::<Vec<_>>();
+        merge
+            .changes
+            .into_iter()
+            .for_each(|(key, value)| object["data"][key] = value.into());
+        Write::update(
+            &CONFIG_MAPS,
+            &AUTHENTICATION,
+            Body::Json(object),
+            format!("merging {}", keys.join(", ")),
+        )
+    } else {
+        let object = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": *AUTHENTICATION, "data": merge.changes });
+        Write::create(
+            &CONFIG_MAPS,
+            &AUTHENTICATION,
+            Body::Json(object),
+            "it is missing",
+        )
+    };
+    Ok(writer.write(write).await?)
+}
+
+/// The API server's flags of the same names.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "To keep kube-system/extension-apiserver-authentication, as on kube-apiserver", about = None, long_about = None)]
+pub struct Authentication {
+    /// The CAs of client certificates
+    #[arg(long, value_name = "PATH")]
+    pub client_ca_file: Option<PathBuf>,
+    /// The CAs of front proxies' certificates
+    #[arg(long, value_name = "PATH")]
+    pub requestheader_client_ca_file: Option<PathBuf>,
+    /// The common names that a front proxy may have
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    pub requestheader_allowed_names: Vec<String>,
+    /// Headers that carry the user's name
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    pub requestheader_username_headers: Vec<String>,
+    /// Headers that carry the user's UID
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    pub requestheader_uid_headers: Vec<String>,
+    /// Headers that carry the user's groups
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    pub requestheader_group_headers: Vec<String>,
+    /// Prefixes of headers that carry more about the user
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    pub requestheader_extra_headers_prefix: Vec<String>,
 }

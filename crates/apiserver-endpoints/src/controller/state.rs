@@ -1,8 +1,8 @@
-//! What this instance has observed.
+//! The caches, and which keys each watch event concerns.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     time::Instant,
 };
 
@@ -13,51 +13,33 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
-use trimtab_common::{
-    Cache, Key,
-    names::is_upstream,
-    text::one_line,
-    watch::{Event, Revision},
-};
+use trimtab_common::{Cache, Key, text::one_line, watch::Event};
 
-use super::{Duty, checks::Check};
+use super::key::ReconcileKey;
 use crate::{
-    NAME,
-    member::Member,
+    model::{collections, collections::KUBERNETES, member::Member, warning::Warning},
     plan::{
         authentication::Trust,
-        members::Addresses,
-        objects,
-        rivals::{Disputes, Item, UpstreamList},
+        observed::{Observed, Peer},
+        upstream,
+        upstream::{Author, UpstreamList},
     },
-    sources::{self, KUBERNETES},
 };
-
-const API_SERVER: &str = "kube-apiserver";
 
 #[derive(Default)]
 pub struct State {
     pub service: Cache<Service>,
-    pub endpoints: Cache<Endpoints>,
-    pub slice: Cache<EndpointSlice>,
+    endpoints: Cache<Endpoints>,
+    slice: Cache<EndpointSlice>,
     pub config_map: WholeConfigMap,
     leases: Cache<Lease>,
-    /// The instances, by the names of their Leases.
-    pub peers: BTreeMap<String, Peer>,
-    pub checks: BTreeMap<SocketAddr, Check>,
-    /// The last addresses of each `--address` that has had any.
-    pub resolved: BTreeMap<String, Addresses>,
-    /// When each address was last published while it answered.
-    pub served: BTreeMap<IpAddr, Instant>,
-    /// The last list in which something answered.
-    pub last_good: Addresses,
-    /// The Service's address, as last seen.
-    pub cluster_ip: Option<IpAddr>,
-    pub upstream: Option<UpstreamList>,
-    pub disputes: Disputes,
-    /// The reasons of the warnings that are in force.
-    pub warned: BTreeSet<&'static str>,
+    pub observed: Observed,
+    /// A check ends when its task is dropped.
+    pub check_tasks: BTreeMap<SocketAddr, AbortOnDropHandle<Option<()>>>,
+    /// The warnings that are in force.
+    pub warned: BTreeSet<Warning>,
     pub trust: Trust,
 }
 
@@ -66,36 +48,28 @@ pub struct WholeConfigMap(pub Cache<Value>);
 
 impl Default for WholeConfigMap {
     fn default() -> Self {
-        Self(Cache::new(|_| sources::AUTHENTICATION.clone()))
+        Self(Cache::new(|_| collections::AUTHENTICATION.clone()))
     }
-}
-
-/// An instance's Lease, and when we saw it change. No clock but ours is trusted.
-pub struct Peer {
-    /// None for a malformed Lease.
-    pub member: Option<Member>,
-    pub uid: String,
-    pub revision: Revision,
-    pub renewed: Instant,
 }
 
 impl State {
-    pub fn on_service(&mut self, event: Event<Service>) -> &'static [Duty] {
+    pub fn on_service(&mut self, event: Event<Service>) -> &'static [ReconcileKey] {
         self.service.apply(event);
-        self.cluster_ip = self
+        self.observed.cluster_ip = self
             .service
             .get(&KUBERNETES)
-            .and_then(|it| sources::cluster_ip(it))
-            .or(self.cluster_ip);
-        &[Duty::Service, Duty::Publish]
+            .and_then(|it| collections::cluster_ip(it))
+            .or(self.observed.cluster_ip);
+        &[ReconcileKey::Service, ReconcileKey::Publish]
     }
 
-    pub fn on_slice(&mut self, event: Event<EndpointSlice>) -> &'static [Duty] {
+    pub fn on_slice(&mut self, event: Event<EndpointSlice>) -> &'static [ReconcileKey] {
         self.slice.apply(event);
-        &[Duty::Publish]
+        self.observed.slice = self.slice.get(&KUBERNETES).cloned();
+        &[ReconcileKey::Publish]
     }
 
-    pub fn on_endpoints(&mut self, event: Event<Endpoints>) -> &'static [Duty] {
+    pub fn on_endpoints(&mut self, event: Event<Endpoints>) -> &'static [ReconcileKey] {
         let is_first =
             !matches!(event, Event::Apply(_)) && self.endpoints.get(&KUBERNETES).is_none();
         for delta in self.endpoints.apply(event) {
@@ -107,80 +81,74 @@ impl State {
             }) else {
                 continue;
             };
-            match objects::author(new) {
-                Some(manager) if is_first && is_upstream(manager, API_SERVER) => {
+            let now = Instant::now();
+            match upstream::author_of(new) {
+                // A write from before this process started may be from before the API servers' flag was changed.
+                Author::Upstream if is_first => {
                     warn!(
                         "kube-apiserver last wrote default/kubernetes: every API server needs --endpoint-reconciler-type=none"
                     );
                 }
-                Some(manager) if is_upstream(manager, API_SERVER) => {
-                    self.upstream = Some(UpstreamList {
-                        servers: objects::in_endpoints(new),
-                        seen: Instant::now(),
-                    });
+                Author::Upstream => {
+                    _ = self
+                        .observed
+                        .upstream
+                        .update(Some(UpstreamList::of(new, now)));
                 }
-                Some(NAME) => self.note_retorts(delta.old.as_deref(), new),
-                // Upstream's last server empties the list as it stops, and owns no field by that.
-                None => self.upstream = None,
-                Some(_) => {}
+                Author::Nobody => _ = self.observed.upstream.update(None),
+                Author::Trimtab => {
+                    for entry in self
+                        .observed
+                        .note_peer_write(delta.old.as_deref(), new, now)
+                    {
+                        warn!(
+                            "another instance keeps putting back {entry:?}, so it stays: give all instances the same flags and namespace"
+                        );
+                    }
+                }
+                Author::Other => {}
             }
         }
-        &[Duty::Publish]
+        self.observed.endpoints = self.endpoints.get(&KUBERNETES).cloned();
+        &[ReconcileKey::Publish]
     }
 
-    fn note_retorts(&mut self, old: Option<&Endpoints>, new: &Endpoints) {
-        let old = old.map(items).unwrap_or_default();
-        let new = items(new);
-        let now = Instant::now();
-        old.difference(&new)
-            .for_each(|&item| self.disputes.they_remove(item));
-        for &item in new.difference(&old) {
-            // A server that has come back is no dispute.
-            let has_recovered = |(server, check): (&SocketAddr, &Check)| {
-                item == Item::Address(server.ip())
-                    && check.record.last_fall().is_some()
-                    && check.record.health(now).answers()
-            };
-            if !self.checks.iter().any(has_recovered) && self.disputes.they_add(item, now) {
-                warn!(
-                    "another instance keeps putting back {item:?}, so it stays: give all instances the same flags and namespace"
-                );
-            }
-        }
-    }
-
-    /// Only a creation or a deletion is answered at once. Answering updates would let two versions duel.
-    pub fn on_config_map(&mut self, event: Event<Value>) -> &'static [Duty] {
+    /// Only a creation or a deletion is answered at once. Answering updates would let two versions undo each other for ever.
+    pub fn on_config_map(&mut self, event: Event<Value>) -> &'static [ReconcileKey] {
         let deltas = self.config_map.0.apply(event);
         if deltas
             .iter()
             .any(|delta| delta.old.is_none() || delta.new.is_none())
         {
-            &[Duty::Authentication]
+            &[ReconcileKey::Authentication]
         } else {
             &[]
         }
     }
 
-    pub fn on_lease(&mut self, event: Event<Lease>) -> &'static [Duty] {
-        let mut news = false;
+    pub fn on_lease(&mut self, event: Event<Lease>) -> &'static [ReconcileKey] {
+        let mut has_changed = false;
         for delta in self.leases.apply(event) {
-            news |= match (&delta.old, &delta.new) {
+            has_changed |= match (&delta.old, &delta.new) {
                 (_, Some(lease)) => self.observe_lease(lease),
-                (Some(lease), None) => self.peers.remove(&lease.name_any()).is_some(),
+                (Some(lease), None) => self.observed.peers.remove(&lease.name_any()).is_some(),
                 (None, None) => false,
             };
         }
-        if news { &[Duty::Publish] } else { &[] }
+        if has_changed {
+            &[ReconcileKey::Publish]
+        } else {
+            &[]
+        }
     }
 
-    /// Takes in a Lease from the watch or from a read that has overtaken it, and says whether it is news.
+    /// Takes in a Lease from the watch or from a read that has overtaken it, and says whether the plan may change.
     pub fn observe_lease(&mut self, lease: &Lease) -> bool {
         let revision = lease
             .resource_version()
             .and_then(|text| text.parse().ok())
             .unwrap_or_default();
-        let old = self.peers.get(&lease.name_any());
+        let old = self.observed.peers.get(&lease.name_any());
         if old.is_some_and(|old| old.revision >= revision) {
             return false;
         }
@@ -199,19 +167,11 @@ impl State {
             revision,
             renewed: Instant::now(),
         };
-        let news = old.is_none_or(|old| {
-            old.member != peer.member || old.renewed.elapsed() > crate::member::VOUCHES_FOR
+        let has_changed = old.is_none_or(|old| {
+            old.member != peer.member
+                || old.renewed.elapsed() > crate::model::member::PEER_REPORT_LASTS
         });
-        self.peers.insert(lease.name_any(), peer);
-        news
+        self.observed.peers.insert(lease.name_any(), peer);
+        has_changed
     }
-}
-
-/// What an Endpoints says, in the terms of a dispute.
-pub fn items(endpoints: &Endpoints) -> BTreeSet<Item> {
-    objects::in_endpoints(endpoints)
-        .into_iter()
-        .map(Item::Address)
-        .chain(objects::port(endpoints).map(Item::Port))
-        .collect()
 }

@@ -108,9 +108,12 @@ pub fn merge(stored: &BTreeMap<String, String>, own: &Trust, now: jiff::Timestam
 }
 
 /// Each item once, where it first occurs.
-fn union<'a, T: Clone + Ord + 'a>(items: impl Iterator<Item = &'a T>) -> Vec<T> {
+fn union<'a, T: Clone + Ord + 'a>(entries: impl Iterator<Item = &'a T>) -> Vec<T> {
     let mut seen = std::collections::BTreeSet::new();
-    items.filter(|item| seen.insert(*item)).cloned().collect()
+    entries
+        .filter(|entry| seen.insert(*entry))
+        .cloned()
+        .collect()
 }
 
 #[cfg(test)]

@@ -1,18 +1,12 @@
 //! Which addresses are published, and on which port.
 //!
-//! Instances agree without a leader because the rule is lopsided: an address is added on one instance's
+//! Instances agree without a leader because the rule is asymmetric: an address is added on one instance's
 //! own evidence, and dropped only when no instance has any.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    num::NonZeroUsize,
-};
+use std::{collections::BTreeMap, net::IpAddr, num::NonZeroUsize};
 
 use super::health::Health;
-use crate::member::Member;
-
-pub type Addresses = BTreeSet<IpAddr>;
+use crate::model::{address::Addresses, member::Member};
 
 /// One instance's view.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +20,7 @@ pub struct View {
     /// Our own checks.
     pub health: BTreeMap<IpAddr, Health>,
     /// What another instance finds answering, or insists on.
-    pub vouched: Addresses,
+    pub answering_for_peers: Addresses,
     /// Nothing is added to a list of this length.
     pub count: Option<NonZeroUsize>,
     /// What stays when nothing answers.
@@ -49,15 +43,15 @@ pub fn decide(view: &View) -> Decision {
     let health = |ip: &IpAddr| view.health.get(ip).copied().unwrap_or(Health::Unknown);
     let known = || view.published.union(&view.candidates);
     let stays = |ip: &&IpAddr| {
-        view.vouched.contains(ip)
+        view.answering_for_peers.contains(ip)
             || (health(ip) != Health::Down && (!view.exclusive || view.candidates.contains(ip)))
     };
     let mut members: Addresses = view.published.iter().filter(stays).copied().collect();
-    let works = |ip: &IpAddr| health(ip).answers() || view.vouched.contains(ip);
+    let works = |ip: &IpAddr| health(ip).answers() || view.answering_for_peers.contains(ip);
 
-    // Damping is no reason to stay with a list that leads nowhere.
-    let desperate = !members.iter().any(works);
-    let fit = |ip: &&IpAddr| health(ip) == Health::Up || (desperate && health(ip).answers());
+    // A recovering server is added at once if no member works.
+    let none_works = !members.iter().any(works);
+    let fit = |ip: &&IpAddr| health(ip) == Health::Up || (none_works && health(ip).answers());
     let mut left_out = false;
     for ip in view.candidates.iter().filter(fit) {
         if view.count.is_none_or(|count| members.len() < count.get()) {
@@ -173,7 +167,7 @@ mod tests {
             (
                 "only we cannot reach it",
                 View {
-                    vouched: ips([2]),
+                    answering_for_peers: ips([2]),
                     ..view(&[1, 2], &[1, 2], &[Up, Down])
                 },
                 vec![1, 2],
@@ -181,7 +175,7 @@ mod tests {
             (
                 "hearsay adds nothing",
                 View {
-                    vouched: ips([2]),
+                    answering_for_peers: ips([2]),
                     ..view(&[1], &[1, 2], &[Up, Down])
                 },
                 vec![1],
@@ -203,7 +197,7 @@ mod tests {
                 vec![1, 2],
             ),
             (
-                "static drops strangers",
+                "static drops what no flag names",
                 View {
                     exclusive: true,
                     ..view(&[1, 2], &[1], &[Up, Up])

@@ -1,7 +1,10 @@
 //! The rules. No client, no clock.
 
 pub mod authentication;
+pub mod conflicts;
 pub mod health;
 pub mod members;
 pub mod objects;
-pub mod rivals;
+pub mod observed;
+pub mod publish;
+pub mod upstream;

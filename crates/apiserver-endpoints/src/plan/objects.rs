@@ -7,67 +7,11 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use trimtab_common::{Collection, Write, write::Body};
 
-use super::members::Addresses;
-use crate::sources::{ENDPOINTS, KUBERNETES, SERVICES, SLICES};
-
-/// Whether Pods could reach a server there, and the API server would accept it as an endpoint.
-pub fn publishable(ip: IpAddr) -> bool {
-    let link_local = match ip {
-        IpAddr::V4(ip) => ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_unicast_link_local(),
-    };
-    !(link_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
-}
-
-pub fn in_endpoints(endpoints: &Endpoints) -> Addresses {
-    let addresses = endpoints
-        .subsets
-        .iter()
-        .flatten()
-        .flat_map(|subset| subset.addresses.iter().flatten());
-    addresses
-        .filter_map(|address| address.ip.parse().ok())
-        .collect()
-}
-
-pub fn in_slice(slice: &EndpointSlice) -> Addresses {
-    slice
-        .endpoints
-        .iter()
-        .flatten()
-        .flat_map(|endpoint| &endpoint.addresses)
-        .filter_map(|address| address.parse().ok())
-        .collect()
-}
-
-pub fn port(endpoints: &Endpoints) -> Option<u16> {
-    endpoints
-        .subsets
-        .as_ref()?
-        .first()?
-        .ports
-        .as_ref()?
-        .first()?
-        .port
-        .try_into()
-        .ok()
-}
-
-/// The field manager that last set the addresses. They are one atomic field, so there is one.
-pub fn author(endpoints: &Endpoints) -> Option<&str> {
-    let owns_subsets = |fields: &Value| fields.get("f:subsets").is_some();
-    endpoints
-        .managed_fields()
-        .iter()
-        .find(|entry| {
-            entry
-                .fields_v1
-                .as_ref()
-                .is_some_and(|it| owns_subsets(&it.0))
-        })?
-        .manager
-        .as_deref()
-}
+use crate::model::{
+    address::Addresses,
+    collections::{ENDPOINTS, KUBERNETES, SERVICES, SLICES},
+    published::{in_endpoints, in_slice},
+};
 
 pub fn create_service(cluster_ip: IpAddr, port: u16) -> Write {
     let service = json!({
@@ -86,13 +30,13 @@ pub fn create_service(cluster_ip: IpAddr, port: u16) -> Write {
 }
 
 /// What the Endpoints and the slice should say.
-pub struct Listing<'a> {
+pub struct Desired<'a> {
     /// Not empty, and of one family.
     pub members: &'a Addresses,
     pub port: u16,
 }
 
-impl Listing<'_> {
+impl Desired<'_> {
     pub fn endpoints(&self, current: Option<&Endpoints>) -> Option<Write> {
         let addresses: Vec<_> = self
             .ordered()
@@ -118,10 +62,12 @@ impl Listing<'_> {
         };
         if let Some(slice) = current.filter(|slice| slice.address_type != family) {
             let reason = format!("it should be {family}, and a slice's address type cannot change");
-            let doomed = slice
+            if slice.metadata.deletion_timestamp.is_some() {
+                return None;
+            }
+            return slice
                 .uid()
-                .filter(|_| slice.metadata.deletion_timestamp.is_none());
-            return doomed.map(|uid| Write::delete(&SLICES, &KUBERNETES, &uid, None, reason));
+                .map(|uid| Write::delete(&SLICES, &KUBERNETES, &uid, None, reason));
         }
         let endpoints: Vec<_> = self
             .ordered()

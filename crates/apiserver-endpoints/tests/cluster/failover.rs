@@ -98,8 +98,15 @@ fn at_start_it_waits_for_any_server_and_says_why() {
     });
 }
 
+const UNELECTED: [&str; 4] = [
+    "--reconciler=static",
+    "--health-checks=false",
+    "--address=198.18.0.40",
+    "--leader-elect=false",
+];
+
 #[test]
-fn a_rotated_client_certificate_or_token_is_picked_up() {
+fn a_rotated_client_certificate_is_picked_up() {
     in_private_network(|| {
         let site = Site::start(1, &[]);
         let client = site.via(1);
@@ -114,18 +121,13 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
         issue("old");
         let by_file =
             json!({ "client-certificate": dir.join("pem"), "client-key": dir.join("pem") });
-        let args = [
-            "--reconciler=static",
-            "--health-checks=false",
-            "--address=198.18.0.40",
-            "--leader-elect=false",
-        ];
+
         let trimtab = Controller::start(
             BINARY,
             &site
                 .cluster
                 .write_kubeconfig(&site.balancer.url(), &by_file),
-            &args,
+            &UNELECTED,
         );
         await_hosts(&client, &[40]);
         issue("new");
@@ -138,7 +140,15 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
         wait_until("a write with the new certificate", || {
             !site.cluster.writes("new").is_empty()
         });
-        drop(trimtab);
+    });
+}
+
+#[test]
+fn a_rotated_token_is_picked_up() {
+    in_private_network(|| {
+        let site = Site::start(1, &[]);
+        let client = site.via(1);
+        let dir = scratch_dir();
 
         let subjects = json!([{ "kind": "Group", "name": "system:serviceaccounts" }]);
         site.cluster.create(CLUSTER_ROLE_BINDING, json!({ "metadata": { "name": "all" }, "subjects": subjects, "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" } }));
@@ -153,7 +163,7 @@ fn a_rotated_client_certificate_or_token_is_picked_up() {
                 &site.balancer.url(),
                 &json!({ "tokenFile": dir.join("token") }),
             ),
-            &args,
+            &UNELECTED,
         );
         issue("new");
         client.delete(SERVICE_ACCOUNT, "old");

@@ -42,7 +42,7 @@ impl Collection {
     /// Only those in `namespace`; all of them if it is empty.
     pub fn within(&self, namespace: &str) -> Self {
         Self {
-            namespace: (!namespace.is_empty()).then(|| namespace.to_owned()),
+            namespace: Some(namespace.to_owned()).filter(|it| !it.is_empty()),
             ..self.clone()
         }
     }

@@ -227,6 +227,10 @@ impl Credentials {
             };
             tokio::spawn(run).map(drop).boxed().shared()
         });
-        is_spent.then(|| running.clone())
+        if is_spent {
+            Some(running.clone())
+        } else {
+            None
+        }
     }
 }

@@ -81,9 +81,11 @@ pub(super) fn build(
     let by_address = tls(config, config.tls_server_name.as_deref(), tcp.clone())?;
     // The kubeconfig's own address is checked exactly as kubectl checks it.
     let replaced = config.tls_server_name.is_none() && server.uri() != &config.cluster_url;
-    let by_service_name = replaced
-        .then(|| tls(config, Some(SERVICE_NAME), tcp))
-        .transpose()?;
+    let by_service_name = if replaced {
+        Some(tls(config, Some(SERVICE_NAME), tcp)?)
+    } else {
+        None
+    };
     let connect = service_fn(move |uri: Uri| {
         let first = by_address.clone().oneshot(uri.clone()).boxed();
         let second = by_service_name
@@ -162,8 +164,11 @@ fn tcp(config: &Config, server: &ServerUrl, route: Route) -> Result<Tcp, BoxErro
     direct.enforce_http(false);
     direct.set_nodelay(true);
     direct.set_keepalive(Some(Duration::from_secs(15)));
-    let proxy = proxies(config, server).intercept(server.uri());
-    let Some(proxy) = proxy.filter(|_| route == Route::AsConfigured) else {
+    let proxy = match route {
+        Route::AsConfigured => proxies(config, server).intercept(server.uri()),
+        Route::Direct => None,
+    };
+    let Some(proxy) = proxy else {
         return Ok(Tcp::new(
             direct
                 .map_response(MaybeHttpsStream::Http)

@@ -76,7 +76,11 @@ impl Election {
     /// Why this candidate cannot be sure that anybody does the work.
     pub fn problem(&self, now: Instant) -> Option<String> {
         let why = self.failure.as_ref()?;
-        (now - self.last_led >= UNREADY_AFTER)
-            .then(|| format!("cannot take the Lease, and nobody is known to hold it: {why}"))
+        if now - self.last_led < UNREADY_AFTER {
+            return None;
+        }
+        Some(format!(
+            "cannot take the Lease, and nobody is known to hold it: {why}"
+        ))
     }
 }

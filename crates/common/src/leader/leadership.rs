@@ -68,7 +68,7 @@ impl Leadership {
 
     /// Runs `work` only while the Lease is certain to be ours. The clock is read at every step of it,
     /// because a process that wakes from a pause runs its tasks in any order.
-    pub async fn fence<T, E: From<ApiError>>(
+    pub async fn guard<T, E: From<ApiError>>(
         &self,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
@@ -100,7 +100,7 @@ mod tests {
         let leadership = Leadership::elected(Instant::now() + deadline, CancellationToken::new());
         assert!(
             leadership
-                .fence(async { Ok::<_, ApiError>(()) })
+                .guard(async { Ok::<_, ApiError>(()) })
                 .await
                 .is_ok()
         );
@@ -109,7 +109,7 @@ mod tests {
             Ok(())
         };
         assert!(matches!(
-            leadership.fence(delayed).await,
+            leadership.guard(delayed).await,
             Err(ApiError::Deposed)
         ));
     }

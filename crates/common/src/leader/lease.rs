@@ -35,7 +35,7 @@ impl LeaseObject {
         let [old, new] = [&self.stored, &lease].map(|it| it.as_ref().and_then(revision));
         match (old, new) {
             (Some(old), Some(new)) if new < old => self.api.watches().rewind("the Lease"),
-            (Some(_), None) => self.api.watches().doubts.send_replace(()),
+            (Some(_), None) => self.api.watches().recheck_requests.send_replace(()),
             _ => {}
         }
         self.stored = lease;

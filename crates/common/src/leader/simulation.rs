@@ -182,11 +182,7 @@ async fn simulate(rng: &mut Rng, kinds: &[Fault], timing: Timing) -> Result<Dura
                 if is_unfit
                     && candidate.is_unfit()
                     && candidate.leads()
-                    && candidate
-                        .schedule
-                        .at(Instant::now() - Duration::from_secs(5))
-                        == Some(Fault::Unfit)
-                    && (1..5).all(|ago| {
+                    && (1..=5).all(|ago| {
                         candidate
                             .schedule
                             .at(Instant::now() - Duration::from_secs(ago))
@@ -195,9 +191,11 @@ async fn simulate(rng: &mut Rng, kinds: &[Fault], timing: Timing) -> Result<Dura
                 {
                     return Err(format!("an unfit leader at {:?}", start.elapsed()));
                 }
-                candidate
-                    .obstacles
-                    .send_replace(is_unfit.then(|| "stale".into()));
+                candidate.obstacles.send_replace(if is_unfit {
+                    Some("stale".into())
+                } else {
+                    None
+                });
             }
         }
         Ok(longest_gap)

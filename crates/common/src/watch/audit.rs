@@ -5,18 +5,12 @@
 
 use std::hash::BuildHasher;
 
-use super::{Revision, wire::Identity};
+use super::{
+    Revision,
+    wire::{Change, Identity},
+};
 
 const SAMPLE_SIZE: usize = 32;
-
-/// What happened to an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Change {
-    Listed,
-    Added,
-    Modified,
-    Deleted,
-}
 
 /// An object as the watch last reported it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,29 +24,29 @@ pub(super) struct Record {
 
 /// What the server is asked.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Question {
+pub(super) enum AuditQuery {
     Object(Record),
     Count,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Answer {
+pub(super) struct AuditResult {
     /// The server's revision, if it gives one.
     pub revision: Option<Revision>,
-    /// For [`Question::Object`]: its revision, if it exists.
+    /// For [`AuditQuery::Object`]: its revision, if it exists.
     pub object: Option<Revision>,
-    /// For [`Question::Count`], if the server counts.
+    /// For [`AuditQuery::Count`], if the server counts.
     pub count: Option<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct AuditSample {
     sample: Vec<Record>,
     /// If history has been rewritten, the last change is the first to be missing from it.
     newest: Option<Record>,
     count: usize,
     /// A question whose answer has differed, until an event explains that.
-    suspicion: Option<Question>,
+    mismatch: Option<AuditQuery>,
 }
 
 impl Record {
@@ -65,7 +59,7 @@ impl Record {
     }
 }
 
-impl Ledger {
+impl AuditSample {
     pub fn note(&mut self, object: &Identity, change: Change) {
         let id = foldhash::fast::FixedState::default().hash_one((&object.namespace, &object.name));
         let revision = object.resource_version.parse().unwrap_or(0);
@@ -74,9 +68,9 @@ impl Ledger {
             Change::Deleted => self.count = self.count.saturating_sub(1),
             Change::Modified => {}
         }
-        self.suspicion.take_if(|question| match question {
-            Question::Object(record) => record.id == id,
-            Question::Count => change != Change::Modified,
+        self.mismatch.take_if(|query| match query {
+            AuditQuery::Object(record) => record.id == id,
+            AuditQuery::Count => change != Change::Modified,
         });
         if self
             .newest
@@ -99,45 +93,45 @@ impl Ledger {
         }
     }
 
-    pub fn ask_about_newest(&self) -> Question {
+    pub fn query_for_newest(&self) -> AuditQuery {
         self.newest
             .clone()
-            .map_or(Question::Count, Question::Object)
+            .map_or(AuditQuery::Count, AuditQuery::Object)
     }
 
     /// Only a count can show an object that the watch has never reported.
-    pub fn ask_at_random(&self) -> Question {
+    pub fn random_query(&self) -> AuditQuery {
         match fastrand::choice(&self.sample) {
-            Some(record) if fastrand::bool() => Question::Object(record.clone()),
-            _ => Question::Count,
+            Some(record) if fastrand::bool() => AuditQuery::Object(record.clone()),
+            _ => AuditQuery::Count,
         }
     }
 
     /// Takes in an answer, and says whether it is older than what the watch has reported.
-    pub fn weigh(&mut self, question: Question, answer: &Answer) -> bool {
-        let differs = match &question {
-            Question::Object(record)
+    pub fn compare(&mut self, query: AuditQuery, answer: &AuditResult) -> bool {
+        let differs = match &query {
+            AuditQuery::Object(record)
                 if answer.object.is_some_and(|stored| stored < record.revision) =>
             {
                 return true;
             }
-            Question::Object(record) if record.is_deleted => answer.object.is_some(),
-            Question::Object(record) => answer.object != Some(record.revision),
-            Question::Count => answer.count.is_some_and(|count| count != self.count),
+            AuditQuery::Object(record) if record.is_deleted => answer.object.is_some(),
+            AuditQuery::Object(record) => answer.object != Some(record.revision),
+            AuditQuery::Count => answer.count.is_some_and(|count| count != self.count),
         };
         if differs {
-            self.suspicion = Some(question);
+            self.mismatch = Some(query);
         }
         false
     }
 
     /// What has differed, and is still unexplained.
-    pub fn suspicion(&self) -> Option<String> {
-        Some(match self.suspicion.as_ref()? {
-            Question::Object(record) => {
+    pub fn mismatch(&self) -> Option<String> {
+        Some(match self.mismatch.as_ref()? {
+            AuditQuery::Object(record) => {
                 crate::Key::new(&record.namespace, &record.name).to_string()
             }
-            Question::Count => "the number of objects".to_owned(),
+            AuditQuery::Count => "the number of objects".to_owned(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the steps that the machine asks for, against anything that lists and watches, and keeps their times.
+//! Runs the steps that `WatchState` asks for, against anything that lists and watches, and keeps their times.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use tokio::{
 
 use super::{
     WatchStatus,
-    audit::{Answer, Change, Question},
-    machine::{Machine, Restart, Step},
-    wire::Identity,
+    audit::{AuditQuery, AuditResult},
+    state::{Restart, Step, WatchState},
+    wire::{Change, Identity},
 };
 use crate::ApiError;
 
@@ -29,7 +29,7 @@ pub(super) trait Server {
         since: Option<&str>,
         tracker: &Tracker<'_>,
     ) -> Result<Option<String>, ApiError>;
-    async fn ask(&mut self, question: &Question) -> Result<Answer, ApiError>;
+    async fn ask(&mut self, query: &AuditQuery) -> Result<AuditResult, ApiError>;
     async fn open(&mut self, revision: &str, lifetime: Duration) -> Result<Self::Stream, ApiError>;
     async fn follow(&mut self, stream: Self::Stream, tracker: &Tracker<'_>)
     -> Result<(), ApiError>;
@@ -39,11 +39,11 @@ pub(super) trait Server {
     fn advice(&self) -> Option<String>;
 }
 
-/// News from the rest of the process.
+/// Why the rest of the process ends a watch early.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Interruption {
     ServerChanged,
-    Doubt,
+    RecheckRequested,
     Rewound,
 }
 
@@ -51,25 +51,25 @@ pub(super) trait Interruptions {
     async fn next(&mut self) -> Interruption;
 }
 
-/// The machine, whose status is published after every change.
+/// The state, whose status is published after every change.
 pub(super) struct Tracker<'a> {
-    machine: Mutex<Machine>,
+    state: Mutex<WatchState>,
     status: &'a watch::Sender<WatchStatus>,
 }
 
 impl<'a> Tracker<'a> {
-    pub fn new(machine: Machine, status: &'a watch::Sender<WatchStatus>) -> Self {
+    pub fn new(state: WatchState, status: &'a watch::Sender<WatchStatus>) -> Self {
         Self {
-            machine: Mutex::new(machine),
+            state: Mutex::new(state),
             status,
         }
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Machine, Instant) -> T) -> T {
+    fn update<T>(&self, change: impl FnOnce(&mut WatchState, Instant) -> T) -> T {
         let now = Instant::now();
-        let mut machine = self.machine.lock();
-        let outcome = change(&mut machine, now);
-        let new = machine.status(now);
+        let mut state = self.state.lock();
+        let outcome = change(&mut state, now);
+        let new = state.status(now);
         self.status.send_if_modified(|status| {
             let differs = *status != new;
             if differs
@@ -86,13 +86,13 @@ impl<'a> Tracker<'a> {
 
     /// `change` is none for a bookmark.
     pub fn saw(&self, object: &Identity, change: Option<Change>) {
-        self.update(|machine, now| machine.saw(object, change, now));
+        self.update(|state, now| state.saw(object, change, now));
     }
 
     /// Ends when the open watch is overdue.
     async fn overdue(&self) {
         loop {
-            let deadline = self.machine.lock().overdue_at();
+            let deadline = self.state.lock().overdue_at();
             match deadline {
                 Some(time) if time > Instant::now() => sleep_until(time).await,
                 _ => return,
@@ -104,7 +104,7 @@ impl<'a> Tracker<'a> {
     async fn keep_time(&self) {
         loop {
             let now = Instant::now();
-            let stale_at = self.machine.lock().stale_at();
+            let stale_at = self.state.lock().stale_at();
             // A failure may bring that time forward, though never to before a whole period from then.
             sleep_until(
                 stale_at.clamp(now + Duration::from_secs(1), now + Duration::from_secs(20)),
@@ -118,18 +118,17 @@ impl<'a> Tracker<'a> {
 /// Never returns.
 pub(super) async fn drive(
     server: &mut impl Server,
-    news: &mut impl Interruptions,
+    interruptions: &mut impl Interruptions,
     tracker: &Tracker<'_>,
 ) {
     let steps = async {
         loop {
-            let step =
-                tracker.update(|machine, now| machine.next_step(now, || server.afford_audit()));
+            let step = tracker.update(|state, now| state.next_step(now, || server.afford_audit()));
             // A list goes on where it is: it may be nearly done, and fails by itself on a dead server.
             let is_list = matches!(step, Step::List(_));
             let (restart, pause) = tokio::select! {
                 biased;
-                restart = interruption(news, tracker), if !is_list => (restart, Duration::ZERO),
+                restart = interruption(interruptions, tracker), if !is_list => (restart, Duration::ZERO),
                 outcome = take(step, server, tracker) => outcome,
             };
             if let Some(cause) = &restart {
@@ -138,7 +137,7 @@ pub(super) async fn drive(
             if !pause.is_zero() {
                 tokio::select! {
                     biased;
-                    _ = interruption(news, tracker) => {}
+                    _ = interruption(interruptions, tracker) => {}
                     () = sleep(pause) => {}
                 }
             }
@@ -147,17 +146,22 @@ pub(super) async fn drive(
     tokio::join!(steps, tracker.keep_time());
 }
 
-/// Waits for news that ends the present step.
-async fn interruption(news: &mut impl Interruptions, tracker: &Tracker<'_>) -> Option<Restart> {
+/// Waits for an interruption that ends the present step.
+async fn interruption(
+    interruptions: &mut impl Interruptions,
+    tracker: &Tracker<'_>,
+) -> Option<Restart> {
     loop {
-        match news.next().await {
+        match interruptions.next().await {
             Interruption::ServerChanged => return Some(Restart::Failover),
             Interruption::Rewound => {
-                tracker.update(|machine, _| machine.rewind());
+                tracker.update(|state, _| state.rewind());
                 return None;
             }
-            Interruption::Doubt if tracker.update(Machine::doubt) => return None,
-            Interruption::Doubt => {}
+            Interruption::RecheckRequested if tracker.update(WatchState::request_recheck) => {
+                return None;
+            }
+            Interruption::RecheckRequested => {}
         }
     }
 }
@@ -178,31 +182,31 @@ async fn take(
         Ok(match step {
             Step::List(since) => match server.list(since.as_deref(), tracker).await? {
                 Some(revision) => {
-                    tracker.update(|machine, now| machine.listed(revision, now));
+                    tracker.update(|state, now| state.listed(revision, now));
                     (None, Duration::ZERO)
                 }
-                None => (None, tracker.update(Machine::absent)),
+                None => (None, tracker.update(WatchState::absent)),
             },
-            Step::Ask(question) => {
-                let answer = in_time(server.ask(&question)).await?;
+            Step::Ask(query) => {
+                let answer = in_time(server.ask(&query)).await?;
                 (
-                    tracker.update(|machine, now| machine.answered(question, &answer, now)),
+                    tracker.update(|state, now| state.answered(query, &answer, now)),
                     Duration::ZERO,
                 )
             }
             Step::Watch { revision, lifetime } => {
                 let asked = Instant::now();
                 let stream = in_time(server.open(&revision, lifetime)).await?;
-                tracker.update(|machine, now| machine.opened(asked + lifetime, now + lifetime));
+                tracker.update(|state, now| state.opened(asked + lifetime, now + lifetime));
                 tokio::select! {
                     biased;
-                    outcome = server.follow(stream, tracker) => outcome.map(|()| tracker.update(Machine::ended))?,
-                    () = tracker.overdue() => tracker.update(Machine::overdue),
+                    outcome = server.follow(stream, tracker) => outcome.map(|()| tracker.update(WatchState::ended))?,
+                    () = tracker.overdue() => tracker.update(WatchState::overdue),
                 }
             }
         })
     };
     outcome.await.unwrap_or_else(|error: ApiError| {
-        tracker.update(|machine, now| machine.failed(&error, server.advice().as_deref(), now))
+        tracker.update(|state, now| state.failed(&error, server.advice().as_deref(), now))
     })
 }

@@ -13,14 +13,18 @@ use tracing::{debug, warn};
 
 use super::{
     Event, Liveness, Source, Unreadable, WatchStatus,
-    audit::{Answer, Change, Question},
-    driver::{self, Interruption, Interruptions, Server, Tracker},
-    machine::{Machine, Restart},
-    progress::Progress,
+    audit::{AuditQuery, AuditResult},
+    driver,
+    driver::{Interruption, Interruptions, Server, Tracker},
     source::reader,
-    wire::{Frame, Identity},
+    state::{Restart, WatchState},
+    wire::{Change, Frame, Identity},
 };
-use crate::{Api, ApiError, Key, client::Refusal, log, metrics};
+use crate::{
+    Api, ApiError, Key,
+    client::{Refusal, progress::Progress},
+    log, metrics,
+};
 
 static RESTARTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Watches that were cut short, by cause: error, failover, expired (the history has gone) or rewound (revisions went back).";
@@ -55,65 +59,63 @@ struct Session<'a, T, H> {
     handle: H,
 }
 
-struct News {
+struct InterruptionSignals {
     server: watch::Receiver<usize>,
-    doubts: watch::Receiver<()>,
+    recheck_requests: watch::Receiver<()>,
     rewinds: watch::Receiver<()>,
 }
 
-impl<T: 'static> Source<T> {
-    /// Keeps `handle` informed for ever. After any failure it resumes where it was, and lists again only when the
-    /// server no longer has that part of history, or has another.
-    pub(crate) async fn run(
-        &self,
-        api: &Api,
-        liveness: Liveness,
-        status: &watch::Sender<WatchStatus>,
-        handle: impl FnMut(Event<T>),
-    ) {
-        let resource = &*self.collection().resource().plural;
-        for cause in ["error", "failover", "expired", "rewound"] {
-            RESTARTS.with_label_values(&[resource, cause]);
-        }
-        AUDITS.with_label_values(&[resource]);
-        REPAIRS.with_label_values(&[resource]);
-        let watches = api.watches();
-        let progress = watches.register(
-            self.collection().clone(),
-            UNREADABLE.with_label_values(&[resource]),
-        );
-        let mut news = News {
-            server: api.server_changes(),
-            doubts: watches.doubts.subscribe(),
-            rewinds: watches.rewinds.subscribe(),
-        };
-        let machine = Machine::new(
-            self.collection().to_string(),
-            liveness,
-            self.from_server_cache,
-            Instant::now(),
-        );
-        driver::drive(
-            &mut Session {
-                source: self,
-                api,
-                progress,
-                handle,
-            },
-            &mut news,
-            &Tracker::new(machine, status),
-        )
-        .await;
+/// Keeps `handle` informed for ever. After any failure it resumes where it was, and lists again only when the
+/// server no longer has that part of history, or has another.
+pub(crate) async fn run<T: 'static>(
+    source: &Source<T>,
+    api: &Api,
+    liveness: Liveness,
+    status: &watch::Sender<WatchStatus>,
+    handle: impl FnMut(Event<T>),
+) {
+    let resource = &*source.collection().resource().plural;
+    for cause in ["error", "failover", "expired", "rewound"] {
+        RESTARTS.with_label_values(&[resource, cause]);
     }
+    AUDITS.with_label_values(&[resource]);
+    REPAIRS.with_label_values(&[resource]);
+    let watches = api.watches();
+    let progress = watches.register(
+        source.collection().clone(),
+        UNREADABLE.with_label_values(&[resource]),
+    );
+    let mut interruptions = InterruptionSignals {
+        server: api.server_changes(),
+        recheck_requests: watches.recheck_requests.subscribe(),
+        rewinds: watches.rewinds.subscribe(),
+    };
+    let state = WatchState::new(
+        source.collection().to_string(),
+        liveness,
+        source.from_server_cache,
+        Instant::now(),
+    );
+    driver::drive(
+        &mut Session {
+            source,
+            api,
+            progress,
+            handle,
+        },
+        &mut interruptions,
+        &Tracker::new(state, status),
+    )
+    .await;
 }
 
-impl Interruptions for News {
+impl Interruptions for InterruptionSignals {
     async fn next(&mut self) -> Interruption {
         tokio::select! {
             biased;
             _ = self.rewinds.changed() => Interruption::Rewound,
             _ = self.server.changed() => Interruption::ServerChanged,
-            _ = self.doubts.changed() => Interruption::Doubt,
+            _ = self.recheck_requests.changed() => Interruption::RecheckRequested,
         }
     }
 }
@@ -179,24 +181,24 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
         Ok(revision)
     }
 
-    async fn ask(&mut self, question: &Question) -> Result<Answer, ApiError> {
+    async fn ask(&mut self, query: &AuditQuery) -> Result<AuditResult, ApiError> {
         let all = self.source.collection();
-        let (url, name) = match question {
-            Question::Object(it) => (
+        let (url, name) = match query {
+            AuditQuery::Object(it) => (
                 all.within(&it.namespace)
                     .named(&it.name)
                     .selection_url(&[])?,
                 Some(&*it.name),
             ),
             // With a selector the server would go through every object, and give no count.
-            Question::Count if all.is_filtered() => (
+            AuditQuery::Count if all.is_filtered() => (
                 all.named("trimtab-audit").selection_url(&[])?,
                 Some("trimtab-audit"),
             ),
-            Question::Count => (all.selection_url(&[("limit", "1")])?, None),
+            AuditQuery::Count => (all.selection_url(&[("limit", "1")])?, None),
         };
         let encoding = self.source.encoding;
-        let mut answer = Answer::default();
+        let mut answer = AuditResult::default();
         let mut items = 0;
         let mut body = reader(self.api.open(&url, encoding.media_type()).await?);
         let each = |item: &[u8]| {

@@ -10,10 +10,10 @@ use tokio::{
 
 use super::{
     Liveness, WatchStatus,
-    audit::{Answer, Change, Question},
+    audit::{AuditQuery, AuditResult},
     driver::{Interruption, Interruptions, Server, Tracker, drive},
-    machine::{Machine, Restart},
-    wire::Identity,
+    state::{Restart, WatchState},
+    wire::{Change, Identity},
 };
 use crate::{
     ApiError,
@@ -139,15 +139,15 @@ impl Server for Model<'_> {
         Ok(Some(world.history.len().to_string()))
     }
 
-    async fn ask(&mut self, question: &Question) -> Result<Answer, ApiError> {
+    async fn ask(&mut self, query: &AuditQuery) -> Result<AuditResult, ApiError> {
         self.request().await?;
         let world = self.0.borrow();
         let objects = world.objects();
-        let object = match question {
-            Question::Object(record) => objects.get(&record.name.parse().unwrap()).copied(),
-            Question::Count => None,
+        let object = match query {
+            AuditQuery::Object(record) => objects.get(&record.name.parse().unwrap()).copied(),
+            AuditQuery::Count => None,
         };
-        Ok(Answer {
+        Ok(AuditResult {
             revision: Some(world.history.len() as u64),
             object,
             count: Some(objects.len()),
@@ -203,9 +203,9 @@ impl Server for Model<'_> {
     }
 }
 
-struct NoNews;
+struct NoInterruptions;
 
-impl Interruptions for NoNews {
+impl Interruptions for NoInterruptions {
     async fn next(&mut self) -> Interruption {
         std::future::pending().await
     }
@@ -234,7 +234,7 @@ async fn simulate(rng: &mut Rng, kinds: &[Fault]) -> Result<Run, String> {
     let world = RefCell::new(world);
     let status = watch::Sender::new(WatchStatus::default());
     let tracker = Tracker::new(
-        Machine::new("things".into(), Liveness::Heartbeat, false, start),
+        WatchState::new("things".into(), Liveness::Heartbeat, false, start),
         &status,
     );
     let observe = async {
@@ -262,10 +262,10 @@ async fn simulate(rng: &mut Rng, kinds: &[Fault]) -> Result<Run, String> {
         Ok(was_unready)
     };
     let mut server = Model(&world);
-    let mut news = NoNews;
+    let mut interruptions = NoInterruptions;
     let was_unready = tokio::select! {
         biased;
-        () = drive(&mut server, &mut news, &tracker) => unreachable!(),
+        () = drive(&mut server, &mut interruptions, &tracker) => unreachable!(),
         outcome = observe => outcome?,
     };
     let world = world.borrow();

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use super::audit::Change;
 use crate::{
     ApiError,
     client::{JSON, Refusal},
-    proto::{self, Malformed},
+    proto,
+    proto::Malformed,
 };
 
 /// The largest object or watch event that is read. etcd stores at most 1.5 MiB by default.
@@ -289,10 +289,7 @@ async fn read_exactly(
     length: u64,
     buffer: &mut Vec<u8>,
 ) -> Result<(), ApiError> {
-    let Some(length) = usize::try_from(length)
-        .ok()
-        .filter(|_| length <= LARGEST_FRAME)
-    else {
+    let (Ok(length), ..=LARGEST_FRAME) = (usize::try_from(length), length) else {
         return Err(ApiError::Unreadable(format!(
             "a frame of {length} bytes is over the limit of 16 MiB"
         )));
@@ -320,6 +317,15 @@ pub fn read_frames(body: &[u8]) {
             let _ = encoding.identity(frame.object);
         }
     }
+}
+
+/// What happened to an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Change {
+    Listed,
+    Added,
+    Modified,
+    Deleted,
 }
 
 #[cfg(test)]

@@ -10,12 +10,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use trimtab_common::{Api, Collection, Key, text::one_line};
 
-use super::differences::{self, Difference, Side};
+use super::{
+    differences,
+    differences::{Difference, Side},
+    lookup, snapshot,
+};
 use crate::{
-    cli::Options,
-    cluster::Cluster,
+    model::Cluster,
     plan,
-    sources::{self, Needs},
+    plan::{Controller, Settings, needs::NeededKinds},
 };
 
 const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
@@ -37,11 +40,16 @@ pub struct Differing {
     differences: BTreeSet<Difference>,
 }
 
-pub async fn run(api: &Api, namespace: Option<&str>, options: &Options) -> anyhow::Result<Report> {
+pub async fn run(
+    api: &Api,
+    namespace: Option<&str>,
+    controllers: &[Controller],
+    settings: Settings,
+) -> anyhow::Result<Report> {
     if let Some(namespace) = namespace {
-        super::check_namespace(api, namespace).await?;
+        lookup::check_namespace(api, namespace).await?;
     }
-    let parts = options.parts();
+
     let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "{spinner} {prefix}: {human_pos} objects, now {msg}",
     )?);
@@ -58,12 +66,14 @@ pub async fn run(api: &Api, namespace: Option<&str>, options: &Options) -> anyho
                 eprintln!("{prefix}: {} objects, now {kind}", progress.position());
             }
         };
-        sources::read(api, namespaces, &Needs(&parts), tick).await
+        snapshot::read(api, namespaces, &NeededKinds(controllers), tick).await
     };
     let compare = |cluster: &Cluster, key: &Key| -> BTreeSet<_> {
-        parts
+        controllers
             .iter()
-            .flat_map(|&part| differences::of(&plan::plan(part, cluster, key, options.settings())))
+            .flat_map(|&controller| {
+                differences::of(&plan::plan(controller, cluster, key, settings))
+            })
             .collect()
     };
 

@@ -60,7 +60,9 @@ pub fn of(plan: &Plan) -> BTreeSet<Difference> {
             change: side(weight),
         })
         .collect();
-    if let Some(change) = plan.changes.first().filter(|_| differences.is_empty()) {
+    if differences.is_empty()
+        && let Some(change) = plan.changes.first()
+    {
         let kind = if matches!(change.edit, Edit::Slice(_)) {
             "EndpointSlice"
         } else {
@@ -104,12 +106,12 @@ fn slice_facts(slice: &Slice) -> Vec<String> {
             .iter()
             .map(|endpoint| format!("{} on {}", describe_endpoint(endpoint), slice.ports)),
     );
-    facts.extend(
-        slice
-            .endpoints
-            .is_empty()
-            .then(|| format!("{}: empty, with {}", slice.meta.key.name, slice.ports)),
-    );
+    if slice.endpoints.is_empty() {
+        facts.push(format!(
+            "{}: empty, with {}",
+            slice.meta.key.name, slice.ports
+        ));
+    }
     facts
 }
 

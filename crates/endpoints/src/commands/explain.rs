@@ -5,14 +5,14 @@ use std::fmt;
 use serde::Serialize;
 use trimtab_common::{Api, Key, Text, table::table, text::one_line};
 
+use super::{lookup, snapshot};
 use crate::{
-    cli::Options,
-    cluster::Cluster,
     model::{
-        Distribution, Manager, Pod, PodSource, Requirement, Selector, Service, TargetPort, names,
+        Cluster, Distribution, Manager, Pod, PodSource, Requirement, Selector, Service, TargetPort,
+        names,
     },
-    plan::{self, Part, Scope, Settings, hints, membership},
-    sources::{self, Needs},
+    plan,
+    plan::{Controller, Scope, Settings, hints, membership, needs::NeededKinds},
 };
 
 #[derive(Serialize)]
@@ -37,23 +37,30 @@ struct Verdict {
     reasons: Vec<String>,
 }
 
-pub async fn run(api: &Api, key: &Key, options: &Options) -> anyhow::Result<Report> {
-    let cluster = sources::read(api, &[&key.namespace], &Needs(&Part::ALL), |_| {}).await?;
+pub async fn run(api: &Api, key: &Key, settings: Settings) -> anyhow::Result<Report> {
+    let cluster = snapshot::read(
+        api,
+        &[&key.namespace],
+        &NeededKinds(&Controller::ALL),
+        |_| {},
+    )
+    .await?;
     let Some(service) = cluster.service(key) else {
-        return Err(super::unknown_service(api, key).await);
+        return Err(lookup::unknown_service(api, key).await);
     };
     Ok(explain(
         &cluster,
         service,
         Settings {
             scope: Scope::All,
-            ..options.settings()
+            ..settings
         },
     ))
 }
 
 fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
-    let plans = Part::ALL.map(|part| plan::plan(part, cluster, &service.key, settings));
+    let plans =
+        Controller::ALL.map(|controller| plan::plan(controller, cluster, &service.key, settings));
     let notices = plans.iter().flat_map(|plan| &plan.notices);
     let (about_hints, others): (Vec<_>, Vec<_>) =
         notices.partition(|it| [hints::ENABLED, hints::DISABLED].contains(&it.reason));

@@ -11,11 +11,13 @@ use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use trimtab_common::{Api, Key, Pass, Write, cli};
+use trimtab_common::{Api, Key, Write, Writer, cli};
 
-use crate::{
-    model::{Labels, Manager, Pod, Selector, names},
-    sources::{ENDPOINTS, PODS, SERVICES, SLICES},
+use super::lookup;
+use crate::model::{
+    Labels, Manager, Pod, Selector,
+    collections::{ENDPOINTS, PODS, SERVICES, SLICES},
+    names,
 };
 
 /// A running Trimtab answers in milliseconds.
@@ -33,7 +35,7 @@ pub struct Target {
 }
 
 struct Handover<'a> {
-    pass: Pass,
+    writer: Writer,
     key: &'a Key,
     timeout: Duration,
 }
@@ -186,7 +188,7 @@ fn has(slices: &[EndpointSlice], manager: Manager) -> bool {
 impl<'a> Handover<'a> {
     fn new(api: &Api, target: &'a Target, dry_run: bool) -> Self {
         Self {
-            pass: Pass::for_command(api, dry_run),
+            writer: Writer::for_command(api, dry_run),
             key: &target.service,
             timeout: target.timeout,
         }
@@ -194,13 +196,13 @@ impl<'a> Handover<'a> {
 
     async fn service(&self) -> anyhow::Result<core::Service> {
         match self
-            .pass
+            .writer
             .api()
             .get(&SERVICES.within(&self.key.namespace), &self.key.name)
             .await?
         {
             Some(service) => Ok(service),
-            None => Err(super::unknown_service(self.pass.api(), self.key).await),
+            None => Err(lookup::unknown_service(self.writer.api(), self.key).await),
         }
     }
 
@@ -211,7 +213,7 @@ impl<'a> Handover<'a> {
             names::SERVICE_NAME,
             self.key.name
         ));
-        Ok(self.pass.api().list(&own).await?)
+        Ok(self.writer.api().list(&own).await?)
     }
 
     /// Patches the Service as it is now, and again if somebody else was first.
@@ -227,7 +229,7 @@ impl<'a> Handover<'a> {
             };
             let revision = service.resource_version().unwrap_or_default();
             match self
-                .pass
+                .writer
                 .write(Write::patch(&SERVICES, self.key, &revision, patch, reason).routine())
                 .await
             {
@@ -240,7 +242,7 @@ impl<'a> Handover<'a> {
 
     /// Has Trimtab publish its slices beside upstream's. A Lease would show only that some process runs;
     /// this shows that it sees the Service and may write for it.
-    async fn ask_trimtab(&self, patience: Duration) -> anyhow::Result<()> {
+    async fn ask_trimtab(&self, timeout: Duration) -> anyhow::Result<()> {
         let mark = |value: Option<&'static str>| {
             move |_: &core::Service| {
                 Some(json!({ "metadata": { "annotations": { names::ADOPTING: value } } }))
@@ -250,7 +252,7 @@ impl<'a> Handover<'a> {
         self.edit("withdrawing an earlier request", mark(None))
             .await?;
         if !self
-            .wait(patience, |slices| !has(slices, Manager::Trimtab))
+            .wait(timeout, |slices| !has(slices, Manager::Trimtab))
             .await?
         {
             self.delete_trimtabs_slices().await?;
@@ -258,7 +260,7 @@ impl<'a> Handover<'a> {
         self.edit("asking Trimtab to take it", mark(Some("true")))
             .await?;
         if !self
-            .wait(patience, |slices| has(slices, Manager::Trimtab))
+            .wait(timeout, |slices| has(slices, Manager::Trimtab))
             .await?
         {
             self.edit("nobody answered", mark(None)).await?;
@@ -273,7 +275,7 @@ impl<'a> Handover<'a> {
     /// A Trimtab that runs its Endpoints controller has done this already.
     async fn stop_mirroring(&self) -> anyhow::Result<()> {
         let endpoints = self
-            .pass
+            .writer
             .api()
             .get::<core::Endpoints>(&ENDPOINTS.within(&self.key.namespace), &self.key.name)
             .await?;
@@ -292,7 +294,7 @@ impl<'a> Handover<'a> {
             patch,
             "Trimtab has its slices",
         );
-        match self.pass.write(write.routine()).await {
+        match self.writer.write(write.routine()).await {
             Err(error) if !error.is_conflict() => Err(error.into()),
             _ => Ok(()),
         }
@@ -325,7 +327,7 @@ impl<'a> Handover<'a> {
                 continue;
             };
             let pod = self
-                .pass
+                .writer
                 .api()
                 .get_protobuf(&PODS.within(&self.key.namespace), name, Pod::decode)
                 .await?;
@@ -380,18 +382,18 @@ impl<'a> Handover<'a> {
                 None,
                 "the Service has its selector",
             );
-            self.pass.write(write.routine()).await?;
+            self.writer.write(write.routine()).await?;
         }
         Ok(())
     }
 
-    /// Whether the Service's slices came to meet `condition` within `patience`.
+    /// Whether the Service's slices came to meet `condition` within `timeout`.
     async fn wait(
         &self,
-        patience: Duration,
+        timeout: Duration,
         condition: impl Fn(&[EndpointSlice]) -> bool,
     ) -> anyhow::Result<bool> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while !condition(&self.slices().await?) {
             if Instant::now() >= deadline {
                 return Ok(false);

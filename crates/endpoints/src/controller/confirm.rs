@@ -5,32 +5,46 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use serde::de::IgnoredAny;
 use trimtab_common::{Api, ApiError, Key, Text, reconciler::Stale};
 
 use crate::{
-    cluster::Cluster,
-    model::{Pod, Service},
-    plan::{Part, Plan},
-    sources::{NODES, PODS, SERVICES},
+    model::{
+        Cluster, Pod, Service,
+        collections::{NODES, PODS, SERVICES},
+    },
+    plan::{Controller, Plan},
 };
 
-/// A lagging cache shows in any few of the Pods that a plan would move.
+/// How many Pods are read again. Each Pod that a stale plan would move differs from the server's, so a few suffice.
 const MOST_PODS: usize = 8;
 
-/// What a plan takes for granted, as cached.
-pub struct Premises {
+/// The cached objects that a plan depends on.
+pub struct CachedInputs {
     pub service: Option<Arc<Service>>,
+    /// The plan would do harm if the cached Service were out of date.
     hinges_on_service: bool,
     pods: Vec<(Key, Option<Arc<Pod>>)>,
     missing_node: Option<Text>,
 }
 
-impl Premises {
-    /// The Pods and Nodes count only where the caches are `in_doubt`.
-    pub fn of(plan: &Plan, part: Part, cluster: &Cluster, key: &Key, in_doubt: bool) -> Self {
-        let moved = in_doubt.then(|| plan.moved_pods()).into_iter().flatten();
+impl CachedInputs {
+    /// The Pods and Nodes count only where the caches are `may_be_stale`.
+    pub fn of(
+        plan: &Plan,
+        controller: Controller,
+        cluster: &Cluster,
+        key: &Key,
+        may_be_stale: bool,
+    ) -> Self {
+        let moved = if may_be_stale {
+            plan.moved_pods()
+        } else {
+            HashSet::default()
+        };
         let moved = moved
+            .into_iter()
             .filter(|pod| pod.namespace == key.namespace)
             .take(MOST_PODS);
         let pods: Vec<_> = moved
@@ -43,7 +57,7 @@ impl Premises {
             service: cluster.service(key).cloned(),
             hinges_on_service: plan.hinges_on_service && !plan.changes.is_empty(),
             missing_node: nodes
-                .find(|node| part == Part::Slices && cluster.nodes()(node).is_none()),
+                .find(|node| controller == Controller::Slices && cluster.nodes()(node).is_none()),
             pods,
         }
     }

@@ -11,7 +11,7 @@ use trimtab_common::{
 
 use crate::{
     model::{Distribution, Service},
-    plan::{Part, Tally},
+    plan::{Controller, Tally, upstream::upstream_name},
 };
 
 /// Upstream's buckets.
@@ -26,7 +26,7 @@ pub static DIFFERING: LazyLock<IntGauge> = LazyLock::new(|| {
         "Services whose objects have differed from Trimtab's plan for 2 s or more.",
     )
 });
-static RIVAL: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+static UPSTREAM_RUNNING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let help = "1 while Trimtab holds back because kube-controller-manager runs the controller named. Turn that off with --controllers.";
     gauge("trimtab_endpoints_upstream_running", help, &["controller"])
 });
@@ -134,11 +134,11 @@ impl SliceMetrics {
         }
     }
 
-    fn of(part: Part) -> Option<&'static Self> {
-        match part {
-            Part::Slices => Some(&FROM_PODS),
-            Part::Mirror => Some(&MIRRORED),
-            Part::Endpoints => None,
+    fn of(controller: Controller) -> Option<&'static Self> {
+        match controller {
+            Controller::Slices => Some(&FROM_PODS),
+            Controller::Mirror => Some(&MIRRORED),
+            Controller::Endpoints => None,
         }
     }
 }
@@ -147,21 +147,12 @@ fn plain(prefix: &str, name: &str, help: &str, buckets: &[f64]) -> Histogram {
     histogram(&format!("{prefix}_{name}"), help, &[], buckets).with_label_values::<&str>(&[])
 }
 
-/// The controller's name in kube-controller-manager's `--controllers`.
-pub fn upstream_name(part: Part) -> &'static str {
-    match part {
-        Part::Slices => "endpointslice-controller",
-        Part::Endpoints => "endpoints-controller",
-        Part::Mirror => "endpointslice-mirroring-controller",
-    }
-}
-
 /// Makes a controller's series present, at zero.
-pub fn declare(part: Part) {
-    set_rival(part, false);
-    SliceMetrics::of(part);
-    match part {
-        Part::Slices => {
+pub fn declare(controller: Controller) {
+    set_upstream_running(controller, false);
+    SliceMetrics::of(controller);
+    match controller {
+        Controller::Slices => {
             drop(["success", "stale", "error"].map(|result| SYNCS.with_label_values(&[result])));
             drop(
                 Distribution::FIELD_VALUES
@@ -169,23 +160,25 @@ pub fn declare(part: Part) {
             );
             CHANGED.with_label_values(&["Disabled", ""]);
         }
-        Part::Mirror => {
+        Controller::Mirror => {
             for metric in [&MIRROR_UPDATED, &MIRROR_SKIPPED, &MIRROR_DURATION] {
                 LazyLock::force(metric);
             }
         }
-        Part::Endpoints => {}
+        Controller::Endpoints => {}
     }
 }
 
-pub fn set_rival(part: Part, running: bool) {
-    RIVAL
-        .with_label_values(&[upstream_name(part)])
+pub fn set_upstream_running(controller: Controller, running: bool) {
+    UPSTREAM_RUNNING
+        .with_label_values(&[upstream_name(controller)])
         .set(running.into());
 }
 
-pub fn count_change(part: Part, verb: &str, dry_run: bool) {
-    if let Some(metrics) = SliceMetrics::of(part).filter(|_| !dry_run) {
+pub fn count_change(controller: Controller, verb: &str, dry_run: bool) {
+    if let Some(metrics) = SliceMetrics::of(controller)
+        && !dry_run
+    {
         metrics.changes.with_label_values(&[verb]).inc();
     }
 }
@@ -208,8 +201,8 @@ pub fn count_distribution(delta: &Delta<Service>) {
 }
 
 /// Replaces one Service's share of the totals.
-pub fn move_gauges(part: Part, old: Tally, new: Tally) {
-    let Some(metrics) = SliceMetrics::of(part) else {
+pub fn move_gauges(controller: Controller, old: Tally, new: Tally) {
+    let Some(metrics) = SliceMetrics::of(controller) else {
         return;
     };
     metrics
@@ -222,18 +215,18 @@ pub fn move_gauges(part: Part, old: Tally, new: Tally) {
 }
 
 pub fn observe_sync(
-    part: Part,
+    controller: Controller,
     distribution: Distribution,
     tally: Tally,
     changes: usize,
     outcome: &anyhow::Result<()>,
 ) {
-    let Some(metrics) = SliceMetrics::of(part) else {
+    let Some(metrics) = SliceMetrics::of(controller) else {
         return;
     };
     metrics.added.observe(tally.added as f64);
     metrics.removed.observe(tally.removed as f64);
-    if part == Part::Mirror {
+    if controller == Controller::Mirror {
         MIRROR_UPDATED.observe(tally.updated as f64);
         MIRROR_SKIPPED.observe(tally.skipped as f64);
         return;

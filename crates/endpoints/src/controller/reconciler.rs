@@ -5,32 +5,29 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use trimtab_common::{
-    Key, Pass, Reconciler,
-    events::{self, Event},
-};
+use trimtab_common::{Key, Reconciler, Writer, events, events::Event};
 
 use super::{
-    confirm::Premises,
+    confirm::CachedInputs,
     metrics,
-    state::{Lane, Memo, Rival, State},
+    state::{ControllerState, ServiceRecord, State},
     write,
 };
 use crate::{
-    cluster::Cluster,
-    model::{Manager, order::Order},
-    plan::{self, Part, Plan, Scope, Settings, hints},
-    sources::{ENDPOINTS, PODS, SERVICES},
+    model::{
+        Cluster, Manager,
+        collections::{ENDPOINTS, PODS, SERVICES},
+        order::Order,
+    },
+    plan,
+    plan::{Controller, Plan, Scope, Settings, hints, reason::Reason, upstream, upstream::Next},
 };
-
-/// How long a difference must stand before a rival is taken to have gone.
-const RIVALS_TURN: Duration = Duration::from_secs(10);
 
 /// For a Service that is left as it is. No watch event need mark the end of that.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
-pub struct PartReconciler {
-    part: Part,
+pub struct ServiceReconciler {
+    controller: Controller,
     state: Arc<Mutex<State>>,
     /// Held while [`Self::note_start`] asks, so that one worker asks for all.
     asking: tokio::sync::Mutex<()>,
@@ -39,47 +36,50 @@ pub struct PartReconciler {
 /// A plan, and what carrying it out needs from the caches.
 struct Work {
     plan: Plan,
-    premises: Premises,
+    inputs: CachedInputs,
     trigger: Option<i64>,
     order: Order,
     subject: ObjectReference,
     again: Option<Duration>,
 }
 
-impl Reconciler for PartReconciler {
+impl Reconciler for ServiceReconciler {
     type Key = Key;
 
     fn keys(&self) -> Vec<Key> {
         self.state.lock().cluster.keys()
     }
 
-    fn begin_term(&self) {
+    fn on_started_leading(&self) {
         let mut state = self.state.lock();
-        let Some((lane, cluster)) = state.lane(self.part) else {
+        let Some((own, cluster)) = state.of(self.controller) else {
             return;
         };
-        lane.memos
+        own.records
             .keys()
             .cloned()
             .collect::<Vec<_>>()
             .iter()
-            .for_each(|key| lane.forget(key));
-        lane.differing.clear();
-        lane.pods_at_start = None;
-        lane.orphans = cluster
+            .for_each(|key| own.forget(key));
+        own.differing.clear();
+        own.pods_at_start = None;
+        own.orphans = cluster
             .keys()
             .into_iter()
             .filter(|key| cluster.service(key).is_none())
             .collect();
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        let _timer = (self.part == Part::Mirror).then(|| metrics::MIRROR_DURATION.start_timer());
-        if is_set_aside(key, pass) {
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        let _timer = match self.controller {
+            Controller::Mirror => Some(metrics::MIRROR_DURATION.start_timer()),
+            _ => None,
+        };
+        if is_set_aside(key, writer) {
             return Ok(Some(LOOK_AGAIN));
         }
-        self.note_start(key, pass).await?;
-        let Some(work) = self.prepare(key, pass) else {
+        self.note_start(key, writer).await?;
+        let Some(work) = self.prepare(key, writer) else {
             return Ok(None);
         };
         let tally = work.plan.tally;
@@ -87,144 +87,151 @@ impl Reconciler for PartReconciler {
         let trigger = work.trigger;
         let again = work.again;
         let distribution = work
-            .premises
+            .inputs
             .service
             .as_ref()
             .map(|service| service.distribution)
             .unwrap_or_default();
-        let confirmed = if pass.is_dry_run() {
+        let confirmed = if writer.is_dry_run() {
             Ok(())
         } else {
-            work.premises.confirm(pass.api(), key).await
+            work.inputs.confirm(writer.api(), key).await
         };
         let outcome = match confirmed {
             Ok(()) => write::carry_out(
-                self.part,
+                self.controller,
                 work.plan.changes,
                 trigger,
                 work.order,
                 &work.subject,
-                pass,
+                writer,
             )
             .await
             .map_err(Into::into),
             Err(error) => Err(error),
         };
-        metrics::observe_sync(self.part, distribution, tally, changes, &outcome);
-        if let Some((lane, _)) = self.state.lock().lane(self.part) {
-            // After a failed write, the event that follows may be a rival's and yet look like ours.
-            if let Some(memo) = lane.memos.get_mut(key).filter(|_| outcome.is_err()) {
-                memo.is_proven = false;
-                memo.overwritten.clear();
+        metrics::observe_sync(self.controller, distribution, tally, changes, &outcome);
+        if outcome.is_err()
+            && let Some((own, _)) = self.state.lock().of(self.controller)
+        {
+            // After a failed write, the event that follows may be another writer's and yet look like ours.
+            if let Some(record) = own.records.get_mut(key) {
+                record.is_verified = false;
+                record.overwritten.clear();
             }
-            if outcome.is_err() {
-                lane.remember_trigger(key, trigger);
-            }
+            own.remember_trigger(key, trigger);
         }
         outcome.map(|()| again)
     }
 }
 
-impl PartReconciler {
-    pub fn new(part: Part, state: Arc<Mutex<State>>) -> Self {
+impl ServiceReconciler {
+    pub fn new(controller: Controller, state: Arc<Mutex<State>>) -> Self {
         Self {
-            part,
+            controller,
             state,
             asking: tokio::sync::Mutex::new(()),
         }
     }
 
-    /// Learns, once in a term, the cluster's release and how far the Pods had got.
-    async fn note_start(&self, key: &Key, pass: &Pass) -> anyhow::Result<()> {
+    /// Learns, once for each leadership, the cluster's release and how far the Pods had got.
+    async fn note_start(&self, key: &Key, writer: &Writer) -> anyhow::Result<()> {
         let _asking = self.asking.lock().await;
         let is_unknown = self
             .state
             .lock()
-            .lane(self.part)
-            .is_some_and(|(lane, _)| lane.pods_at_start.is_none());
+            .of(self.controller)
+            .is_some_and(|(own, _)| own.pods_at_start.is_none());
         if is_unknown {
-            let version = pass.api().document("/version").await?;
+            let version = writer.api().document("/version").await?;
             self.state.lock().cluster.order = Order::of(&version);
-            let now = match self.part {
-                Part::Mirror => 0,
+            let now = match self.controller {
+                Controller::Mirror => 0,
                 _ => {
-                    pass.api()
+                    writer
+                        .api()
                         .revision_now(&PODS.within(&key.namespace).named(&key.name))
                         .await?
                 }
             };
             self.state
                 .lock()
-                .lane(self.part)
-                .map(|(lane, _)| lane.pods_at_start.get_or_insert(now));
+                .of(self.controller)
+                .map(|(own, _)| own.pods_at_start.get_or_insert(now));
         }
         Ok(())
     }
 
-    fn prepare(&self, key: &Key, pass: &Pass) -> Option<Work> {
+    fn prepare(&self, key: &Key, writer: &Writer) -> Option<Work> {
         let mut state = self.state.lock();
         let settings = state.settings;
-        let (lane, cluster) = state.lane(self.part)?;
+        let (own, cluster) = state.of(self.controller)?;
         let service = cluster.service(key).cloned();
-        if self.part == Part::Endpoints && service.is_none() && !lane.orphans.contains(key) {
+        if self.controller == Controller::Endpoints
+            && service.is_none()
+            && !own.orphans.contains(key)
+        {
             return None;
         }
-        let mut plan = plan::plan(self.part, cluster, key, settings);
+        let mut plan = plan::plan(self.controller, cluster, key, settings);
         if plan.changes.is_empty() {
-            lane.differing.remove(key);
-            lane.orphans.remove(key);
+            own.differing.remove(key);
+            own.orphans.remove(key);
         } else {
-            lane.differing
+            own.differing
                 .entry(key.clone())
                 .or_insert_with(Instant::now);
         }
-        let subject = subject(self.part, cluster, key);
-        let again = defer_to_rival(lane, cluster, key, settings, &mut plan);
-        if lane.rival == Rival::Seen && service.is_some() {
-            lane.rival = Rival::Announced;
-            pass.record(Event::warning(
+        let subject = subject(self.controller, cluster, key);
+        let again = yield_to_upstream(own, cluster, key, settings, &mut plan);
+        if service.is_some() && own.upstream.take_announcement() {
+            writer.record(Event::warning(
                 subject.clone(),
-                "UpstreamControllerRunning",
-                lane.advice(),
+                Reason::UpstreamControllerRunning.as_str(),
+                upstream::advice(self.controller),
             ));
         }
 
-        let is_first = !lane.memos.contains_key(key);
-        let in_doubt = self.part != Part::Mirror
-            && lane.pods_at_start.is_some_and(|start| {
-                pass.api().revision_seen(&PODS) < start
-                    || lane.memos.get(key).is_none_or(|memo| !memo.is_proven)
+        let is_first = !own.records.contains_key(key);
+        let may_be_stale = self.controller != Controller::Mirror
+            && own.pods_at_start.is_some_and(|start| {
+                writer.api().revision_seen(&PODS) < start
+                    || own
+                        .records
+                        .get(key)
+                        .is_none_or(|record| !record.is_verified)
             });
-        let premises = Premises::of(&plan, self.part, cluster, key, in_doubt);
+        let inputs = CachedInputs::of(&plan, self.controller, cluster, key, may_be_stale);
         let trigger = service.as_ref().and_then(|service| {
-            let memo = lane.memos.entry(key.clone()).or_default();
-            memo.is_proven = true;
-            self.tell(memo, is_first, &plan, &subject, pass);
+            let record = own.records.entry(key.clone()).or_default();
+            record.is_verified = true;
+            self.record_notices(record, is_first, &plan, &subject, writer);
             metrics::move_gauges(
-                self.part,
-                std::mem::replace(&mut memo.tally, plan.tally),
+                self.controller,
+                std::mem::replace(&mut record.tally, plan.tally),
                 plan.tally,
             );
             // A hand-over takes its next step when the last one shows.
             let is_one_step = !plan.changes.is_empty()
-                && !pass.is_dry_run()
+                && !writer.is_dry_run()
                 && cluster.slices(key, Manager::Trimtab).is_empty();
-            memo.overwritten = plan
-                .changes
-                .iter()
-                .filter(|_| is_one_step)
-                .filter_map(|change| change.edit.overwrites())
-                .map(String::from)
-                .collect();
+            record.overwritten.clear();
+            if is_one_step {
+                let revisions = plan
+                    .changes
+                    .iter()
+                    .filter_map(|change| change.edit.overwrites());
+                record.overwritten.extend(revisions.map(String::from));
+            }
             if is_first {
                 service.created
             } else {
-                memo.trigger.take()
+                record.trigger.take()
             }
         });
         Some(Work {
             plan,
-            premises,
+            inputs,
             trigger,
             order: cluster.order,
             subject,
@@ -233,43 +240,44 @@ impl PartReconciler {
     }
 
     /// Records each notice when it first applies, and not at every reconcile.
-    fn tell(
+    fn record_notices(
         &self,
-        memo: &mut Memo,
+        record: &mut ServiceRecord,
         is_first: bool,
         plan: &Plan,
         subject: &ObjectReference,
-        pass: &Pass,
+        writer: &Writer,
     ) {
         for notice in plan
             .notices
             .iter()
-            .filter(|notice| !memo.told.contains(notice))
+            .filter(|notice| !record.reported.contains(notice))
         {
             let event = match notice.reason {
-                // Hints that were there when we started are no news.
+                // Hints that were there when we started have been reported by an earlier process.
                 hints::ENABLED if is_first && plan.changes.is_empty() => continue,
                 hints::ENABLED => Event::normal(subject.clone(), notice.reason, &notice.message),
                 _ => Event::warning(subject.clone(), notice.reason, &notice.message),
             };
-            pass.record(event.from_component(write::component(self.part)));
+            writer.record(event.from_component(write::component(self.controller)));
         }
-        memo.told.clone_from(&plan.notices);
+        record.reported.clone_from(&plan.notices);
     }
 }
 
 /// Whether the Service or its Endpoints cannot be read. The cache's lack of one would pass for its deletion.
-fn is_set_aside(key: &Key, pass: &Pass) -> bool {
+fn is_set_aside(key: &Key, writer: &Writer) -> bool {
     let is_own = |kind: &str| ["Service", "Endpoints"].contains(&kind);
-    pass.api()
+    writer
+        .api()
         .unreadable()
         .iter()
         .any(|object| object.key == *key && is_own(&object.kind.resource().kind))
 }
 
 /// What a controller's Events are about: the Service for slices, otherwise the Endpoints.
-fn subject(part: Part, cluster: &Cluster, key: &Key) -> ObjectReference {
-    if part == Part::Slices {
+fn subject(controller: Controller, cluster: &Cluster, key: &Key) -> ObjectReference {
+    if controller == Controller::Slices {
         events::reference(
             &SERVICES,
             key,
@@ -288,37 +296,36 @@ fn subject(part: Part, cluster: &Cluster, key: &Key) -> ObjectReference {
 
 /// While upstream's controller runs, cuts `plan` down to what only Trimtab writes, and says when to see
 /// whether upstream has done the rest.
-fn defer_to_rival(
-    lane: &mut Lane,
+fn yield_to_upstream(
+    own: &mut ControllerState,
     cluster: &Cluster,
     key: &Key,
     settings: Settings,
     plan: &mut Plan,
 ) -> Option<Duration> {
-    if lane.rival == Rival::Absent {
+    if !own.upstream.is_running() {
         return None;
     }
-    let own = plan::plan(
-        lane.part,
-        cluster,
-        key,
-        Settings {
-            scope: Scope::Annotated,
-            ..settings
-        },
-    );
-    let stood = lane
-        .differing
-        .get(key)
-        .filter(|_| own.changes.len() < plan.changes.len())
-        .map(Instant::elapsed);
-    if stood.is_some_and(|stood| stood >= RIVALS_TURN) {
-        lane.resume();
-        return None;
-    }
-    *plan = Plan {
-        tally: plan.tally,
-        ..own
+    let annotated = Settings {
+        scope: Scope::Annotated,
+        ..settings
     };
-    stood.map(|stood| RIVALS_TURN.saturating_sub(stood))
+    let only_ours = plan::plan(own.controller, cluster, key, annotated);
+    let left_undone_for = match own.differing.get(key) {
+        Some(since) if only_ours.changes.len() < plan.changes.len() => Some(since.elapsed()),
+        _ => None,
+    };
+    match upstream::next(left_undone_for) {
+        Next::Resume => {
+            own.set_upstream(None);
+            None
+        }
+        Next::HoldBack(again) => {
+            *plan = Plan {
+                tally: plan.tally,
+                ..only_ours
+            };
+            again
+        }
+    }
 }

@@ -7,14 +7,14 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 use trimtab_common::{
     Delta, Key, Queue,
+    upstream::{Transition, UpstreamGuard},
     watch::{Event, Revision},
 };
 
 use super::metrics;
 use crate::{
-    cluster::Cluster,
-    model::{Endpoints, Manager, Meta, Node, Pod, Service, Slice, names},
-    plan::{Notice, Part, Scope, Settings, Tally},
+    model::{Cluster, Endpoints, Manager, Meta, Node, Pod, Service, Slice, names},
+    plan::{Controller, Notice, Scope, Settings, Tally, upstream, upstream::Author},
 };
 
 /// A difference younger than this is taken for a change in flight.
@@ -23,58 +23,58 @@ const IN_FLIGHT: Duration = Duration::from_secs(2);
 pub struct State {
     pub cluster: Cluster,
     pub settings: Settings,
-    pub lanes: Vec<Lane>,
+    pub controller_states: Vec<ControllerState>,
     batch_period: Duration,
-    /// Only a process that writes upstream's objects can get into a duel over them.
-    may_duel: bool,
+    /// Only a process that writes upstream's objects can conflict with upstream.
+    watches_for_upstream: bool,
 }
 
 /// One controller's queue, and what it remembers.
-pub struct Lane {
-    pub part: Part,
+pub struct ControllerState {
+    pub controller: Controller,
     pub queue: Queue<Key>,
-    pub memos: HashMap<Key, Memo>,
+    pub records: HashMap<Key, ServiceRecord>,
     /// Since when each Service has had changes planned that nobody has made.
     pub differing: HashMap<Key, Instant>,
     /// Names whose Endpoints is to go if it has no Service. One that is made later may precede its Service.
     pub orphans: HashSet<Key>,
-    pub rival: Rival,
-    /// The Pods' revision when this term began. Until the watch gets there, it may lack what a former leader knew.
+    /// The evidence is the Service that upstream has last written for.
+    pub upstream: UpstreamGuard<Key>,
+    /// The Pods' revision when this process began to lead. Until the watch gets there, it may lack what a former leader knew.
     pub pods_at_start: Option<Revision>,
 }
 
 /// What is remembered of a Service from one reconcile to the next. There is none before the first.
 #[derive(Default)]
-pub struct Memo {
+pub struct ServiceRecord {
     /// The earliest change of readiness that has yet to be written, in Unix seconds.
     pub trigger: Option<i64>,
     /// Nobody else has written its objects since a plan agreed with them, or was confirmed.
-    pub is_proven: bool,
-    pub told: Vec<Notice>,
+    pub is_verified: bool,
+    pub reported: Vec<Notice>,
     pub tally: Tally,
     /// The revisions that the last plan writes over. The event that follows each is our own write, or one
     /// that makes ours fail and be planned again, so it needs no reconcile of its own.
     pub overwritten: Vec<String>,
 }
 
-/// Whether kube-controller-manager still runs the same controller.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rival {
-    Absent,
-    Seen,
-    /// Seen, and an Event has said so.
-    Announced,
-}
-
 impl State {
-    pub fn new(parts: &[Part], settings: Settings, batch_period: Duration, dry_run: bool) -> Self {
-        let lanes = parts.iter().map(|&part| Lane::new(part)).collect();
+    pub fn new(
+        controllers: &[Controller],
+        settings: Settings,
+        batch_period: Duration,
+        dry_run: bool,
+    ) -> Self {
+        let controller_states = controllers
+            .iter()
+            .map(|&controller| ControllerState::new(controller))
+            .collect();
         Self {
             cluster: Cluster::default(),
             settings,
-            lanes,
+            controller_states,
             batch_period,
-            may_duel: settings.scope == Scope::All && !dry_run,
+            watches_for_upstream: settings.scope == Scope::All && !dry_run,
         }
     }
 
@@ -94,21 +94,18 @@ impl State {
             let mut concerned: HashMap<_, _> = before.iter().map(|&key| (key, None)).collect();
             if let Some(new) = &new {
                 for Service { key, .. } in self.cluster.services_of(new).map(|service| &**service) {
-                    concerned.insert(
-                        key,
-                        new.ready_changed
-                            .filter(|_| advanced || !before.contains(key)),
-                    );
+                    let is_trigger = advanced || !before.contains(key);
+                    concerned.insert(key, if is_trigger { new.ready_changed } else { None });
                 }
             }
-            for lane in self
-                .lanes
+            for own in self
+                .controller_states
                 .iter_mut()
-                .filter(|lane| lane.part != Part::Mirror)
+                .filter(|own| own.controller != Controller::Mirror)
             {
                 for (&key, &trigger) in &concerned {
-                    lane.remember_trigger(key, trigger);
-                    lane.queue.add_after(key.clone(), self.batch_period);
+                    own.remember_trigger(key, trigger);
+                    own.queue.add_after(key.clone(), self.batch_period);
                 }
             }
         }
@@ -124,23 +121,32 @@ impl State {
                 .old
                 .as_ref()
                 .is_some_and(|old| delta.new.as_ref().is_none_or(|new| new.uid != old.uid));
-            for lane in self.lanes.iter_mut().filter(|lane| lane.queue.is_open()) {
+            for own in self
+                .controller_states
+                .iter_mut()
+                .filter(|own| own.queue.is_open())
+            {
                 if ended {
-                    lane.forget(key);
-                    lane.orphans.insert(key.clone());
+                    own.forget(key);
+                    own.orphans.insert(key.clone());
                 }
-                lane.queue.add(key.clone());
+                own.queue.add(key.clone());
             }
         }
     }
 
     pub fn on_node(&mut self, event: Event<Node>) {
-        let capacity = self.is_leading().then(|| self.cluster.capacity().clone());
+        if !self.is_leading() {
+            self.cluster.apply_node(event);
+            return;
+        }
+        let capacity = self.cluster.capacity().clone();
         let deltas = self.cluster.apply_node(event);
-        let (Some(capacity), Some(lane)) = (
-            capacity,
-            self.lanes.iter().find(|lane| lane.part == Part::Slices),
-        ) else {
+        let Some(own) = self
+            .controller_states
+            .iter()
+            .find(|it| it.controller == Controller::Slices)
+        else {
             return;
         };
         for delta in deltas {
@@ -152,11 +158,11 @@ impl State {
                     .take(1)
                     .flat_map(|node| self.cluster.pods_on(&node.name));
                 pods.flat_map(|pod| self.cluster.services_of(pod))
-                    .for_each(|service| lane.queue.add(service.key.clone()));
+                    .for_each(|service| own.queue.add(service.key.clone()));
             }
         }
         if capacity != *self.cluster.capacity() {
-            lane.queue.sweep(
+            own.queue.sweep(
                 self.cluster
                     .services_with_auto_hints()
                     .map(|service| service.key.clone()),
@@ -174,13 +180,9 @@ impl State {
             let new = delta.new.as_ref().map(|it| &it.meta);
             let is_upstreams_kind =
                 new.is_some_and(|new| !new.labels.has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB));
-            self.on_output(
-                Part::Endpoints,
-                key,
-                old,
-                new.filter(|_| live && is_upstreams_kind),
-            );
-            self.on_output(Part::Mirror, key, None, None);
+            let written = if live && is_upstreams_kind { new } else { None };
+            self.on_output(Controller::Endpoints, key, old, written);
+            self.on_output(Controller::Mirror, key, None, None);
         }
     }
 
@@ -201,13 +203,13 @@ impl State {
                 let Some((service, manager)) = slice.kept_for() else {
                     continue;
                 };
-                let part = if manager == Manager::Mirror {
-                    Part::Mirror
+                let controller = if manager == Manager::Mirror {
+                    Controller::Mirror
                 } else {
-                    Part::Slices
+                    Controller::Slices
                 };
                 self.on_output(
-                    part,
+                    controller,
                     &service,
                     old,
                     (live && is_new && manager != Manager::Trimtab).then_some(&slice.meta),
@@ -218,48 +220,59 @@ impl State {
 
     /// An object of `service` has changed. `written` is its metadata if we watched that happen, and it is
     /// one that upstream's controller would keep too.
-    fn on_output(&mut self, part: Part, service: &Key, old: Option<&Meta>, written: Option<&Meta>) {
-        let Some(lane) = self.lanes.iter_mut().find(|lane| lane.part == part) else {
+    fn on_output(
+        &mut self,
+        controller: Controller,
+        service: &Key,
+        old: Option<&Meta>,
+        written: Option<&Meta>,
+    ) {
+        let Some(own) = self
+            .controller_states
+            .iter_mut()
+            .find(|own| own.controller == controller)
+        else {
             return;
         };
-        lane.differing.remove(service);
+        own.differing.remove(service);
         let is_expected = |old: &Meta| {
-            lane.memos
+            own.records
                 .get(service)
-                .is_some_and(|memo| memo.overwritten.contains(&old.revision))
+                .is_some_and(|record| record.overwritten.contains(&old.revision))
         };
         if !(old.is_some_and(is_expected) && written.is_some_and(|new| new.trimtab_wrote.is_some()))
         {
-            lane.memos
+            own.records
                 .entry(service.clone())
-                .and_modify(|memo| memo.is_proven = false);
-            lane.queue.add(service.clone());
+                .and_modify(|record| record.is_verified = false);
+            own.queue.add(service.clone());
         }
-        let Some(new) = written.filter(|_| self.may_duel) else {
+        if !self.watches_for_upstream {
             return;
-        };
-        if new.upstream_wrote > old.and_then(|old| old.upstream_wrote) {
-            lane.back_off();
-        } else if new.trimtab_wrote > old.and_then(|old| old.trimtab_wrote) && !lane.queue.is_open()
-        {
-            // A standby learns from the leader's writes that the rival has gone.
-            lane.resume();
+        }
+        match written.map(|new| upstream::author_of(old, new)) {
+            Some(Author::Upstream) => own.set_upstream(Some(service.clone())),
+            // A standby learns from the leader's writes that upstream has stopped.
+            Some(Author::Trimtab) if !own.queue.is_open() => own.set_upstream(None),
+            _ => {}
         }
     }
 
-    pub fn lane(&mut self, part: Part) -> Option<(&mut Lane, &Cluster)> {
+    pub fn of(&mut self, controller: Controller) -> Option<(&mut ControllerState, &Cluster)> {
         Some((
-            self.lanes.iter_mut().find(|lane| lane.part == part)?,
+            self.controller_states
+                .iter_mut()
+                .find(|own| own.controller == controller)?,
             &self.cluster,
         ))
     }
 
     pub fn services_differing(&self) -> usize {
         let differing = self
-            .lanes
+            .controller_states
             .iter()
-            .filter(|lane| lane.queue.is_open())
-            .flat_map(|lane| &lane.differing);
+            .filter(|own| own.queue.is_open())
+            .flat_map(|own| &own.differing);
         differing
             .filter(|(_, since)| since.elapsed() >= IN_FLIGHT)
             .map(|(key, _)| key)
@@ -268,70 +281,57 @@ impl State {
     }
 
     fn is_leading(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.queue.is_open())
+        self.controller_states.iter().any(|own| own.queue.is_open())
     }
 }
 
-impl Lane {
-    fn new(part: Part) -> Self {
-        metrics::declare(part);
-        let queue = Queue::new(match part {
-            Part::Slices => "endpoint_slice",
-            Part::Endpoints => "endpoint",
-            Part::Mirror => "endpoint_slice_mirroring",
+impl ControllerState {
+    fn new(controller: Controller) -> Self {
+        metrics::declare(controller);
+        let queue = Queue::new(match controller {
+            Controller::Slices => "endpoint_slice",
+            Controller::Endpoints => "endpoint",
+            Controller::Mirror => "endpoint_slice_mirroring",
         });
-        let (memos, differing, orphans) = Default::default();
         Self {
-            part,
+            controller,
             queue,
-            memos,
-            differing,
-            orphans,
-            rival: Rival::Absent,
+            records: HashMap::default(),
+            differing: HashMap::default(),
+            orphans: HashSet::default(),
+            upstream: UpstreamGuard::default(),
             pods_at_start: None,
         }
     }
 
     pub fn remember_trigger(&mut self, service: &Key, time: Option<i64>) {
-        if let (Some(memo), Some(time)) = (self.memos.get_mut(service), time) {
-            memo.trigger = Some(memo.trigger.map_or(time, |earlier| earlier.min(time)));
+        if let (Some(record), Some(time)) = (self.records.get_mut(service), time) {
+            record.trigger = Some(record.trigger.map_or(time, |earlier| earlier.min(time)));
         }
     }
 
     pub fn forget(&mut self, service: &Key) {
         self.differing.remove(service);
-        if let Some(memo) = self.memos.remove(service) {
-            metrics::move_gauges(self.part, memo.tally, Tally::default());
+        if let Some(record) = self.records.remove(service) {
+            metrics::move_gauges(self.controller, record.tally, Tally::default());
         }
     }
 
-    /// What to tell whoever runs the cluster about the rival.
-    pub fn advice(&self) -> String {
-        let name = metrics::upstream_name(self.part);
-        format!(
-            "kube-controller-manager still runs its {name}, so Trimtab holds back. Add -{name} to its --controllers flag"
-        )
-    }
-
-    fn back_off(&mut self) {
-        if self.rival == Rival::Absent {
-            self.rival = Rival::Seen;
-            metrics::set_rival(self.part, true);
-            warn!("{}", self.advice());
-        }
-    }
-
-    pub fn resume(&mut self) {
-        if self.rival != Rival::Absent {
-            self.rival = Rival::Absent;
-            metrics::set_rival(self.part, false);
-            info!(
-                "kube-controller-manager's {} has stopped correcting things: resuming",
-                metrics::upstream_name(self.part)
-            );
-            self.differing
-                .keys()
-                .for_each(|key| self.queue.add(key.clone()));
+    pub fn set_upstream(&mut self, evidence: Option<Key>) {
+        match self.upstream.update(evidence) {
+            Transition::Appeared => {
+                metrics::set_upstream_running(self.controller, true);
+                warn!("{}", upstream::advice(self.controller));
+            }
+            Transition::Left => {
+                metrics::set_upstream_running(self.controller, false);
+                let name = upstream::upstream_name(self.controller);
+                info!("kube-controller-manager's {name} has stopped correcting things: resuming");
+                self.differing
+                    .keys()
+                    .for_each(|key| self.queue.add(key.clone()));
+            }
+            Transition::Unchanged => {}
         }
     }
 }

@@ -1,39 +1,43 @@
 //! Carries a plan's changes out.
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use trimtab_common::{ApiError, Collection, Pass, Write, events::Event, write::Body};
+use trimtab_common::{ApiError, Collection, Write, Writer, events::Event, write::Body};
 
 use super::metrics;
 use crate::{
-    model::{Endpoints, Meta, Slice, names, order::Order},
-    plan::{Change, Edit, Part, Step},
-    sources::{ENDPOINTS, SLICES},
+    model::{
+        Endpoints, Meta, Slice,
+        collections::{ENDPOINTS, SLICES},
+        names,
+        order::Order,
+    },
+    plan::{Change, Controller, Edit, Step, Verb, reason::Reason},
 };
 
 /// The source of a controller's Events, as upstream names it.
-pub fn component(part: Part) -> &'static str {
-    match part {
-        Part::Slices => "endpoint-slice-controller",
-        Part::Endpoints => "endpoint-controller",
-        Part::Mirror => "endpoint-slice-mirroring-controller",
+pub fn component(controller: Controller) -> &'static str {
+    match controller {
+        Controller::Slices => "endpoint-slice-controller",
+        Controller::Endpoints => "endpoint-controller",
+        Controller::Mirror => "endpoint-slice-mirroring-controller",
     }
 }
 
 /// Makes the changes in order. One that is refused does not stop the others, except that nothing is
 /// deleted after it: what that held may have been meant to move.
 pub async fn carry_out(
-    part: Part,
+    controller: Controller,
     changes: Vec<Change>,
     trigger: Option<i64>,
     order: Order,
     subject: &ObjectReference,
-    pass: &Pass,
+    writer: &Writer,
 ) -> Result<(), ApiError> {
     let time = trigger
         .and_then(|seconds| jiff::Timestamp::from_second(seconds).ok())
         .map(|time| time.to_string());
     let stamp = |meta: &mut Meta| {
-        if part != Part::Mirror {
+        if controller != Controller::Mirror {
             meta.annotations = meta
                 .annotations
                 .with(&[(names::TRIGGER_TIME, time.as_deref())]);
@@ -42,16 +46,16 @@ pub async fn carry_out(
     let mut failure = None;
     let mut incomplete = false;
     for Change { edit, reason } in changes {
-        let verb = edit.verb();
-        if verb == "delete" && incomplete {
+        let verb = edit.kind();
+        if verb == Verb::Delete && incomplete {
             continue;
         }
         let write = match edit {
             Edit::Endpoints(step) => to_write(&ENDPOINTS, step, reason, order, stamp),
             Edit::Slice(step) => to_write(&SLICES, step, reason, order, stamp),
         };
-        let Err(error) = pass.write(write.routine()).await else {
-            metrics::count_change(part, verb, pass.is_dry_run());
+        let Err(error) = writer.write(write.routine()).await else {
+            metrics::count_change(controller, verb.as_str(), writer.is_dry_run());
             continue;
         };
         incomplete = true;
@@ -61,10 +65,10 @@ pub async fn carry_out(
             Some(400 | 403 | 413 | 422 | 500) => {
                 let event = Event::warning(
                     subject.clone(),
-                    failure_reason(part, verb),
-                    format!("cannot {verb}: {error}"),
+                    failure_reason(controller, verb).as_str(),
+                    format!("cannot {}: {error}", verb.as_str()),
                 );
-                pass.record(event.from_component(component(part)));
+                writer.record(event.from_component(component(controller)));
                 failure = Some(error);
             }
             _ => return Err(error),
@@ -73,11 +77,11 @@ pub async fn carry_out(
     failure.map_or(Ok(()), Err)
 }
 
-fn failure_reason(part: Part, verb: &str) -> &'static str {
-    match (part, verb) {
-        (Part::Endpoints, "create") => "FailedToCreateEndpoint",
-        (Part::Endpoints, _) => "FailedToUpdateEndpoint",
-        _ => "FailedToUpdateEndpointSlices",
+fn failure_reason(controller: Controller, verb: Verb) -> Reason {
+    match (controller, verb) {
+        (Controller::Endpoints, Verb::Create) => Reason::FailedToCreateEndpoint,
+        (Controller::Endpoints, _) => Reason::FailedToUpdateEndpoint,
+        _ => Reason::FailedToUpdateEndpointSlices,
     }
 }
 

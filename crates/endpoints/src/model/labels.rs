@@ -57,11 +57,14 @@ impl Labels {
 
     /// As k8s-openapi holds them.
     pub fn to_map(&self) -> Option<BTreeMap<String, String>> {
-        (!self.0.is_empty()).then(|| {
+        if self.0.is_empty() {
+            return None;
+        }
+        Some(
             self.iter()
                 .map(|(key, value)| (key.to_string(), value.to_string()))
-                .collect()
-        })
+                .collect(),
+        )
     }
 
     pub(super) fn encode(&self, number: u32, out: &mut Encoder) {

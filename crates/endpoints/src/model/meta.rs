@@ -1,11 +1,12 @@
 //! The metadata of the objects that we write.
 
 use trimtab_common::{
-    Key, Text,
-    proto::{self, Encoder, Field, Malformed},
+    Key, Text, proto,
+    proto::{Encoder, Field, Malformed},
+    upstream::Program,
 };
 
-use super::{Labels, Shared, non_empty};
+use super::{Labels, Shared, interning::non_empty};
 
 /// Fields that we neither read nor compare, kept so that an update does not drop them: finalizers, say,
 /// or something that a newer server has added.
@@ -14,7 +15,11 @@ pub struct Unknown(Option<Shared<Vec<u8>>>);
 
 impl Unknown {
     pub(super) fn new(fields: Vec<u8>) -> Self {
-        Self((!fields.is_empty()).then(|| Shared::new(fields)))
+        if fields.is_empty() {
+            Self(None)
+        } else {
+            Self(Some(Shared::new(fields)))
+        }
     }
 
     pub(super) fn encode(&self, out: &mut Encoder) {
@@ -161,9 +166,7 @@ impl Meta {
         Ok(Self {
             labels: labels.into_iter().collect(),
             annotations: annotations.into_iter().collect(),
-            upstream_wrote: wrote(|manager| {
-                trimtab_common::names::is_upstream(manager, "kube-controller-manager")
-            }),
+            upstream_wrote: wrote(|manager| Program::ControllerManager.writes_as(manager)),
             trimtab_wrote: wrote(|manager| manager == crate::NAME),
             unknown: Unknown::new(unknown),
             ..meta

@@ -1,11 +1,8 @@
 //! What matters of a Node.
 
-use trimtab_common::{
-    Text,
-    proto::{self, Malformed},
-};
+use trimtab_common::{Text, proto, proto::Malformed};
 
-use super::{names, non_empty};
+use super::{interning::non_empty, names};
 
 /// A Node. Its heartbeats leave the record equal.
 #[derive(Clone, Debug, Default, PartialEq)]

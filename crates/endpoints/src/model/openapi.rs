@@ -3,8 +3,10 @@
 //! Every struct literal here names every field. When k8s-openapi gains one this stops compiling, until
 //! the record, and with it the derived comparison, has the field too.
 
-use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::{
+    api::{core::v1 as core, discovery::v1 as discovery},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+};
 use trimtab_common::Text;
 
 use super::{Address, Endpoint, Endpoints, Hints, Labels, Meta, Slice, Subset, Target};

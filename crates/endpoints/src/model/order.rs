@@ -35,24 +35,24 @@ impl Order {
     pub fn ports(self, ports: &[Port]) -> Vec<&Port> {
         let mut ordered: Vec<_> = ports.iter().collect();
         ordered.sort_by_cached_key(|port| {
-            self.digest(|out| spell_port(port, out.text("(v1.EndpointPort)")))
+            self.digest(|out| format_port(port, out.text("(v1.EndpointPort)")))
         });
         ordered
     }
 
     /// Puts `subsets` in this order.
     pub fn sort_subsets(self, subsets: &mut [Subset]) {
-        subsets.sort_by_cached_key(|subset| self.digest(|out| spell_subset(subset, self, out)));
+        subsets.sort_by_cached_key(|subset| self.digest(|out| format_subset(subset, self, out)));
     }
 
-    fn digest(self, spell: impl FnOnce(&mut Spelling) -> fmt::Result) -> [u8; 16] {
+    fn digest(self, format: impl FnOnce(&mut GoDebugText) -> fmt::Result) -> [u8; 16] {
         const FNV_OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
         const FNV_PRIME: u128 = (1 << 88) + 0x13b;
-        let mut spelling = Spelling(String::new());
-        let _ = spell(&mut spelling);
+        let mut text = GoDebugText(String::new());
+        let _ = format(&mut text);
         match self {
-            Self::Md5 => Md5::digest(spelling.0).into(),
-            Self::Fnv => spelling
+            Self::Md5 => Md5::digest(text.0).into(),
+            Self::Fnv => text
                 .0
                 .bytes()
                 .fold(FNV_OFFSET_BASIS, |hash, byte| {
@@ -73,15 +73,15 @@ pub fn sort_subsets(subsets: &mut [Subset]) {
     Order::Md5.sort_subsets(subsets);
 }
 
-struct Spelling(String);
+struct GoDebugText(String);
 
-impl Write for Spelling {
+impl Write for GoDebugText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.write_str(text)
     }
 }
 
-impl Spelling {
+impl GoDebugText {
     fn text(&mut self, text: &str) -> &mut Self {
         self.0.push_str(text);
         self
@@ -90,28 +90,28 @@ impl Spelling {
     fn list<T>(
         &mut self,
         items: &[T],
-        spell: impl Fn(&T, &mut Self) -> fmt::Result,
+        format: impl Fn(&T, &mut Self) -> fmt::Result,
     ) -> fmt::Result {
         for (position, item) in items.iter().enumerate() {
-            spell(item, self.text(if position == 0 { "[" } else { " " }))?;
+            format(item, self.text(if position == 0 { "[" } else { " " }))?;
         }
         self.write_str(if items.is_empty() { "<nil>" } else { "]" })
     }
 }
 
-fn spell_subset(subset: &Subset, order: Order, out: &mut Spelling) -> fmt::Result {
+fn format_subset(subset: &Subset, order: Order, out: &mut GoDebugText) -> fmt::Result {
     out.text("(v1.EndpointSubset){Addresses:([]v1.EndpointAddress)")
-        .list(&subset.ready, spell_address)?;
+        .list(&subset.ready, format_address)?;
     out.text(" NotReadyAddresses:([]v1.EndpointAddress)")
-        .list(&subset.unready, spell_address)?;
+        .list(&subset.unready, format_address)?;
     out.text(" Ports:([]v1.EndpointPort)")
         .list(&order.ports(&subset.ports), |port, out| {
-            spell_port(port, out)
+            format_port(port, out)
         })?;
     out.write_str("}")
 }
 
-fn spell_port(port: &Port, out: &mut Spelling) -> fmt::Result {
+fn format_port(port: &Port, out: &mut GoDebugText) -> fmt::Result {
     let number = port.number.unwrap_or(0);
     let app = port.app_protocol.as_deref().unwrap_or("<nil>");
     write!(out, "{{Name:(string){} Port:(int32){number} ", port.name)?;
@@ -122,7 +122,7 @@ fn spell_port(port: &Port, out: &mut Spelling) -> fmt::Result {
     )
 }
 
-fn spell_address(address: &Address, out: &mut Spelling) -> fmt::Result {
+fn format_address(address: &Address, out: &mut GoDebugText) -> fmt::Result {
     let node = address.node.as_deref().unwrap_or("<nil>");
     write!(
         out,
@@ -198,7 +198,7 @@ mod tests {
             app_protocol: None,
         };
         assert_eq!(
-            Order::Md5.digest(|out| spell_port(&port, out.text("(v1.EndpointPort)")))[..4],
+            Order::Md5.digest(|out| format_port(&port, out.text("(v1.EndpointPort)")))[..4],
             [0xa0, 0xaf, 0xc9, 0x28]
         );
     }

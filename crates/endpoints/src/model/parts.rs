@@ -7,11 +7,14 @@ use std::{
 };
 
 use trimtab_common::{
-    Key, Text,
-    proto::{self, Encoder, Malformed},
+    Key, Text, proto,
+    proto::{Encoder, Malformed},
 };
 
-use super::{Shared, intern, non_empty};
+use super::{
+    Shared,
+    interning::{intern, non_empty},
+};
 
 /// The numbers of the fields that [`Target::texts`] gives.
 const TARGET_FIELDS: [u32; 6] = [1, 2, 3, 4, 5, 7];
@@ -150,7 +153,9 @@ impl Target {
             }
         }
         let known = like.map(|like| like.texts()).unwrap_or_default();
-        if let Some(same) = like.filter(|_| known.map(|text| text.map(|it| &**it)) == texts) {
+        if let Some(same) = like
+            && known.map(|text| text.map(|it| &**it)) == texts
+        {
             return Ok(same.clone());
         }
         let [kind, namespace, name, uid, api_version, field_path] =

@@ -1,11 +1,8 @@
 //! What matters of a Pod.
 
-use trimtab_common::{
-    Key, Text,
-    proto::{self, Malformed},
-};
+use trimtab_common::{Key, Text, proto, proto::Malformed};
 
-use super::{BadIp, Family, Labels, Shared, Target, non_empty, parse_ip};
+use super::{BadIp, Family, Labels, Shared, Target, interning::non_empty, parse_ip};
 
 /// A Pod, with nothing that cannot change an endpoint: two equal records need no reconcile.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use trimtab_common::{
-    Key, Text,
-    proto::{self, Encoder, Malformed},
+    Key, Text, proto,
+    proto::{Encoder, Malformed},
 };
 
 use super::{
-    Family, Labels, Meta, Port, Ports, Shared, Target, Unknown, intern, names, parts::PortLayout,
+    Family, Labels, Meta, Port, Ports, Shared, Target, Unknown, interning::intern, names,
+    parts::PortLayout,
 };
 
 const PORT_LAYOUT: PortLayout = PortLayout {
@@ -217,8 +218,9 @@ impl Endpoint {
                 _ => unknown.extend(field.raw),
             }
         }
-        endpoint.deprecated_topology =
-            (!topology.is_empty()).then(|| topology.into_iter().collect());
+        if !topology.is_empty() {
+            endpoint.deprecated_topology = Some(topology.into_iter().collect());
+        }
         endpoint.unknown = Unknown::new(unknown);
         Ok(endpoint)
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use trimtab_common::Key;
 
 use super::{
-    Change, Edit, Plan, Scope, Settings, Step,
-    membership::{self, Faults, PortResolver},
-    subsets::{self, Entry},
+    changes::{Change, Edit, Plan, Step},
+    membership,
+    membership::{OmittedPods, PortResolver},
+    settings::{Scope, Settings},
+    subsets,
+    subsets::Entry,
 };
-use crate::{
-    cluster::Cluster,
-    model::{Endpoints, Meta, PodSource, Selector, Service, names},
-};
+use crate::model::{Cluster, Endpoints, Meta, PodSource, Selector, Service, names};
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let current = cluster.endpoints(key);
@@ -23,14 +23,15 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     });
     let Some(service) = cluster.service(key) else {
         let is_lock = current.is_some_and(|it| it.meta.annotations.get(names::LEADER).is_some());
-        let ours = is_trimtabs || (settings.scope == Scope::All && !is_lock);
-        return delete(current.filter(|_| ours), "its Service is gone");
+        if is_trimtabs || (settings.scope == Scope::All && !is_lock) {
+            return delete(current, "its Service is gone");
+        }
+        return Plan::default();
     };
     match &service.source {
-        PodSource::None => delete(
-            current.filter(|_| is_trimtabs),
-            "the Service's selector annotation is gone",
-        ),
+        PodSource::None if is_trimtabs => {
+            delete(current, "the Service's selector annotation is gone")
+        }
         _ if service.external_name => Plan::default(),
         PodSource::Spec(selector) if settings.scope == Scope::All => {
             publish(cluster, service, selector, current)
@@ -42,13 +43,13 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
                 ..publish(cluster, service, selector, current)
             }
         }
-        PodSource::Spec(_) | PodSource::Broken(_) => Plan::default(),
+        PodSource::None | PodSource::Spec(_) | PodSource::Broken(_) => Plan::default(),
     }
 }
 
 fn delete(current: Option<&Arc<Endpoints>>, reason: &str) -> Plan {
-    let doomed = current.filter(|endpoints| !endpoints.meta.deleting);
-    let change = doomed.map(|it| Change {
+    let to_delete = current.filter(|endpoints| !endpoints.meta.deleting);
+    let change = to_delete.map(|it| Change {
         edit: Edit::Endpoints(Step::Delete(it.clone())),
         reason: reason.into(),
     });
@@ -66,7 +67,7 @@ fn publish(
     current: Option<&Arc<Endpoints>>,
 ) -> Plan {
     let mut plan = Plan::default();
-    let mut faults = Faults::default();
+    let mut omitted = OmittedPods::default();
     let mut resolver = PortResolver::default();
     let mut entries = Vec::new();
     for pod in cluster.select(&service.key.namespace, selector) {
@@ -80,10 +81,10 @@ fn publish(
                 ports: ports.clone(),
                 origin: 0,
             }),
-            Err(absence) => faults.add(pod, absence),
+            Err(absence) => omitted.add(pod, absence),
         }
     }
-    faults.report(&mut plan);
+    omitted.report(&mut plan);
     let mut subsets = subsets::group(entries);
     let truncated = subsets::truncate(&mut subsets, cluster.order);
 

@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 
 use trimtab_common::Text;
 
-use super::{Plan, packing::Draft};
-use crate::{
-    cluster::Capacity,
-    model::{Distribution, Endpoint, Family, Hints, Shared},
-};
+use super::{changes::Plan, packing::Draft, reason::Reason};
+use crate::model::{Capacity, Distribution, Endpoint, Family, Hints, Shared};
 
 /// The reason of the notice that `Auto` hints are in force.
-pub const ENABLED: &str = "TopologyAwareHintsEnabled";
+pub const ENABLED: &str = Reason::TopologyAwareHintsEnabled.as_str();
 /// The reason of the notice that they cannot be given.
-pub const DISABLED: &str = "TopologyAwareHintsDisabled";
+pub const DISABLED: &str = Reason::TopologyAwareHintsDisabled.as_str();
 
 /// Why a Service that asks for `Auto` hints gets none.
 #[derive(Debug, thiserror::Error)]
@@ -51,11 +48,14 @@ pub(super) fn apply(
         match quotas(capacity, drafts) {
             Ok(quotas) => {
                 balance(&quotas, drafts);
-                return plan.note(ENABLED, format!("{family} endpoints have topology hints"));
+                return plan.note(
+                    Reason::TopologyAwareHintsEnabled,
+                    format!("{family} endpoints have topology hints"),
+                );
             }
             Err(obstacle) => {
                 plan.note(
-                    DISABLED,
+                    Reason::TopologyAwareHintsDisabled,
                     format!("{family} endpoints have no topology hints: {obstacle}"),
                 );
             }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use smallvec::smallvec;
 use trimtab_common::Text;
 
-use super::Plan;
+use super::{changes::Plan, reason::Reason};
 use crate::model::{
     Address, BadIp, Conditions, Endpoint, Family, NamedPort, Node, Pod, Port, Ports, Service,
     ServicePort, Shared, TargetPort,
@@ -30,7 +30,8 @@ pub enum Absence {
     Terminating,
 }
 
-fn ip(pod: &Pod, family: Family) -> Result<&Text, Absence> {
+/// Applies the exclusions that slices and Endpoints share.
+fn publishable_ip(pod: &Pod, family: Family) -> Result<&Text, Absence> {
     match (pod.ip(family), &pod.bad_ip) {
         _ if pod.finished => Err(Absence::Finished),
         (Some(ip), _) => Ok(ip),
@@ -41,9 +42,11 @@ fn ip(pod: &Pod, family: Family) -> Result<&Text, Absence> {
 }
 
 fn hostname(service: &Service, pod: &Pod) -> Option<Text> {
-    pod.hostname
-        .clone()
-        .filter(|_| pod.subdomain.as_ref() == Some(&service.key.name))
+    if pod.subdomain.as_ref() == Some(&service.key.name) {
+        pod.hostname.clone()
+    } else {
+        None
+    }
 }
 
 /// The Pod's endpoint in the slices of `family`, without hints. `node` is its Node, if that exists.
@@ -53,7 +56,7 @@ pub fn endpoint(
     node: Option<&Node>,
     family: Family,
 ) -> Result<Endpoint, Absence> {
-    let ip = ip(pod, family)?;
+    let ip = publishable_ip(pod, family)?;
     if node.is_none() && !service.publish_not_ready {
         return Err(pod
             .node
@@ -77,7 +80,7 @@ pub fn endpoint(
 
 /// The Pod's address in the Endpoints, and whether it is listed as ready.
 pub fn address(service: &Service, pod: &Pod) -> Result<(Address, bool), Absence> {
-    let ip = ip(pod, service.primary_family())?.clone();
+    let ip = publishable_ip(pod, service.primary_family())?.clone();
     if pod.terminating && !service.publish_not_ready {
         return Err(Absence::Terminating);
     }
@@ -125,14 +128,14 @@ impl<'a> PortResolver<'a> {
     }
 }
 
-/// The Pods that are left out for a reason that somebody should hear of.
+/// The Pods that are left out for a reason that users should be told.
 #[derive(Default)]
-pub(super) struct Faults<'a> {
+pub(super) struct OmittedPods<'a> {
     bad_ips: Vec<(&'a Pod, Absence)>,
     missing_nodes: Vec<(&'a Pod, Absence)>,
 }
 
-impl<'a> Faults<'a> {
+impl<'a> OmittedPods<'a> {
     pub fn add(&mut self, pod: &'a Pod, absence: Absence) {
         match absence {
             Absence::BadIp(..) => self.bad_ips.push((pod, absence)),
@@ -143,13 +146,13 @@ impl<'a> Faults<'a> {
 
     /// One notice for each kind of fault, however many Pods have it.
     pub fn report(self, plan: &mut Plan) {
-        for (reason, mut faults) in [
-            ("InvalidIPAddress", self.bad_ips),
-            ("FailedToUpdateEndpointSlices", self.missing_nodes),
+        for (reason, mut omitted) in [
+            (Reason::InvalidIPAddress, self.bad_ips),
+            (Reason::FailedToUpdateEndpointSlices, self.missing_nodes),
         ] {
-            faults.sort_by(|a, b| a.0.key.cmp(&b.0.key));
-            faults.dedup_by(|a, b| a.0.key == b.0.key);
-            if let [(pod, why), rest @ ..] = &faults[..] {
+            omitted.sort_by(|a, b| a.0.key.cmp(&b.0.key));
+            omitted.dedup_by(|a, b| a.0.key == b.0.key);
+            if let [(pod, why), rest @ ..] = &omitted[..] {
                 let others = if rest.is_empty() {
                     String::new()
                 } else {

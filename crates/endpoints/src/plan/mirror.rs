@@ -6,16 +6,17 @@ use smallvec::smallvec;
 use trimtab_common::Key;
 
 use super::{
-    Plan, Scope, Settings,
-    packing::{self, Template, Wanted},
-    subsets::{self, Entry},
+    changes::Plan,
+    packing,
+    packing::{Template, Wanted},
+    reason::Reason,
+    settings::{Scope, Settings},
+    subsets,
+    subsets::Entry,
 };
-use crate::{
-    cluster::Cluster,
-    model::{
-        Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names, order::Order,
-        parse_ip,
-    },
+use crate::model::{
+    Cluster, Conditions, Endpoint, Endpoints, Family, Manager, Owner, PodSource, names,
+    order::Order, parse_ip,
 };
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
@@ -77,7 +78,7 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
             .iter_mut()
             .flat_map(|draft| &mut draft.endpoints)
             .for_each(|endpoint| endpoint.hints = None);
-        template.realise(family, drafts, &of_family, &mut plan);
+        template.add_changes(family, drafts, &of_family, &mut plan);
     }
     let named: Vec<_> = existing
         .into_iter()
@@ -148,13 +149,13 @@ fn wanted(
     plan.tally.skipped = over + invalid.len();
     if over > 0 {
         plan.note(
-            "TooManyAddressesToMirror",
+            Reason::TooManyAddressesToMirror,
             format!("{over} addresses are not mirrored: a subset gives at most {size}"),
         );
     }
     if let Some(first) = invalid.first() {
         plan.note(
-            "InvalidIPAddress",
+            Reason::InvalidIPAddress,
             format!("{} addresses are not mirrored: {first}", invalid.len()),
         );
     }

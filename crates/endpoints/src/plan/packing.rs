@@ -6,14 +6,16 @@ use foldhash::HashMap;
 use md5::{Digest, Md5};
 use trimtab_common::{Key, Text};
 
-use super::{Plan, Step};
-use crate::{
-    cluster::Cluster,
-    model::{Endpoint, Family, Labels, Meta, Owner, Ports, Slice},
-};
+use super::changes::{Edit, Plan, Step};
+use crate::model::{Cluster, Endpoint, Family, Labels, Meta, Owner, Ports, Slice};
 
 /// What makes an endpoint the same one as before: its address, its hostname and its Pod's name.
-pub type Identity = (Option<Text>, Option<Text>, Option<Text>);
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity {
+    address: Option<Text>,
+    hostname: Option<Text>,
+    pod: Option<Text>,
+}
 
 /// The endpoints that there should be in one family, by their ports.
 pub type Wanted = BTreeMap<Ports, HashMap<Identity, Endpoint>>;
@@ -23,11 +25,11 @@ pub fn identity(endpoint: &Endpoint) -> Identity {
         .target
         .as_ref()
         .and_then(|target| target.name.clone());
-    (
-        endpoint.addresses.first().cloned(),
-        endpoint.hostname.clone(),
-        name,
-    )
+    Identity {
+        address: endpoint.addresses.first().cloned(),
+        hostname: endpoint.hostname.clone(),
+        pod: name,
+    }
 }
 
 /// A slice as it will be.
@@ -95,7 +97,9 @@ pub fn pack<'a>(
             }
             draft.endpoints.push(new);
         }
-        drafts.extend((!draft.endpoints.is_empty()).then_some(draft));
+        if !draft.endpoints.is_empty() {
+            drafts.push(draft);
+        }
     }
     let mut by_ports = HashMap::<Ports, Vec<usize>>::default();
     for (position, draft) in drafts.iter().enumerate() {
@@ -163,7 +167,7 @@ fn place(
 impl Template<'_> {
     /// Turns the drafts of one family into changes. A new draft takes over a slice that would otherwise
     /// be deleted, which saves a write and keeps the name.
-    pub fn realise(
+    pub fn add_changes(
         &self,
         family: Family,
         drafts: Vec<Draft>,
@@ -264,7 +268,7 @@ impl Template<'_> {
             .changes
             .iter()
             .filter_map(|change| match &change.edit {
-                super::Edit::Slice(Step::Create(slice)) => Some(slice.meta.key.clone()),
+                Edit::Slice(Step::Create(slice)) => Some(slice.meta.key.clone()),
                 _ => None,
             })
             .collect();

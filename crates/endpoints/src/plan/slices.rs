@@ -6,13 +6,16 @@ use foldhash::HashSet;
 use trimtab_common::Key;
 
 use super::{
-    Plan, Scope, Settings, hints,
-    membership::{self, Faults, PortResolver},
-    packing::{self, Draft, Template, Wanted},
+    changes::Plan,
+    hints, membership,
+    membership::{OmittedPods, PortResolver},
+    packing,
+    packing::{Draft, Template, Wanted},
+    reason::Reason,
+    settings::{Scope, Settings},
 };
-use crate::{
-    cluster::Cluster,
-    model::{Manager, Pod, PodSource, Ports, Service, Shared, Slice, Target, names},
+use crate::model::{
+    Cluster, Manager, Pod, PodSource, Ports, Service, Shared, Slice, Target, names,
 };
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
@@ -40,13 +43,13 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
             if settings.scope == Scope::All
                 && upstreams.iter().any(|slice| !slice.endpoints.is_empty())
             {
-                plan.note("StaleEndpointSlices", left_over(&upstreams));
+                plan.note(Reason::StaleEndpointSlices, left_over(&upstreams));
             }
         }
         _ if service.external_name => {}
         PodSource::Broken(error) => {
             plan.note(
-                "InvalidSelector",
+                Reason::InvalidSelector,
                 format!(
                     "annotation {}: {error}; the endpoints stay as they are",
                     names::SELECTOR
@@ -75,7 +78,7 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
             if settings.scope == Scope::All {
                 publish(&pods, Manager::Pods, &upstreams, &mut plan);
             }
-            if service.adopting || is_only_home_of_a_ready_pod(&trimtabs, &upstreams, &pods) {
+            if service.adopting || has_ready_pod_that_upstream_lacks(&trimtabs, &upstreams, &pods) {
                 publish(&pods, Manager::Trimtab, &trimtabs, &mut plan);
             } else {
                 plan.hinges_on_service |= !trimtabs.is_empty();
@@ -105,7 +108,7 @@ fn left_over(slices: &[&Arc<Slice>]) -> String {
 }
 
 /// Whether withdrawing `ours` now would leave a ready Pod in no slice.
-fn is_only_home_of_a_ready_pod(
+fn has_ready_pod_that_upstream_lacks(
     ours: &[&Arc<Slice>],
     theirs: &[&Arc<Slice>],
     pods: &[&Pod],
@@ -156,7 +159,7 @@ fn publish(
         .partition(|slice| slice.meta.is_owned_by(&template.owner));
     let node_named = cluster.nodes();
     let mut resolver = PortResolver::default();
-    let mut faults = Faults::default();
+    let mut omitted = OmittedPods::default();
     for &family in &service.families {
         let mut wanted = Wanted::new();
         for &pod in pods {
@@ -172,7 +175,7 @@ fn publish(
                         .or_default()
                         .insert(packing::identity(&it), it),
                 ),
-                Err(absence) => faults.add(pod, absence),
+                Err(absence) => omitted.add(pod, absence),
             }
         }
         plan.tally.endpoints += wanted.values().map(foldhash::HashMap::len).sum::<usize>();
@@ -207,9 +210,9 @@ fn publish(
             &mut drafts,
             plan,
         );
-        template.realise(family, drafts, &of_family, plan);
+        template.add_changes(family, drafts, &of_family, plan);
     }
-    faults.report(plan);
+    omitted.report(plan);
     let of_no_family = |slice: &&Arc<Slice>| {
         slice
             .family

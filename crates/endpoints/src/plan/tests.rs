@@ -1,8 +1,9 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::HashSet;
 use proptest::prelude::*;
 use smallvec::smallvec;
-use trimtab_common::{Text, watch::Event};
+use trimtab_common::{Key, Text, watch::Event};
 
 use super::*;
 use crate::model::*;
@@ -89,8 +90,12 @@ impl Model {
     }
 
     /// Makes the planned changes, calling `check` after each, and returns their verbs.
-    fn settle_checking(&mut self, part: Part, check: impl Fn(&Self)) -> Vec<&'static str> {
-        let changes = plan(part, &self.cluster, &key(), self.settings).changes;
+    fn settle_checking(
+        &mut self,
+        controller: Controller,
+        check: impl Fn(&Self),
+    ) -> Vec<&'static str> {
+        let changes = plan(controller, &self.cluster, &key(), self.settings).changes;
         let object = |bytes: &[u8]| {
             trimtab_common::proto::unwrap_envelope(bytes)
                 .unwrap()
@@ -112,8 +117,8 @@ impl Model {
         changes.iter().map(|change| change.edit.verb()).collect()
     }
 
-    fn settle(&mut self, part: Part) -> Vec<&'static str> {
-        self.settle_checking(part, |_| {})
+    fn settle(&mut self, controller: Controller) -> Vec<&'static str> {
+        self.settle_checking(controller, |_| {})
     }
 
     fn slices(&self) -> Vec<&Arc<Slice>> {
@@ -144,28 +149,46 @@ impl Model {
     }
 }
 
-#[test]
-fn slices_are_packed_with_the_fewest_writes() {
+/// Slices of at most 10, settled after each batch of Pods.
+fn packed(batches: &[std::ops::Range<usize>]) -> Model {
     let mut model = Model::new(service(), 0, 10);
-    assert_eq!(
-        (model.settle(Part::Slices), model.sizes()),
-        (vec!["create"], vec![0]),
-        "a placeholder"
-    );
+    model.settle(Controller::Slices);
+    for batch in batches {
+        model.add(batch.clone().map(pod));
+        model.settle(Controller::Slices);
+    }
+    model
+}
+
+#[test]
+fn a_service_without_pods_gets_one_empty_slice() {
+    assert_eq!(packed(&[]).sizes(), [0]);
+}
+
+#[test]
+fn new_pods_fill_whole_slices_and_reuse_the_empty_one() {
+    let mut model = packed(&[]);
     model.add((0..25).map(pod));
     assert_eq!(
-        (model.settle(Part::Slices), model.sizes()),
-        (vec!["create", "create", "update"], vec![5, 10, 10])
+        model.settle(Controller::Slices),
+        ["create", "create", "update"]
     );
+    assert_eq!(model.sizes(), [5, 10, 10]);
+}
+
+#[test]
+fn a_readiness_change_rewrites_one_slice() {
+    let mut model = packed(&[0..10, 10..25]);
     model.add([Pod {
         ready: false,
         ..pod(3)
     }]);
-    assert_eq!(
-        model.settle(Part::Slices),
-        ["update"],
-        "a readiness change rewrites one slice"
-    );
+    assert_eq!(model.settle(Controller::Slices), ["update"]);
+}
+
+#[test]
+fn a_new_pod_goes_into_a_slice_that_changes_anyway() {
+    let mut model = packed(&[0..10, 10..25]);
     model.add([
         Pod {
             finished: true,
@@ -173,34 +196,30 @@ fn slices_are_packed_with_the_fewest_writes() {
         },
         pod(25),
     ]);
-    assert_eq!(
-        (model.settle(Part::Slices), model.sizes()),
-        (vec!["update"], vec![5, 10, 10]),
-        "into the changed slice"
-    );
-    model.add((26..29).map(pod));
-    assert_eq!(
-        (model.settle(Part::Slices), model.sizes()),
-        (vec!["update"], vec![8, 10, 10]),
-        "where they fit"
-    );
-    model.add((29..32).map(pod));
-    assert_eq!(
-        (model.settle(Part::Slices), model.sizes()),
-        (vec!["create"], vec![3, 8, 10, 10]),
-        "not split over two"
-    );
-    model.add([pod(32)]);
-    assert_eq!(
-        (model.settle(Part::Slices), model.sizes()),
-        (vec!["update"], vec![3, 9, 10, 10]),
-        "the tightest fit"
-    );
+    assert_eq!(model.settle(Controller::Slices), ["update"]);
+    assert_eq!(model.sizes(), [5, 10, 10]);
+}
+
+#[test]
+fn new_pods_go_where_they_all_fit() {
+    assert_eq!(packed(&[0..25, 25..28]).sizes(), [8, 10, 10]);
+}
+
+#[test]
+fn new_pods_are_not_split_over_two_slices() {
+    assert_eq!(packed(&[0..28, 28..31]).sizes(), [3, 8, 10, 10]);
+}
+
+#[test]
+fn of_the_slices_with_room_the_fullest_is_chosen() {
+    assert_eq!(packed(&[0..28, 28..31, 31..32]).sizes(), [3, 9, 10, 10]);
+}
+
+#[test]
+fn a_lower_maximum_splits_no_slice() {
+    let mut model = packed(&[0..10, 10..25]);
     model.settings.slice_size = 2;
-    assert!(
-        model.settle(Part::Slices).is_empty(),
-        "a lower maximum splits nothing"
-    );
+    assert!(model.settle(Controller::Slices).is_empty());
 }
 
 #[test]
@@ -208,12 +227,12 @@ fn a_port_edit_keeps_the_names_and_every_pod_published_throughout() {
     let mut model = Model::new(service(), 0, 10);
     for batch in [0..7, 7..13, 13..33] {
         model.add(batch.map(pod));
-        model.settle(Part::Slices);
+        model.settle(Controller::Slices);
     }
     let mut edited = service();
     edited.ports[0].target = TargetPort::Number(81);
     model.cluster.apply_service(Event::Apply(edited));
-    let verbs = model.settle_checking(Part::Slices, |model| {
+    let verbs = model.settle_checking(Controller::Slices, |model| {
         let published: HashSet<_> = model
             .slices()
             .iter()
@@ -228,7 +247,7 @@ fn a_port_edit_keeps_the_names_and_every_pod_published_throughout() {
 #[test]
 fn a_service_being_deleted_gets_updates_but_no_new_slice() {
     let mut model = Model::new(service(), 2, 2);
-    model.settle(Part::Slices);
+    model.settle(Controller::Slices);
     model.cluster.apply_service(Event::Apply(Service {
         deleting: true,
         ..service()
@@ -240,7 +259,7 @@ fn a_service_being_deleted_gets_updates_but_no_new_slice() {
         },
         pod(2),
     ]);
-    assert_eq!(model.settle(Part::Slices), ["update"]);
+    assert_eq!(model.settle(Controller::Slices), ["update"]);
 }
 
 #[test]
@@ -286,7 +305,7 @@ fn a_change_to_any_field_of_a_stored_endpoint_is_put_right() {
         |it| it.app_protocol = Some("x".into()),
     ];
     let mut model = Model::new(service(), 2, 100);
-    model.settle(Part::Slices);
+    model.settle(Controller::Slices);
     let right = Slice::clone(model.slices()[0]);
     let with_endpoint = edits.map(|edit| {
         let mut slice = right.clone();
@@ -304,7 +323,7 @@ fn a_change_to_any_field_of_a_stored_endpoint_is_put_right() {
     for wrong in with_endpoint.into_iter().chain(with_port) {
         let described = format!("{wrong:?}");
         model.cluster.apply_slice(Event::Apply(wrong));
-        assert_eq!(model.settle(Part::Slices), ["update"], "{described}");
+        assert_eq!(model.settle(Controller::Slices), ["update"], "{described}");
         assert_eq!(**model.slices()[0], right, "{described}");
     }
 }
@@ -322,13 +341,13 @@ fn a_change_to_any_field_of_a_stored_address_is_put_right() {
         |it| it.meta.annotations = labels(&[(names::OVER_CAPACITY, "truncated")]),
     ];
     let mut model = Model::new(service(), 2, 100);
-    model.settle(Part::Endpoints);
+    model.settle(Controller::Endpoints);
     let right = Endpoints::clone(model.cluster.endpoints(&key()).unwrap());
     for edit in edits {
         let mut wrong = right.clone();
         edit(&mut wrong);
         model.cluster.apply_endpoints(Event::Apply(wrong));
-        assert_eq!(model.settle(Part::Endpoints), ["update"]);
+        assert_eq!(model.settle(Controller::Endpoints), ["update"]);
         assert_eq!(**model.cluster.endpoints(&key()).unwrap(), right);
     }
 }
@@ -336,8 +355,8 @@ fn a_change_to_any_field_of_a_stored_address_is_put_right() {
 #[test]
 fn comparing_allocates_nothing() {
     let mut model = Model::new(service(), 50, 100);
-    model.settle(Part::Slices);
-    model.settle(Part::Endpoints);
+    model.settle(Controller::Slices);
+    model.settle(Controller::Endpoints);
     let slice = model.slices()[0];
     let endpoints = model.cluster.endpoints(&key()).unwrap();
     let same_slice = Slice::clone(slice);
@@ -394,7 +413,7 @@ fn truncation_drops_unready_addresses_first() {
             ready: false,
             ..pod(number)
         }));
-        model.settle(Part::Endpoints);
+        model.settle(Controller::Endpoints);
         let endpoints = model.cluster.endpoints(&key()).unwrap();
         let marked = endpoints
             .meta
@@ -408,7 +427,7 @@ fn truncation_drops_unready_addresses_first() {
             ),
             expected
         );
-        assert!(model.settle(Part::Endpoints).is_empty());
+        assert!(model.settle(Controller::Endpoints).is_empty());
     }
 }
 
@@ -436,7 +455,7 @@ fn auto_hints_follow_each_zones_cpu() {
             }));
         }
         model.add(pods.iter().copied().map(pod));
-        model.settle(Part::Slices);
+        model.settle(Controller::Slices);
         assert_eq!(model.hints(), expected, "{cores:?} {pods:?}");
     }
 }
@@ -450,7 +469,7 @@ fn an_unparsable_ip_leaves_only_its_pod_out() {
     };
     bad.add_ip("10.1.0\n");
     model.add([bad]);
-    let plan = plan(Part::Slices, &model.cluster, &key(), model.settings);
+    let plan = plan(Controller::Slices, &model.cluster, &key(), model.settings);
     assert_eq!(
         plan.notices[0].message,
         r#"Pod pod-1 is left out: its IP "10.1.0\n" is not an IP address"#
@@ -462,7 +481,7 @@ fn an_unparsable_ip_leaves_only_its_pod_out() {
 fn fields_of_a_newer_server_survive_an_update() {
     use trimtab_common::proto::{self, Encoder};
     let mut model = Model::new(service(), 1, 100);
-    model.settle(Part::Slices);
+    model.settle(Controller::Slices);
     let sent = model.slices()[0].encode();
     let mut newer = Encoder::default();
     for field in proto::fields(proto::unwrap_envelope(&sent).unwrap()).map(Result::unwrap) {
@@ -479,12 +498,12 @@ fn fields_of_a_newer_server_survive_an_update() {
     model
         .cluster
         .apply_slice(Event::Apply(Slice::decode(&newer.into_bytes()).unwrap()));
-    assert!(model.settle(Part::Slices).is_empty());
+    assert!(model.settle(Controller::Slices).is_empty());
     model.add([Pod {
         ready: false,
         ..pod(0)
     }]);
-    assert_eq!(model.settle(Part::Slices), ["update"]);
+    assert_eq!(model.settle(Controller::Slices), ["update"]);
     let sent = model.slices()[0].encode();
     let slice = proto::unwrap_envelope(&sent).unwrap();
     let found = [
@@ -502,9 +521,9 @@ fn objects_of(entries: &[[Option<&str>; 5]]) -> (Slice, Endpoints) {
     let mut ready = Vec::new();
     for entry in entries {
         let [ip, node, zone, name, uid] = entry.map(|text| text.map(Text::from));
-        let target = name.is_some().then(|| {
+        let target = name.map(|name| {
             Shared::new(Target {
-                name,
+                name: Some(name),
                 uid,
                 ..Target::default()
             })
@@ -560,9 +579,9 @@ proptest! {
                 let ports = if state == 2 { admin.clone() } else { Shared::default() };
                 Pod { ready: state != 0, finished: state == 1, ports, ..pod(number) }
             }));
-            for part in Part::ALL {
-                model.settle(part);
-                prop_assert!(model.settle(part).is_empty(), "{part:?} changed its mind");
+            for controller in Controller::ALL {
+                model.settle(controller);
+                prop_assert!(model.settle(controller).is_empty(), "{controller:?} changed its mind");
             }
             let mut published: Vec<_> = model.slices().iter().flat_map(|it| &it.endpoints).map(|it| it.addresses[0].clone()).collect();
             let mut running: Vec<_> = model.cluster.pods_in(&key().namespace).filter(|it| !it.finished).filter_map(|it| it.ips[0].clone()).collect();

@@ -5,7 +5,7 @@ use super::*;
 const TRIGGER: &str = "endpoints.kubernetes.io/last-change-trigger-time";
 
 #[test]
-fn what_upstream_leaves_to_a_resync_is_put_right_at_once() {
+fn an_edited_endpoints_is_put_right_without_a_resync() {
     let lab = Vacant::new("at-once");
     let ns = &lab.ns;
     let _trimtab = lab.trimtab(&["--resync-period=0"]);
@@ -16,6 +16,14 @@ fn what_upstream_leaves_to_a_resync_is_put_right_at_once() {
         json!({ "subsets": [{ "addresses": [{ "ip": "10.6.6.6" }], "ports": [{ "port": 1 }] }] }),
     );
     eventually(|| ns.listed("web"), ["10.1.0.1"]);
+}
+
+#[test]
+fn a_nodes_new_zone_is_published_without_a_resync() {
+    let lab = Vacant::new("rezoned");
+    let ns = &lab.ns;
+    let _trimtab = lab.trimtab(&["--resync-period=0"]);
+    web(ns, &["10.1.0.1"]);
     for zone in ["elsewhere", "a"] {
         lab.patch(
             NODE,

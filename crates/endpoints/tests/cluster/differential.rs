@@ -189,10 +189,7 @@ fn facts(cluster: &Cluster) -> BTreeSet<String> {
         });
         for endpoint in &mut endpoints {
             endpoint.get_mut("targetRef").map(portable);
-            if let Some(zone) = endpoint
-                .pointer_mut("/hints/forZones/0/name")
-                .filter(|_| may_be_auto)
-            {
+            if may_be_auto && let Some(zone) = endpoint.pointer_mut("/hints/forZones/0/name") {
                 *zone = "some".into();
             }
         }

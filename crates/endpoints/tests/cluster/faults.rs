@@ -45,10 +45,10 @@ fn a_broken_frame_ends_the_watch_which_resumes_with_nothing_lost() {
         Fault::Garble(|_| vec![0, 0, 0, 2, 0xff, 0xff].into()),
     ];
     let (_meddler, trimtab) = through(&lab, &[], move |_, url| {
-        watches(url, "pods")
-            .then(|| faults.pop())
-            .flatten()
-            .unwrap_or(Fault::None)
+        if !watches(url, "pods") {
+            return Fault::None;
+        }
+        faults.pop().unwrap_or(Fault::None)
     });
     eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
     lab.ns.set_ready("p0", false);
@@ -68,10 +68,10 @@ fn a_relist_after_410_removes_what_vanished() {
     create_web(&lab.ns, &["10.1.0.1", "10.1.0.2"]);
     let mut faults = vec![Fault::Refuse(410, 0), Fault::Garble(|_| Vec::new().into())];
     let (_meddler, _trimtab) = through(&lab, &[], move |_, url| {
-        watches(url, "pods")
-            .then(|| faults.pop())
-            .flatten()
-            .unwrap_or(Fault::None)
+        if !watches(url, "pods") {
+            return Fault::None;
+        }
+        faults.pop().unwrap_or(Fault::None)
     });
     eventually(|| lab.ns.published("web").len(), 2);
     lab.ns.delete(POD, "p1");
@@ -207,31 +207,45 @@ fn take_over_lagging(
     assert_eq!(lab.written(), before);
 }
 
+const BOTH: [&str; 2] = ["10.1.0.1", "10.1.0.2"];
+
+fn add(lab: &Vacant, node: &str) {
+    lab.ns.create(POD, pod("p1", "web", node, "10.1.0.2"));
+}
+
 #[test]
-fn a_new_leader_with_a_lagging_cache_undoes_nothing() {
-    let both = ["10.1.0.1", "10.1.0.2"];
-    let add = |lab: &Vacant, node| {
-        lab.ns.create(POD, pod("p1", "web", node, "10.1.0.2"));
-    };
-    take_over_lagging("lag-new", &["pods"], |lab| add(lab, "n1"), &both);
+fn a_new_leader_that_has_not_seen_a_pod_does_not_withdraw_it() {
+    take_over_lagging("lag-new", &["pods"], |lab| add(lab, "n1"), &BOTH);
+}
+
+#[test]
+fn a_new_leader_that_has_not_seen_a_pod_turn_unready_does_not_publish_it_again() {
     take_over_lagging(
         "lag-unready",
         &["pods"],
         |lab| lab.ns.set_ready("p0", false),
         &["10.1.0.1 unready"],
     );
+}
+
+#[test]
+fn a_new_leader_whose_slices_catch_up_before_its_pods_undoes_nothing() {
     take_over_lagging(
         "lag-all",
         &["pods", "endpointslices", "endpoints"],
         |lab| add(lab, "n1"),
-        &both,
+        &BOTH,
     );
+}
+
+#[test]
+fn a_new_leader_that_has_not_seen_a_node_keeps_its_pods() {
     let on_a_new_node = |lab: &Vacant| {
         // Not Ready, so that it does not count in the zones of whichever test has this cluster next.
         lab.create(NODE, merged(node("lag", "a"), json!({ "status": null })));
         add(lab, "lag");
     };
-    take_over_lagging("lag-node", &["nodes"], on_a_new_node, &both);
+    take_over_lagging("lag-node", &["nodes"], on_a_new_node, &BOTH);
 }
 
 #[test]

@@ -18,9 +18,12 @@ fn select(ns: &Client, selector: Option<&str>) {
 fn assert_always_published(watch: &Watch, before: usize, ips: &[&str]) {
     let mut slices = BTreeMap::new();
     for (position, seen) in watch.drain().enumerate() {
-        let endpoints = items(&seen.object["endpoints"])
-            .filter(|_| seen.change != "DELETED")
-            .map(describe_endpoint);
+        let listed = if seen.change == "DELETED" {
+            &Value::Null
+        } else {
+            &seen.object["endpoints"]
+        };
+        let endpoints = items(listed).map(describe_endpoint);
         slices.insert(name(&seen.object).to_owned(), endpoints.collect::<Vec<_>>());
         let missing: Vec<_> = ips
             .iter()
@@ -185,7 +188,7 @@ fn release_waits_for_a_slow_upstream_to_list_every_ready_pod() {
 }
 
 #[test]
-fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
+fn an_annotation_selects_what_a_service_cannot() {
     let ns = namespace("annotated");
     web(&ns, &["10.1.0.1", "10.1.0.2"]);
     ns.create(POD, pod("canary", "web-canary", "n1", "10.1.0.3"));
@@ -200,12 +203,37 @@ fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
         [["10.1.0.1", "10.1.0.3"]; 2],
     );
     assert_eq!(managers(&ns, "web"), [OURS]);
+}
+
+/// A namespace whose Service `web` Trimtab keeps by the annotation `selector`.
+fn annotated(name: &str, selector: &str) -> Client {
+    let ns = namespace(name);
+    web(&ns, &["10.1.0.1"]);
+    select(&ns, Some(selector));
+    eventually(|| managers(&ns, "web"), [OURS]);
+    eventually(
+        || {
+            ns.get(ENDPOINTS, "web")["metadata"]["labels"]["endpoints.kubernetes.io/managed-by"]
+                .take()
+        },
+        OURS,
+    );
+    ns
+}
+
+#[test]
+fn release_refuses_a_selector_that_a_service_cannot_hold() {
+    annotated("unreleasable", "app in (web, web-canary)");
     command(
         &SHARED.0.kubeconfig("person"),
-        &["release", "annotated/web"],
+        &["release", "unreleasable/web"],
     )
     .refused(r#"cannot say "app in (web,web-canary)""#);
+}
 
+#[test]
+fn an_annotation_that_does_not_parse_changes_nothing() {
+    let ns = annotated("misspelt", "app=web");
     assert_no_write(&ns, || {
         select(&ns, Some("app in (web"));
         assert!(
@@ -220,6 +248,11 @@ fn an_annotation_selects_what_a_service_cannot_and_a_bad_one_changes_nothing() {
         });
         ns.set_ready("p0", false);
     });
+}
+
+#[test]
+fn without_the_annotation_a_service_loses_its_endpoints() {
+    let ns = annotated("unannotated", "app=web");
     select(&ns, None);
     eventually(
         || (ns.slices("web").len(), ns.get(ENDPOINTS, "web")),
@@ -235,10 +268,10 @@ fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
     web(ns, &["10.1.0.1"]);
     kcm.kill();
     let trimtab = lab.trimtab(&[]);
-    let rivals = || trimtab.count("trimtab_endpoints_upstream_running", &[]);
+    let upstreams_seen = || trimtab.count("trimtab_endpoints_upstream_running", &[]);
     ns.set_ready("p0", false);
     eventually(|| ns.published("web"), ["10.1.0.1 unready"]);
-    assert_eq!(rivals(), 0, "old managedFields are no sign");
+    assert_eq!(upstreams_seen(), 0, "old managedFields are no sign");
 
     let kcm = lab.kcm();
     let mut services = 0;

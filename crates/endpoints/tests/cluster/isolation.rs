@@ -10,8 +10,8 @@ use std::{
 
 use clap::Parser;
 use trimtab_common::{
-    Key, Pass, Process, Queue, Reconciler, cli::SharedArgs, health::Check,
-    process::serve_until_ready, reconciler::Pace,
+    Key, Process, Queue, Reconciler, Writer, cli::SharedArgs, health::Check,
+    process::serve_until_ready, reconciler::WorkerOptions,
 };
 
 use super::*;
@@ -109,7 +109,7 @@ impl Reconciler for Brittle {
         vec![Key::global("brittle")]
     }
 
-    async fn reconcile(&self, _: &Key, _: &Pass) -> anyhow::Result<Option<Duration>> {
+    async fn reconcile(&self, _: &Key, _: &Writer) -> anyhow::Result<Option<Duration>> {
         assert_ne!(self.attempts.fetch_add(1, SeqCst), 0, "on purpose");
         self.readiness.report(None);
         Ok(None)
@@ -130,11 +130,11 @@ fn a_reconcile_that_panics_is_retried() {
             attempts: 0.into(),
             readiness: process.check("not retried"),
         };
-        let pace = Pace {
+        let worker_options = WorkerOptions {
             workers: NonZeroUsize::MIN,
             resync: Duration::ZERO,
         };
-        process.reconcile(&Queue::new("brittle"), reconciler, pace);
+        process.reconcile(&Queue::new("brittle"), reconciler, worker_options);
         Ok(())
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -107,8 +107,12 @@ fn a_watch_that_gets_a_5xx_resumes_without_a_list() {
     create_web(&lab.ns, &["10.1.0.1"]);
     let mut codes = vec![504, 503, 500];
     let (_meddler, _trimtab) = through(&lab, &[], move |_, url| {
-        let code = watches(url, "pods").then(|| codes.pop()).flatten();
-        code.map_or(Fault::None, |code| Fault::Refuse(code, 0))
+        if !watches(url, "pods") {
+            return Fault::None;
+        }
+        codes
+            .pop()
+            .map_or(Fault::None, |code| Fault::Refuse(code, 0))
     });
     eventually(|| lab.ns.published("web"), ["10.1.0.1"]);
     lab.ns.set_ready("p0", false);
@@ -177,8 +181,11 @@ fn the_elections_timing_follows_its_flags() {
     let began = Instant::now();
     wait_until("the standby to lead", || replicas[0].leads());
     println!("led after {:.1?}", began.elapsed());
+}
 
-    lab.command(&["--leader-elect-lease-duration=5s"])
+#[test]
+fn a_lease_shorter_than_the_renew_deadline_is_refused() {
+    run(Command::new(BINARY).arg("--leader-elect-lease-duration=5s"))
         .refused("must be longer than --leader-elect-renew-deadline");
 }
 

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use kube::ResourceExt;
 use trimtab_common::{
-    Api, ApiError, Key,
-    cli::{self, SharedArgs},
+    Api, ApiError, Key, cli,
+    cli::SharedArgs,
     connection,
     table::table,
     watch::{Event, Source},
@@ -14,15 +14,11 @@ use trimtab_common::{
 
 use crate::{
     NAME,
-    controller::Settings,
     model::{
         CLUSTERS, Cluster, Crd, DEPLOYMENTS, EXTENSIONS, GroupKind, MachineDeployment, MachineSet,
         POOLS, SETS, Unsupported, names,
     },
-    plan::{
-        Problem,
-        takeover::{self, Installation},
-    },
+    plan::{Problem, settings::Settings, takeover, takeover::Installation},
 };
 
 /// The management cluster, as read once.
@@ -188,7 +184,7 @@ impl Report {
             [
                 finding.into(),
                 object.into(),
-                problem.reason.into(),
+                problem.reason.to_string(),
                 problem.message,
             ]
         };

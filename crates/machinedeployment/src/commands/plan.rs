@@ -5,30 +5,24 @@ use std::{io::Read, path::PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use kube::ResourceExt;
 use serde_json::Value;
-use trimtab_common::{
-    Key,
-    cli::{self, SharedArgs},
-    connection,
-    table::table,
-    text::one_line,
-};
+use trimtab_common::{Key, cli, cli::SharedArgs, connection, table::table, text::one_line};
 
-use super::Tree;
+use super::tree::DeploymentTree;
 use crate::{
     NAME,
-    cli::Options,
     model::{MachineDeployment, json::pruned, manifests, names},
     plan::{
         deployment::{
-            rollout::{self, Bounds, Living, Mode},
-            size_up,
+            for_rollout,
+            preview::{MOST_REPLICAS, changes_in_place, steps},
+            rollout,
+            rollout::Mode,
         },
         template, validation,
     },
 };
 
 const LARGEST_FILE: u64 = 16 << 20;
-const MOST_REPLICAS: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +31,7 @@ pub struct Args {
     files: Vec<PathBuf>,
 }
 
-pub async fn run(args: &Args, shared: &SharedArgs, options: &Options) -> anyhow::Result<()> {
+pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> anyhow::Result<()> {
     let mut deployments = Vec::new();
     for file in &args.files {
         deployments.extend(read(file).with_context(|| file.display().to_string())?);
@@ -58,13 +52,13 @@ pub async fn run(args: &Args, shared: &SharedArgs, options: &Options) -> anyhow:
     };
     for (manifest, mut deployment) in deployments {
         if deployment.namespace().is_none_or(|name| name.is_empty()) {
-            let default = options.namespace.as_deref().filter(|name| !name.is_empty());
+            let default = namespace.filter(|name| !name.is_empty());
             deployment.metadata.namespace = Some(default.unwrap_or(api.namespace()).into());
         }
         check_fields(&manifest, &schemas)
             .with_context(|| format!("MachineDeployment {}", one_line(&deployment.name_any())))?;
         let key = Key::of(&deployment);
-        let live = Tree::find(&api, &key).await?;
+        let live = DeploymentTree::find(&api, &key).await?;
         cli::print(format_args!(
             "MachineDeployment {}\n{}\n",
             one_line(&key.to_string()),
@@ -130,9 +124,9 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<(Value, MachineDeployment)>> {
         .collect()
 }
 
-fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result<String> {
+fn preview(mut wanted: MachineDeployment, live: Option<&DeploymentTree>) -> anyhow::Result<String> {
     let now = jiff::Timestamp::now();
-    if let Some(Tree { deployment, .. }) = live {
+    if let Some(DeploymentTree { deployment, .. }) = live {
         ensure!(
             deployment.spec.group.cluster_name == wanted.spec.group.cluster_name,
             "spec.clusterName cannot change"
@@ -206,93 +200,22 @@ fn preview(mut wanted: MachineDeployment, live: Option<&Tree>) -> anyhow::Result
         .iter()
         .enumerate()
         .map(|(it, (set, machines))| {
-            size_up(&(set, machines.iter().collect()), Some(it) == current)
+            for_rollout(&(set, machines.iter().collect()), Some(it) == current)
         })
         .collect();
-    sets.extend(
-        (current.is_none() && mode != Mode::Held).then(|| rollout::Set {
+    if current.is_none() && mode != Mode::Held {
+        sets.push(rollout::Set {
             is_current: true,
             ..rollout::Set::default()
-        }),
-    );
+        });
+    }
     let steps = steps(mode, bounds, sets);
     lines.push(note);
-    lines.extend((!steps.is_empty()).then(|| {
-        table(
+    if !steps.is_empty() {
+        lines.push(table(
             ["STEP", "OLD", "NEW", "TOTAL", "AVAILABLE", "WHAT HAPPENS"],
             steps,
-        )
-    }));
-    Ok(lines.join("\n"))
-}
-
-fn changes_in_place(old: &MachineDeployment, new: &MachineDeployment) -> Vec<String> {
-    let mut lines = Vec::new();
-    template::changes(
-        "spec.template",
-        &pruned(&old.spec.group.template),
-        &pruned(&new.spec.group.template),
-        &mut lines,
-    );
-    lines.retain(|line| {
-        !template::REPLACING
-            .iter()
-            .any(|field| line.starts_with(&format!("spec.template.spec.{field}")))
-    });
-    lines
-}
-
-/// Runs the planner to its end, with every new machine becoming available before the next step.
-fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[String; 6]> {
-    let mut steps = Vec::new();
-    for round in 0..MOST_REPLICAS * 4 {
-        let resizes = rollout::plan(mode, bounds, &sets);
-        let mut deeds = Vec::new();
-        for resize in &resizes {
-            let set = &mut sets[resize.set];
-            let verb = if resize.wanted > set.wanted {
-                "create"
-            } else {
-                "delete"
-            };
-            let age = if set.is_current { "new" } else { "old" };
-            deeds.push(format!(
-                "{verb} {} {age}",
-                resize.wanted.abs_diff(set.wanted)
-            ));
-            set.wanted = resize.wanted;
-        }
-        for set in &mut sets {
-            set.living
-                .drain(..set.living.len().saturating_sub(set.wanted));
-            set.living.resize(set.wanted, Living::default());
-            set.existing = set.wanted;
-            set.sized_for = Some((bounds.replicas, bounds.replicas + bounds.surge));
-        }
-        let count = |is_current| {
-            sets.iter()
-                .filter(|set| set.is_current == is_current)
-                .map(|set| set.wanted)
-                .sum::<usize>()
-        };
-        let available = sets.iter().map(|set| set.available_at(set.wanted)).sum();
-        let [step, old, new, total, available] = [
-            steps.len() + 1,
-            count(false),
-            count(true),
-            count(false) + count(true),
-            available,
-        ]
-        .map(|it| it.to_string());
-        match deeds.is_empty() {
-            false => steps.push([step, old, new, total, available, deeds.join(", ")]),
-            true if round > 0 => break,
-            true => {}
-        }
-        sets.iter_mut()
-            .filter(|set| set.is_current)
-            .flat_map(|set| &mut set.living)
-            .for_each(|machine| machine.available = true);
+        ));
     }
-    steps
+    Ok(lines.join("\n"))
 }

@@ -5,24 +5,21 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 use kube::ResourceExt;
-use serde::de::IgnoredAny;
+use serde::{Serialize, de::IgnoredAny};
 use tokio::time::Instant;
 use trimtab_common::{
-    Api, ApiError, Key, Pass,
-    cli::{self, SharedArgs},
-    conditions, connection,
-    table::table,
-    text::one_line,
+    Api, ApiError, Key, Writer, cli, cli::SharedArgs, connection, table::table, text::one_line,
     watch::Event,
 };
 
-use super::Tree;
+use super::tree::DeploymentTree;
 use crate::{
     NAME,
-    cli::Options,
-    controller::{providers, save},
-    model::{Crd, DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names},
-    plan::deployment::history,
+    model::{Crd, DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names, owners::Object},
+    plan::{
+        deployment::{history, rollout_status::progress},
+        providers, writes,
+    },
 };
 
 #[derive(Subcommand)]
@@ -65,7 +62,11 @@ pub struct Target {
 }
 
 impl Command {
-    pub async fn run(&self, shared: &SharedArgs, options: &Options) -> anyhow::Result<ExitCode> {
+    pub async fn run(
+        &self,
+        shared: &SharedArgs,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<ExitCode> {
         let api = connection::connect(shared, NAME).await?;
         let (Self::Status { target, .. }
         | Self::History(target)
@@ -77,23 +78,20 @@ impl Command {
             .iter()
             .find_map(|kind| target.name.strip_prefix(kind))
             .unwrap_or(&target.name);
-        let key = name.parse().unwrap_or_else(|_| {
-            Key::new(
-                options.namespace.as_deref().unwrap_or(api.namespace()),
-                name,
-            )
-        });
-        let pass = Pass::for_command(&api, shared.dry_run);
+        let key = name
+            .parse()
+            .unwrap_or_else(|_| Key::new(namespace.unwrap_or(api.namespace()), name));
+        let writer = Writer::for_command(&api, shared.dry_run);
         for _ in 0..20 {
-            let tree = Tree::read(&api, &key).await?;
+            let tree = DeploymentTree::read(&api, &key).await?;
             let outcome = match *self {
                 Self::Status { timeout, .. } => return follow(&api, &key, timeout).await,
                 Self::History(_) => list_history(&api, &tree).await,
-                Self::Undo { to_revision, .. } => undo(&pass, &tree, to_revision).await,
-                Self::Pause { full, .. } => pause(&pass, &tree, full)
+                Self::Undo { to_revision, .. } => undo(&writer, &tree, to_revision).await,
+                Self::Pause { full, .. } => pause(&writer, &tree, full)
                     .await
                     .map(|()| format!("{key} is paused")),
-                Self::Resume(_) => resume(&pass, &tree)
+                Self::Resume(_) => resume(&writer, &tree)
                     .await
                     .map(|()| format!("{key} is resumed")),
             };
@@ -110,52 +108,6 @@ impl Command {
             }
         }
         bail!("{key} keeps changing: try again")
-    }
-}
-
-/// How the rollout stands and, once there is nothing more to wait for, whether it succeeded.
-fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
-    let status = deployment.status.clone().unwrap_or_default().group;
-    let message = |kind| {
-        conditions::find(&status.conditions, kind)
-            .filter(|it| it.status == "True")
-            .map(|it| (&*it.reason, &it.message))
-    };
-    let is_frozen = deployment
-        .annotations()
-        .get(names::PAUSED)
-        .is_some_and(|mark| mark != names::MINE);
-    let wanted = deployment.spec.group.replicas.unwrap_or(1);
-    let [total, current, available] = [
-        status.replicas,
-        status.up_to_date_replicas,
-        status.available_replicas,
-    ]
-    .map(Option::unwrap_or_default);
-    let counts = format!("{current} of {wanted} up to date, {available} available, {total} in all");
-    match message("Stalled") {
-        _ if is_frozen => ("waiting: it is paused by its annotation".into(), None),
-        _ if status.observed_generation < deployment.metadata.generation => {
-            ("waiting for the controller to see the change".into(), None)
-        }
-        Some(("ProgressDeadlineExceeded" | "InvalidSpec", why)) => {
-            (format!("stalled: {why}"), Some(false))
-        }
-        Some((_, why)) => (format!("{counts}; {why}"), None),
-        None if [total, current, available] == [wanted; 3] && message("RollingOut").is_none() => {
-            (format!("done: {counts}"), Some(true))
-        }
-        None => (
-            format!(
-                "{counts}{}",
-                if message("RolloutPaused").is_some() {
-                    "; spec.paused holds the rollout"
-                } else {
-                    ""
-                }
-            ),
-            None,
-        ),
     }
 }
 
@@ -191,7 +143,7 @@ async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Resu
     }
 }
 
-async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
+async fn list_history(api: &Api, tree: &DeploymentTree) -> anyhow::Result<String> {
     let revisions = tree.history(api).await?;
     let present = history::name(&tree.deployment);
     let rows = revisions.iter().filter_map(|revision| {
@@ -238,8 +190,12 @@ async fn list_history(api: &Api, tree: &Tree) -> anyhow::Result<String> {
     ))
 }
 
-async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<String> {
-    let api = pass.api();
+async fn undo(
+    writer: &Writer,
+    tree: &DeploymentTree,
+    number: Option<i64>,
+) -> anyhow::Result<String> {
+    let api = writer.api();
     let stored = &tree.deployment;
     let present = history::name(&tree.deployment);
     let revisions = tree.history(api).await?;
@@ -280,8 +236,8 @@ async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<S
             "cannot return to revision {number}: {template} no longer exists"
         );
     }
-    let changed = save::spec(
-        pass,
+    let changed = save_spec(
+        writer,
         stored,
         &wanted,
         &format!("returning to revision {number}"),
@@ -298,35 +254,48 @@ async fn undo(pass: &Pass, tree: &Tree, number: Option<i64>) -> anyhow::Result<S
     ))
 }
 
+/// Says whether there was anything to write.
+async fn save_spec<K: Object + Serialize + PartialEq>(
+    writer: &Writer,
+    old: &K,
+    new: &K,
+    reason: &str,
+) -> Result<bool, ApiError> {
+    let Some(write) = writes::spec(old, new, reason) else {
+        return Ok(false);
+    };
+    writer.write(write).await.map(|()| true)
+}
+
 /// Edits the annotations of the sets and of the deployment. The deployment is paused first and resumed
 /// last, so that it never runs over frozen sets.
 async fn edit_all(
-    pass: &Pass,
-    tree: &Tree,
+    writer: &Writer,
+    tree: &DeploymentTree,
     mut wanted: MachineDeployment,
     pausing: bool,
     edit: impl Fn(&mut Map),
 ) -> anyhow::Result<()> {
     edit(wanted.annotations_mut());
     if pausing {
-        save::spec(pass, &tree.deployment, &wanted, "pausing").await?;
+        save_spec(writer, &tree.deployment, &wanted, "pausing").await?;
     }
     for (stored, _) in &tree.sets {
         let mut set = stored.clone();
         edit(set.annotations_mut());
-        save::spec(pass, stored, &set, "following its deployment's pause").await?;
+        save_spec(writer, stored, &set, "following its deployment's pause").await?;
     }
     if !pausing {
-        save::spec(pass, &tree.deployment, &wanted, "resuming").await?;
+        save_spec(writer, &tree.deployment, &wanted, "resuming").await?;
     }
     Ok(())
 }
 
-async fn pause(pass: &Pass, tree: &Tree, full: bool) -> anyhow::Result<()> {
+async fn pause(writer: &Writer, tree: &DeploymentTree, full: bool) -> anyhow::Result<()> {
     let mut wanted = tree.deployment.clone();
     if !full {
         wanted.spec.paused = Some(true);
-        return Ok(save::spec(pass, &tree.deployment, &wanted, "pausing")
+        return Ok(save_spec(writer, &tree.deployment, &wanted, "pausing")
             .await
             .map(drop)?);
     }
@@ -334,18 +303,18 @@ async fn pause(pass: &Pass, tree: &Tree, full: bool) -> anyhow::Result<()> {
         let mark = annotations
             .entry(names::PAUSED.into())
             .or_insert("true".into());
-        if mark == names::MINE {
-            *mark = names::MINE_BUT_PAUSED.into();
+        if mark == names::PAUSED_FOR_MANAGER {
+            *mark = names::PAUSED_FOR_BOTH.into();
         }
     };
-    edit_all(pass, tree, wanted, true, freeze).await
+    edit_all(writer, tree, wanted, true, freeze).await
 }
 
-async fn resume(pass: &Pass, tree: &Tree) -> anyhow::Result<()> {
+async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<()> {
     let is_mine = |annotations: &Map| {
-        annotations
-            .get(names::PAUSED)
-            .is_some_and(|mark| [names::MINE, names::MINE_BUT_PAUSED].contains(&&**mark))
+        annotations.get(names::PAUSED).is_some_and(|mark| {
+            [names::PAUSED_FOR_MANAGER, names::PAUSED_FOR_BOTH].contains(&&**mark)
+        })
     };
     let mut below = tree.sets.iter().flat_map(|(set, machines)| {
         machines
@@ -359,10 +328,10 @@ async fn resume(pass: &Pass, tree: &Tree) -> anyhow::Result<()> {
     wanted.spec.paused = wanted.spec.paused.filter(|paused| !paused);
     let thaw = |annotations: &mut Map| {
         drop(if is_beside {
-            annotations.insert(names::PAUSED.into(), names::MINE.into())
+            annotations.insert(names::PAUSED.into(), names::PAUSED_FOR_MANAGER.into())
         } else {
             annotations.remove(names::PAUSED)
         });
     };
-    edit_all(pass, tree, wanted, false, thaw).await
+    edit_all(writer, tree, wanted, false, thaw).await
 }

@@ -8,19 +8,23 @@ use kube::core::{ApiResource, GroupVersion};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use trimtab_common::{
-    Api, Collection, Key, Pass, Reconciler, Write, reconciler::Stale, write::Body,
+    Api, Collection, Key, Reconciler, Write, Writer, reconciler::Stale, write::Body,
 };
 
 use super::{
     context::Context,
-    resource_set, save,
     state::{IndexKey, Kind, sorted},
+    watches::workloads,
 };
 use crate::{
-    model::{CLUSTERS, ClusterResourceSetBinding},
-    plan::resource_set::{
-        binding::{self, Due, Plan, View},
-        content::Resource,
+    model::{CLUSTERS, ClusterResourceSetBinding, resource_collection},
+    plan::{
+        resource_set::{
+            binding,
+            binding::{Due, Plan, View},
+            content::Resource,
+        },
+        writes,
     },
 };
 
@@ -30,7 +34,7 @@ struct Prepared {
     stored: Option<Arc<ClusterResourceSetBinding>>,
     plan: Plan,
     has_cluster: bool,
-    /// None while the workload cluster does not answer. It wakes its binding when it does.
+    /// None while the workload cluster does not answer. Its binding is enqueued when it does.
     api: Option<Api>,
 }
 
@@ -41,7 +45,7 @@ impl Reconciler for BindingReconciler {
         self.0.state.lock().keys(Kind::Binding)
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
         let Some(Prepared {
             stored,
             plan,
@@ -57,7 +61,7 @@ impl Reconciler for BindingReconciler {
             };
             // Without its record, what was to be applied once would be applied again.
             if !has_cluster
-                && pass
+                && writer
                     .api()
                     .get::<IgnoredAny>(&CLUSTERS.within(&key.namespace), &key.name)
                     .await?
@@ -65,18 +69,19 @@ impl Reconciler for BindingReconciler {
             {
                 return Err(Stale(format!("Cluster {key}")).into());
             }
-            pass.write(save::delete(
-                &*stored,
-                "its Cluster or its last set is going",
-            ))
-            .await?;
+            writer
+                .write(writes::delete(
+                    &*stored,
+                    "its Cluster or its last set is going",
+                ))
+                .await?;
             return Ok(None);
         };
         let mut failures = BTreeMap::new();
         if let Some(api) = api {
             let mut applier = Applier {
                 api,
-                pass,
+                writer,
                 discovered: BTreeMap::new(),
             };
             for due in &plan.due {
@@ -93,10 +98,16 @@ impl Reconciler for BindingReconciler {
         self.note_failures(key, failures);
         match stored {
             Some(stored) => {
-                _ = save::spec(pass, &*stored, &wanted, "what has been applied").await?;
+                if let Some(write) = writes::spec(&*stored, &wanted, "what has been applied") {
+                    writer.write(write).await?;
+                }
             }
             None => {
-                pass.write(save::create(&wanted, "a resource set selects its Cluster"))
+                writer
+                    .write(writes::create(
+                        &wanted,
+                        "a resource set selects its Cluster",
+                    ))
                     .await?;
             }
         }
@@ -112,11 +123,11 @@ impl BindingReconciler {
             &state.resource_sets,
             &IndexKey::Namespace(key.namespace.clone()),
         );
-        sets.retain(|set| state.claim.covers(&set.metadata));
+        sets.retain(|set| state.scope.covers(&set.metadata));
         let is_ours = !sets.is_empty()
             || stored
                 .as_ref()
-                .is_some_and(|it| state.claim.covers(&it.metadata));
+                .is_some_and(|it| state.scope.covers(&it.metadata));
         // An unreadable set, binding or Cluster would pass for a deleted one.
         let is_held = self.0.process.api().unreadable().iter().any(|it| {
             it.key.namespace == key.namespace && it.kind.resource().kind.starts_with("Cluster")
@@ -132,10 +143,10 @@ impl BindingReconciler {
             binding: stored.as_deref(),
             sets,
             find: &find,
-            claim: &state.claim,
+            scope: &state.scope,
         });
         let api = if plan.binding.is_some() {
-            self.0.workload(&mut state, key).api().ok()
+            workloads::workload(&self.0, &mut state, key).api().ok()
         } else {
             None
         };
@@ -153,7 +164,7 @@ impl BindingReconciler {
             && workload.apply_failures != failures
         {
             workload.apply_failures = failures;
-            state.wake_soon(
+            state.enqueue_soon(
                 Kind::ResourceSet,
                 &IndexKey::Namespace(cluster.namespace.clone()),
             );
@@ -164,7 +175,7 @@ impl BindingReconciler {
 /// Sends objects of any kind to a workload cluster.
 struct Applier<'a> {
     api: Api,
-    pass: &'a Pass,
+    writer: &'a Writer,
     /// By API version.
     discovered: BTreeMap<String, APIResourceList>,
 }
@@ -174,12 +185,9 @@ impl Applier<'_> {
     async fn apply_resource(&mut self, namespace: &str, due: &Due) -> anyhow::Result<String> {
         let reference = &due.resource;
         let resource = self
-            .pass
+            .writer
             .api()
-            .get::<Resource>(
-                &resource_set::collection(reference, namespace),
-                &reference.name,
-            )
+            .get::<Resource>(&resource_collection(reference, namespace), &reference.name)
             .await?;
         let resource = resource.with_context(|| format!("{reference} does not exist"))?;
         let summary = resource
@@ -225,7 +233,7 @@ impl Applier<'_> {
             }
             None => Write::create(&kind, &key, Body::Json(object), reason),
         };
-        match self.pass.write_to(&self.api, write).await {
+        match self.writer.write_to(&self.api, write).await {
             Err(error) if error.is_conflict() && !due.replaces => Ok(()),
             outcome => Ok(outcome?),
         }

@@ -2,24 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use trimtab_common::{Key, Pass, Reconciler, Write};
+use trimtab_common::{Key, Reconciler, Write, Writer};
 
 use super::{
     context::Context,
-    kubeconfig,
-    settings::Controller,
+    kubeconfig, save,
     state::{IndexKey, Kind, State, sorted},
+    watches::{freshness, providers, workloads},
 };
 use crate::{
-    model::{
-        Cluster, names,
-        owners::{self, Object},
-    },
+    model::{Cluster, names, owners},
     plan::{
-        cluster::{
-            self, Plan, Referent, View,
-            teardown::{self, Teardown},
-        },
+        cluster,
+        cluster::{Plan, ProviderRef, View, teardown, teardown::Teardown},
         sooner, v1beta1,
     },
 };
@@ -36,36 +31,37 @@ impl Reconciler for ClusterReconciler {
         self.0.state.lock().keys(Kind::Cluster)
     }
 
-    fn begin_term(&self) {
-        self.0.doubt_caches();
+    fn on_started_leading(&self) {
+        freshness::invalidate_caches(&self.0);
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
         let context = &self.0;
-        context.prove_caches(pass).await?;
+        freshness::wait_for_fresh_caches(context, writer).await?;
         let Some(known) = covered(&context.state.lock(), key) else {
             return Ok(None);
         };
-        context
-            .watch_kinds(known.spec.references().cloned().collect::<Vec<_>>())
-            .await;
+        providers::watch_kinds(
+            context,
+            known.spec.references().cloned().collect::<Vec<_>>(),
+        )
+        .await;
         let Some((stored, mut plan)) = self.plan(key) else {
             return Ok(None);
         };
-        let mut update = context.update(&*stored, &plan.cluster);
+        let mut update = save::update(context, &*stored, &plan.cluster);
         // The finalizer is stored before a provider is told to make anything.
         if update
-            .write_spec(pass, "its finalizer or its endpoint")
+            .write_spec(writer, "its finalizer or its endpoint")
             .await?
         {
             return Ok(None);
         }
-        let outcome = self.carry_out(&mut plan, pass).await;
-        let held = context
-            .update(&*stored, &plan.cluster)
-            .write(pass, "everything of it has gone")
+        let outcome = self.carry_out(&mut plan, writer).await;
+        let held = save::update(context, &*stored, &plan.cluster)
+            .write(writer, "everything of it has gone")
             .await?;
-        outcome.map(|again| sooner(again, held))
+        outcome.map(|requeue_after| sooner(requeue_after, held))
     }
 }
 
@@ -73,17 +69,20 @@ fn covered(state: &State, key: &Key) -> Option<Arc<Cluster>> {
     state
         .clusters
         .get(key)
-        .filter(|it| state.claim.covers(&it.metadata))
+        .filter(|it| state.scope.covers(&it.metadata))
         .cloned()
 }
 
 impl ClusterReconciler {
     fn plan(&self, key: &Key) -> Option<(Arc<Cluster>, Plan)> {
         let mut state = self.0.state.lock();
-        let stored = covered(&state, key).filter(|it| !self.0.is_held(&**it, &key.name))?;
-        let connection = self.0.workload(&mut state, key).connection().clone();
+        let stored =
+            covered(&state, key).filter(|it| !self.0.depends_on_unreadable(&**it, &key.name))?;
+        let connection = workloads::workload(&self.0, &mut state, key)
+            .connection()
+            .clone();
         let own = IndexKey::Cluster(key.clone());
-        let referent = |reference| Referent {
+        let provider = |reference| ProviderRef {
             reference,
             found: state.external(key, reference),
         };
@@ -94,15 +93,15 @@ impl ClusterReconciler {
             .partition(|it| it.is_control_plane());
         let view = View {
             cluster: &stored,
-            infrastructure: stored.spec.infrastructure_ref.as_ref().map(referent),
-            control_plane: stored.spec.control_plane_ref.as_ref().map(referent),
+            infrastructure: stored.spec.infrastructure_ref.as_ref().map(provider),
+            control_plane: stored.spec.control_plane_ref.as_ref().map(provider),
             deployments: sorted(&state.deployments, &own),
             sets: sorted(&state.sets, &own),
             control_plane_machines,
             workers,
             connection: &connection,
             obstacle: state.obstacle(&stored, self.0.settings.webhooks_only),
-            claim: &state.claim,
+            scope: &state.scope,
             now: jiff::Timestamp::now(),
         };
         let mut plan = cluster::plan(&view);
@@ -112,34 +111,35 @@ impl ClusterReconciler {
         Some((stored.clone(), plan))
     }
 
-    async fn carry_out(&self, plan: &mut Plan, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        self.0
-            .edit_metadata(&plan.owned, "it belongs to its Cluster", pass)
-            .await?;
+    async fn carry_out(
+        &self,
+        plan: &mut Plan,
+        writer: &Writer,
+    ) -> anyhow::Result<Option<Duration>> {
+        providers::edit_metadata(&self.0, &plan.owned, "it belongs to its Cluster", writer).await?;
         match &plan.teardown {
             None if plan.needs_kubeconfig => {
-                kubeconfig::create(&plan.cluster, pass).await?;
+                kubeconfig::create(&plan.cluster, writer).await?;
                 return Ok(Some(LOOK_AGAIN));
             }
             None => {}
             Some(Teardown::Workers { delete, .. }) => {
-                for doomed in delete {
-                    pass.write(Write::delete(
-                        &doomed.kind,
-                        &doomed.key,
-                        &doomed.uid,
-                        None,
-                        "its Cluster is being deleted",
-                    ))
-                    .await?;
+                for to_delete in delete {
+                    writer
+                        .write(Write::delete(
+                            &to_delete.kind,
+                            &to_delete.key,
+                            &to_delete.uid,
+                            None,
+                            "its Cluster is being deleted",
+                        ))
+                        .await?;
                 }
             }
             Some(_) => {
                 let key = Key::of(&plan.cluster);
                 for reference in teardown::providers(&plan.cluster) {
-                    if self
-                        .0
-                        .delete_external(&key, reference, |_| false, pass)
+                    if providers::delete_external(&self.0, &key, reference, |_| false, writer)
                         .await?
                         .is_some()
                     {
@@ -150,23 +150,5 @@ impl ClusterReconciler {
             }
         }
         Ok(None)
-    }
-}
-
-impl Context {
-    /// Whether `object`, of the Cluster `cluster_name`, is this process's to reconcile.
-    pub(super) fn keeps(&self, state: &State, object: &impl Object, cluster_name: &str) -> bool {
-        state.claim.covers(object.meta())
-            && !self.is_held(object, cluster_name)
-            && !self.leaves_alone(state, &Key::of(object).sibling(cluster_name))
-    }
-
-    /// A Cluster that Trimtab cannot run whole is not run in part.
-    pub(super) fn leaves_alone(&self, state: &State, cluster: &Key) -> bool {
-        self.settings.runs(Controller::Cluster)
-            && state.cluster(cluster).is_some_and(|it| {
-                state.claim.covers(&it.metadata)
-                    && state.obstacle(it, self.settings.webhooks_only).is_some()
-            })
     }
 }

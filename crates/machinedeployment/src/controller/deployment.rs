@@ -2,18 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use trimtab_common::{Key, Pass, Reconciler, events::Event};
+use trimtab_common::{Key, Reconciler, Writer, events::Event};
 
 use super::{
     context::Context,
     metrics, save,
     state::{Kind, children, cluster_of, orphans},
+    watches::{freshness, providers},
 };
 use crate::{
     model::{MachineDeployment, Reference},
     plan::{
-        deployment::{self, Plan, View, history},
-        sooner, v1beta1,
+        deployment,
+        deployment::{Plan, View, history},
+        sooner, v1beta1, writes,
+        writes::Edit,
     },
 };
 
@@ -26,41 +29,41 @@ impl Reconciler for DeploymentReconciler {
         self.0.state.lock().keys(Kind::Deployment)
     }
 
-    fn begin_term(&self) {
-        self.0.doubt_caches();
+    fn on_started_leading(&self) {
+        freshness::invalidate_caches(&self.0);
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        self.0.with_fresh_caches(pass, self.keep(key, pass)).await
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        freshness::with_fresh_caches(&self.0, writer, self.plan_and_write(key, writer)).await
     }
 }
 
 impl DeploymentReconciler {
-    async fn keep(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        self.0.watch_kinds(self.templates(key)).await;
+    async fn plan_and_write(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        providers::watch_kinds(&self.0, self.templates(key)).await;
         let Some((stored, plan)) = self.plan(key) else {
             return Ok(None);
         };
         metrics::set_blocker(key, plan.blocker.clone());
-        let mut update = self.0.update(&*stored, &plan.deployment);
+        let mut update = save::update(&self.0, &*stored, &plan.deployment);
         let reason = plan
             .rolled_back
             .as_deref()
             .unwrap_or("defaults, finalizer or revision");
         // The finalizer and the defaults are stored before anything depends on them.
-        if update.write_spec(pass, reason).await? && !pass.is_dry_run() {
+        if update.write_spec(writer, reason).await? && !writer.is_dry_run() {
             if let Some(message) = plan.rolled_back {
                 metrics::ROLLBACKS.inc();
-                pass.record(Event::warning(
-                    save::reference(&*stored),
+                writer.record(Event::warning(
+                    writes::reference(&*stored),
                     "RolledBack",
                     message,
                 ));
             }
             return Ok(None);
         }
-        carry_out(&plan, pass).await?;
-        Ok(sooner(plan.again, update.write_rest(pass).await?))
+        carry_out(&plan, writer).await?;
+        Ok(sooner(plan.requeue_after, update.write_rest(writer).await?))
     }
 
     /// Those of its present spec, and those that a rollback would return to.
@@ -69,7 +72,7 @@ impl DeploymentReconciler {
         let Some(stored) = state
             .deployments
             .get(key)
-            .filter(|it| state.claim.covers(&it.metadata))
+            .filter(|it| state.scope.covers(&it.metadata))
         else {
             return Vec::new();
         };
@@ -101,7 +104,7 @@ impl DeploymentReconciler {
             revisions: children(&state.revisions, deployment),
             find_templates: &|spec| state.find_templates(key, spec),
             is_name_taken: &|name| state.sets.get(&key.sibling(name)).is_some(),
-            claim: &state.claim,
+            scope: &state.scope,
             now: jiff::Timestamp::now(),
         });
         if state.serves_v1beta1::<MachineDeployment>() {
@@ -111,28 +114,19 @@ impl DeploymentReconciler {
     }
 }
 
-async fn carry_out(plan: &Plan, pass: &Pass) -> anyhow::Result<()> {
-    for (old, new, reason) in &plan.sets {
-        match old {
-            Some(old) => _ = save::spec(pass, old, new, reason).await?,
-            None => pass.write(save::create(new, reason)).await?,
-        }
+async fn carry_out(plan: &Plan, writer: &Writer) -> anyhow::Result<()> {
+    for write in plan.sets.iter().filter_map(Edit::to_write) {
+        writer.write(write).await?;
     }
     for (set, reason) in &plan.delete {
-        pass.write(save::delete(set, reason)).await?;
+        writer.write(writes::delete(set, reason)).await?;
     }
-    match &plan.record {
-        Some((Some(old), new)) => {
-            _ = save::spec(pass, old, new, "its number or its outcome has changed").await?;
-        }
-        Some((None, new)) => {
-            pass.write(save::create(new, "it records the present template").routine())
-                .await?;
-        }
-        None => {}
+    if let Some(write) = plan.record.as_ref().and_then(Edit::to_write) {
+        writer.write(write.routine()).await?;
     }
     for revision in &plan.expired {
-        pass.write(save::delete(revision, "the history is full").routine())
+        writer
+            .write(writes::delete(revision, "the history is full").routine())
             .await?;
     }
     Ok(())

@@ -6,23 +6,27 @@ use anyhow::Context as _;
 use kube::ResourceExt;
 use serde_json::Value;
 use trimtab_common::{
-    ApiError, Collection, Key, Pass, Reconciler, Write, events::Event, write::Body,
+    ApiError, Collection, Key, Reconciler, Write, Writer, events::Event, write::Body,
 };
 
 use super::{
     context::Context,
-    machine::is_overtaken,
     save,
-    settings::Controller,
+    save::is_stale_plan,
     state::{IndexKey, Kind, cluster_of, sorted},
+    watches::{freshness, workloads},
 };
 use crate::{
-    model::{Machine, MachineHealthCheck, Reference, TemplateRef},
+    model::{
+        Machine, MachineHealthCheck, Reference, TemplateRef,
+        conditions::{ConditionType, Reason},
+    },
     plan::{
-        Problem,
-        health_check::{self, Mark, Plan, Request, Target, View},
+        Problem, health_check,
+        health_check::{MachineUpdate, Plan, Request, Target, View},
         set::clones,
-        sooner,
+        settings::Controller,
+        sooner, writes,
     },
 };
 
@@ -42,12 +46,12 @@ impl Reconciler for HealthCheckReconciler {
         self.0.state.lock().keys(Kind::HealthCheck)
     }
 
-    fn begin_term(&self) {
-        self.0.doubt_caches();
+    fn on_started_leading(&self) {
+        freshness::invalidate_caches(&self.0);
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        self.0.prove_caches(pass).await?;
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        freshness::wait_for_fresh_caches(&self.0, writer).await?;
         let Some(Prepared {
             stored,
             mut plan,
@@ -58,30 +62,33 @@ impl Reconciler for HealthCheckReconciler {
         };
         // One Machine that fails does not stop the others.
         let mut outcome = Ok(());
-        for mark in &plan.marks {
-            outcome = outcome.and(self.carry_out(&stored, mark, pass).await);
+        for mark in &plan.updates {
+            outcome = outcome.and(self.carry_out(&stored, mark, writer).await);
         }
         let mut held = None;
         if is_ours {
             if let Err(error) = &outcome
-                && !error.downcast_ref().is_some_and(is_overtaken)
+                && !error.downcast_ref().is_some_and(is_stale_plan)
             {
-                let problem = Problem::new("RemediationFailed", format!("{error:#}"));
+                let problem = Problem::new(Reason::RemediationFailed, format!("{error:#}"));
                 plan.check = health_check::stalled(&stored, &problem, jiff::Timestamp::now());
             }
-            let mut update = self.0.update(&*stored, &plan.check);
-            if !update.write_spec(pass, "its defaults or its owner").await? {
-                held = update.write_rest(pass).await?;
+            let mut update = save::update(&self.0, &*stored, &plan.check);
+            if !update
+                .write_spec(writer, "its defaults or its owner")
+                .await?
+            {
+                held = update.write_rest(writer).await?;
                 if let Some(message) = plan.restricted {
-                    pass.record(Event::warning(
-                        save::reference(&*stored),
+                    writer.record(Event::warning(
+                        writes::reference(&*stored),
                         "RemediationRestricted",
                         message,
                     ));
                 }
             }
         }
-        outcome.map(|()| sooner(plan.again, held))
+        outcome.map(|()| sooner(plan.requeue_after, held))
     }
 }
 
@@ -92,14 +99,14 @@ impl HealthCheckReconciler {
         let cluster_key = cluster_of(&*stored, &stored.spec.cluster_name);
         let own = IndexKey::Cluster(cluster_key.clone());
         let is_ours = self.0.settings.runs(Controller::MachineHealthCheck)
-            && state.claim.covers(&stored.metadata);
+            && state.scope.covers(&stored.metadata);
         let has_our_machines = state
             .machines
             .find(&own)
-            .any(|it| state.claim.covers(&it.metadata));
+            .any(|it| state.scope.covers(&it.metadata));
         if !is_ours && !has_our_machines
             || self.0.leaves_alone(&state, &cluster_key)
-            || self.0.is_held(&*stored, &cluster_key.name)
+            || self.0.depends_on_unreadable(&*stored, &cluster_key.name)
         {
             return None;
         }
@@ -116,7 +123,7 @@ impl HealthCheckReconciler {
                 is_ours,
             });
         }
-        self.0.workload(&mut state, &cluster_key);
+        workloads::workload(&self.0, &mut state, &cluster_key);
         let workload = state.workloads.get(&cluster_key)?;
         let targets = sorted(&state.machines, &own)
             .into_iter()
@@ -130,7 +137,7 @@ impl HealthCheckReconciler {
             machines: targets.collect(),
             checks: sorted(&state.health_checks, &own),
             connection: workload.connection(),
-            claim: &state.claim,
+            scope: &state.scope,
             now,
         });
         Some(Prepared {
@@ -144,28 +151,28 @@ impl HealthCheckReconciler {
     async fn carry_out(
         &self,
         check: &MachineHealthCheck,
-        mark: &Mark,
-        pass: &Pass,
+        mark: &MachineUpdate,
+        writer: &Writer,
     ) -> anyhow::Result<()> {
         let template = check.spec.remediation.template_ref.as_ref();
         if let (Some(template), Some(Request::Delete)) = (template, mark.request) {
-            self.withdraw_request(template, &mark.old, pass).await?;
+            self.withdraw_request(template, &mark.old, writer).await?;
         }
-        save::status(pass, &mark.old, &mark.new).await?;
+        save::status(writer, &mark.old, &mark.new).await?;
         if let Some(failure) = mark
             .new
-            .condition("HealthCheckSucceeded")
+            .condition(ConditionType::HealthCheckSucceeded)
             .filter(|it| it.status == "False")
-            && mark.old.holds("HealthCheckSucceeded") != Some(false)
+            && mark.old.holds(ConditionType::HealthCheckSucceeded) != Some(false)
         {
-            pass.record(Event::warning(
-                save::reference(&mark.old),
+            writer.record(Event::warning(
+                writes::reference(&mark.old),
                 "MachineMarkedUnhealthy",
                 &failure.message,
             ));
         }
         if let (Some(template), Some(Request::Create)) = (template, mark.request) {
-            self.make_request(template, &mark.old, pass).await?;
+            self.make_request(template, &mark.old, writer).await?;
         }
         Ok(())
     }
@@ -191,22 +198,22 @@ impl HealthCheckReconciler {
         &self,
         template: &TemplateRef,
         machine: &Machine,
-        pass: &Pass,
+        writer: &Writer,
     ) -> anyhow::Result<()> {
         let reference = template.reference();
         let requests = self.locate(&reference.cloned_as(""), template.version(), machine)?;
-        if find_uid(&requests, machine, pass).await?.is_some() {
+        if find_uid(&requests, machine, writer).await?.is_some() {
             return Ok(());
         }
         let templates = self.locate(&reference, template.version(), machine)?;
-        let object = pass
+        let object = writer
             .api()
             .get::<Value>(&templates, &reference.name)
             .await?
             .with_context(|| format!("{reference} does not exist"))?;
         let request =
             clones::clone_of(&object, &reference, &template.api_version, machine, machine);
-        Ok(pass
+        Ok(writer
             .write(Write::create(
                 &requests,
                 &Key::of(machine),
@@ -220,23 +227,24 @@ impl HealthCheckReconciler {
         &self,
         template: &TemplateRef,
         machine: &Machine,
-        pass: &Pass,
+        writer: &Writer,
     ) -> Result<(), ApiError> {
         // Without its CRD there can be no request.
         if let Ok(requests) = self.locate(
             &template.reference().cloned_as(""),
             template.version(),
             machine,
-        ) && let Some(uid) = find_uid(&requests, machine, pass).await?
+        ) && let Some(uid) = find_uid(&requests, machine, writer).await?
         {
-            pass.write(Write::delete(
-                &requests,
-                &Key::of(machine),
-                &uid,
-                None,
-                "its Machine is healthy again",
-            ))
-            .await?;
+            writer
+                .write(Write::delete(
+                    &requests,
+                    &Key::of(machine),
+                    &uid,
+                    None,
+                    "its Machine is healthy again",
+                ))
+                .await?;
         }
         Ok(())
     }
@@ -246,9 +254,9 @@ impl HealthCheckReconciler {
 async fn find_uid(
     requests: &Collection,
     machine: &Machine,
-    pass: &Pass,
+    writer: &Writer,
 ) -> Result<Option<String>, ApiError> {
-    let request = pass
+    let request = writer
         .api()
         .get::<Value>(requests, &machine.name_any())
         .await?;

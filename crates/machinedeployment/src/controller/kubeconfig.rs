@@ -16,10 +16,12 @@ use rustls::{
     sign::Signer,
 };
 use serde_json::json;
-use trimtab_common::{Collection, Key, Pass};
+use trimtab_common::{Collection, Key, Writer};
 
-use super::save;
-use crate::model::{Cluster, Endpoint, names, owners};
+use crate::{
+    model::{Cluster, Endpoint, names, owners},
+    plan::writes,
+};
 
 /// As long as the manager's.
 const VALIDITY: Duration = Duration::from_hours(365 * 24);
@@ -27,10 +29,10 @@ const VALIDITY: Duration = Duration::from_hours(365 * 24);
 const BACKDATING: Duration = Duration::from_mins(5);
 
 /// Does nothing while there is no authority: the user, or the bootstrap provider, has yet to supply one of the two.
-pub async fn create(cluster: &Cluster, pass: &Pass) -> anyhow::Result<()> {
+pub async fn create(cluster: &Cluster, writer: &Writer) -> anyhow::Result<()> {
     let key = Key::of(cluster);
     let name = format!("{}-ca", key.name);
-    let authority = pass
+    let authority = writer
         .api()
         .get::<Secret>(&Collection::of::<Secret>().within(&key.namespace), &name)
         .await?;
@@ -50,8 +52,11 @@ pub async fn create(cluster: &Cluster, pass: &Pass) -> anyhow::Result<()> {
         .labels_mut()
         .insert(names::CLUSTER_NAME.into(), cluster.name_any());
     owners::add(&mut secret.metadata, cluster, false);
-    Ok(pass
-        .write(save::create(&secret, "no control plane provider makes it"))
+    Ok(writer
+        .write(writes::create(
+            &secret,
+            "no control plane provider makes it",
+        ))
         .await?)
 }
 

@@ -4,21 +4,17 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge, IntGaugeVec};
+use strum::{IntoEnumIterator as _, VariantNames as _};
 use trimtab_common::{
     Delta, Key,
     metrics::{gauge, level, plain_counter, plain_gauge},
 };
 
 use super::state::State;
-use crate::{model::Machine, plan::cluster::Connection};
-
-const PHASES: [&str; 5] = [
-    "Pending",
-    "Provisioning",
-    "Provisioned",
-    "Running",
-    "Deleting",
-];
+use crate::{
+    model::{Machine, MachinePhase, conditions::ConditionType},
+    plan::{connection::ConnectionSummary, deployment::progress::Blocker},
+};
 
 static MACHINES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     gauge(
@@ -70,38 +66,33 @@ static UNSUPPORTED: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 
-static BLOCKERS: Mutex<BTreeMap<Key, (String, String)>> = Mutex::new(BTreeMap::new());
+static BLOCKERS: Mutex<BTreeMap<Key, Blocker>> = Mutex::new(BTreeMap::new());
 
 /// Makes every series present, at zero.
 pub fn declare() {
-    drop(PHASES.map(|phase| MACHINES.with_label_values(&[phase])));
+    for phase in MachinePhase::VARIANTS {
+        MACHINES.with_label_values(&[phase]);
+    }
     STALLED.set(0);
     LazyLock::force(&ROLLBACKS);
 }
 
 pub fn count_clusters(state: &State) {
-    let states = state.workloads.iter().map(|(key, workload)| {
-        let is_coming_or_going = state.cluster(key).is_none_or(|it| {
-            it.holds("ControlPlaneInitialized") == Some(false)
-                || it.metadata.deletion_timestamp.is_some()
-        });
-        match workload.connection() {
-            Connection::Up => "connected",
-            Connection::Connecting => "pending",
-            _ if is_coming_or_going => "pending",
-            _ => "unreadable",
-        }
-    });
-    for name in ["connected", "pending", "unreadable"] {
+    let states = state
+        .workloads
+        .iter()
+        .map(|(key, workload)| workload.connection().summary(state.cluster(key)));
+    for summary in ConnectionSummary::iter() {
+        let count = states.clone().filter(|it| *it == summary).count();
         WORKLOAD_CLUSTERS
-            .with_label_values(&[name])
-            .set(level(states.clone().filter(|it| *it == name).count()));
+            .with_label_values::<&str>(&[summary.into()])
+            .set(level(count));
     }
     UNSUPPORTED.set(level(
         state
             .clusters
             .all()
-            .filter(|it| it.holds("Stalled") == Some(true))
+            .filter(|it| it.holds(ConditionType::Stalled) == Some(true))
             .count(),
     ));
 }
@@ -116,30 +107,34 @@ pub fn count_phases(delta: &Delta<Machine>) {
         let phase = machine
             .status
             .as_ref()
-            .and_then(|status| status.phase.as_deref())
-            .filter(|phase| PHASES.contains(phase));
+            .and_then(|status| status.phase.as_deref()?.parse().ok())
+            .unwrap_or(MachinePhase::Pending);
         MACHINES
-            .with_label_values(&[phase.unwrap_or(PHASES[0])])
+            .with_label_values::<&str>(&[phase.into()])
             .add(step);
     }
 }
 
+fn blocker_labels<'a>(deployment: &'a Key, blocker: &'a Blocker) -> [&'a str; 4] {
+    [
+        &deployment.namespace,
+        &deployment.name,
+        &blocker.machine,
+        &blocker.reason,
+    ]
+}
+
 /// Records the Machine that a deployment's stalled rollout waits for, and its reason.
-pub fn set_blocker(deployment: &Key, blocker: Option<(String, String)>) {
+pub fn set_blocker(deployment: &Key, blocker: Option<Blocker>) {
     let mut blockers = BLOCKERS.lock();
-    if let Some((machine, reason)) = blockers.remove(deployment) {
-        let _ = BLOCKER.remove_label_values(&[
-            &*deployment.namespace,
-            &deployment.name,
-            &machine,
-            &reason,
-        ]);
+    if let Some(old) = blockers.remove(deployment) {
+        let _ = BLOCKER.remove_label_values(&blocker_labels(deployment, &old));
     }
-    if let Some((machine, reason)) = blocker {
+    if let Some(new) = blocker {
         BLOCKER
-            .with_label_values(&[&*deployment.namespace, &deployment.name, &machine, &reason])
+            .with_label_values(&blocker_labels(deployment, &new))
             .set(1);
-        blockers.insert(deployment.clone(), (machine, reason));
+        blockers.insert(deployment.clone(), new);
     }
     STALLED.set(level(blockers.len()));
 }

@@ -3,27 +3,17 @@
 mod binding;
 mod cluster;
 mod context;
-mod deletion;
 mod deployment;
-mod drain;
-mod freshness;
 mod health_check;
 mod kubeconfig;
 mod machine;
-mod manager;
 mod metrics;
-pub mod providers;
 mod resource_set;
 pub mod save;
 mod set;
-mod settings;
 mod start;
 mod state;
 mod unreadable;
-mod wake;
-mod workloads;
+mod watches;
 
-pub use self::{
-    settings::{Controller, Settings},
-    start::set_up,
-};
+pub use self::start::set_up;

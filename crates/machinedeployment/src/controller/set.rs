@@ -8,18 +8,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use trimtab_common::{ApiError, Collection, Key, Pass, Reconciler, Write, write::Body};
+use trimtab_common::{ApiError, Collection, Key, Reconciler, Write, Writer, write::Body};
 
 use super::{
     context::Context,
     save,
     state::{Kind, State, children, cluster_of, orphans, parent},
+    watches::{freshness, providers},
 };
 use crate::{
     model::{Cluster, External, MACHINES, Machine, MachineSet, Reference, owners},
     plan::{
-        Problem,
-        set::{self, Plan, View, candidates, clones},
+        Problem, set,
+        set::{Plan, View, candidates, clones},
+        writes,
+        writes::Edit,
     },
 };
 
@@ -28,13 +31,20 @@ const AT_ONCE: usize = 8;
 
 /// What carrying a plan out needs from the caches.
 #[derive(Default)]
-struct Supplies {
-    /// Each template, its kind and its clones' kind.
-    templates: Vec<(Reference, Collection, Collection)>,
-    /// Templates as they are, and with the Cluster as an owner.
-    owned: Vec<(Collection, ObjectMeta, ObjectMeta)>,
+struct CachedInputs {
+    templates: Vec<TemplateInput>,
     /// Clones that the set still owns, and that neither a Machine nor a reservation names.
-    strays: Vec<(Collection, External)>,
+    unused_clones: Vec<(Collection, External)>,
+}
+
+/// One of the set's two templates.
+struct TemplateInput {
+    reference: Reference,
+    kind: Collection,
+    clone_kind: Collection,
+    metadata: ObjectMeta,
+    /// The same, with the Cluster as an owner.
+    owned_metadata: ObjectMeta,
 }
 
 pub struct SetReconciler(pub Context);
@@ -46,30 +56,30 @@ impl Reconciler for SetReconciler {
         self.0.state.lock().keys(Kind::Set)
     }
 
-    fn begin_term(&self) {
-        self.0.doubt_caches();
+    fn on_started_leading(&self) {
+        freshness::invalidate_caches(&self.0);
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        self.0.with_fresh_caches(pass, self.keep(key, pass)).await
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        freshness::with_fresh_caches(&self.0, writer, self.plan_and_write(key, writer)).await
     }
 }
 
 impl SetReconciler {
-    async fn keep(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        self.0.watch_kinds(self.kinds(key)).await;
-        let Some((stored, mut plan, supplies)) = self.plan(key) else {
+    async fn plan_and_write(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        providers::watch_kinds(&self.0, self.kinds(key)).await;
+        let Some((stored, mut plan, inputs)) = self.plan(key) else {
             return Ok(None);
         };
-        // Strays go before the finalizer can.
-        for (kind, stray) in &supplies.strays {
-            delete_stray(kind, stray, pass).await?;
+        // Delete unused clones first: once the finalizer has gone, nothing would.
+        for (kind, unused) in &inputs.unused_clones {
+            delete_unused_clone(kind, unused, writer).await?;
         }
-        let mut update = self.0.update(&*stored, &plan.set);
+        let mut update = save::update(&self.0, &*stored, &plan.set);
         let wrote = update
-            .write_spec(pass, "defaults, finalizer or reservations")
+            .write_spec(writer, "defaults, finalizer or reservations")
             .await?;
-        let outcome = carry_out(pass, &plan, &supplies).await;
+        let outcome = carry_out(writer, &plan, &inputs).await;
         if wrote {
             return outcome.map(|()| None);
         }
@@ -79,9 +89,9 @@ impl SetReconciler {
                 .is_some_and(|error: &ApiError| matches!(error.code(), Some(400 | 403 | 422)))
         {
             plan.report_refusal(&stored, format!("{error:#}"), jiff::Timestamp::now());
-            update = self.0.update(&*stored, &plan.set);
+            update = save::update(&self.0, &*stored, &plan.set);
         }
-        let held = update.write_rest(pass).await?;
+        let held = update.write_rest(writer).await?;
         outcome.map(|()| held)
     }
 
@@ -91,7 +101,7 @@ impl SetReconciler {
         let Some(set) = state
             .sets
             .get(key)
-            .filter(|it| state.claim.covers(&it.metadata))
+            .filter(|it| state.scope.covers(&it.metadata))
         else {
             return Vec::new();
         };
@@ -106,7 +116,7 @@ impl SetReconciler {
             .collect()
     }
 
-    fn plan(&self, key: &Key) -> Option<(Arc<MachineSet>, Plan, Supplies)> {
+    fn plan(&self, key: &Key) -> Option<(Arc<MachineSet>, Plan, CachedInputs)> {
         let state = self.0.state.lock();
         let stored = state
             .sets
@@ -124,15 +134,15 @@ impl SetReconciler {
             templates: find_templates(&state, set),
             control_plane: control_plane.map(|reference| state.external(key, reference)),
             is_name_taken: &|name| state.machines.get(&key.sibling(name)).is_some(),
-            claim: &state.claim,
+            scope: &state.scope,
             now: jiff::Timestamp::now(),
         });
-        let supplies = if plan.may_tidy {
+        let inputs = if plan.may_tidy {
             gather(&state, &plan.set, cluster)
         } else {
-            Supplies::default()
+            CachedInputs::default()
         };
-        Some((stored.clone(), plan, supplies))
+        Some((stored.clone(), plan, inputs))
     }
 }
 
@@ -143,17 +153,17 @@ fn find_templates(state: &State, set: &MachineSet) -> Result<(), Problem> {
         .try_for_each(|template| state.provider(&template.cloned_as("")).map(drop))
 }
 
-fn gather(state: &State, set: &MachineSet, cluster: Option<&Cluster>) -> Supplies {
+fn gather(state: &State, set: &MachineSet, cluster: Option<&Cluster>) -> CachedInputs {
     let key = Key::of(set);
-    let mut supplies = Supplies::default();
+    let mut inputs = CachedInputs::default();
     for template in set.spec.template.spec.references() {
         let Some(clones) = state.providers.get(&template.cloned_as("").group_kind()) else {
             continue;
         };
         for clone in clones.objects.find(&set.uid().unwrap_or_default().into()) {
-            if candidates::is_stray(clone, set, state.machines.get(&clone.key()).is_some()) {
-                supplies
-                    .strays
+            if candidates::is_unused_clone(clone, set, state.machines.get(&clone.key()).is_some()) {
+                inputs
+                    .unused_clones
                     .push((clones.collection.clone(), External::clone(clone)));
             }
         }
@@ -162,24 +172,27 @@ fn gather(state: &State, set: &MachineSet, cluster: Option<&Cluster>) -> Supplie
             state.external(&key, template),
             cluster,
         ) {
-            supplies.templates.push((
-                template.clone(),
-                provider.collection.within(&key.namespace),
-                clones.collection.clone(),
-            ));
-            let mut meta = object.metadata.clone();
-            owners::add(&mut meta, cluster, false);
-            supplies
-                .owned
-                .push((provider.collection.clone(), object.metadata.clone(), meta));
+            let mut owned_metadata = object.metadata.clone();
+            owners::add(&mut owned_metadata, cluster, false);
+            inputs.templates.push(TemplateInput {
+                reference: template.clone(),
+                kind: provider.collection.within(&key.namespace),
+                clone_kind: clones.collection.clone(),
+                metadata: object.metadata.clone(),
+                owned_metadata,
+            });
         }
     }
-    supplies
+    inputs
 }
 
-async fn delete_stray(kind: &Collection, stray: &External, pass: &Pass) -> Result<(), ApiError> {
-    let key = stray.key();
-    if pass
+async fn delete_unused_clone(
+    kind: &Collection,
+    unused: &External,
+    writer: &Writer,
+) -> Result<(), ApiError> {
+    let key = unused.key();
+    if writer
         .api()
         .get::<IgnoredAny>(&MACHINES.within(&key.namespace), &key.name)
         .await?
@@ -187,52 +200,50 @@ async fn delete_stray(kind: &Collection, stray: &External, pass: &Pass) -> Resul
     {
         return Ok(());
     }
-    let uid = stray.metadata.uid.as_deref().unwrap_or_default();
-    pass.write(Write::delete(
-        kind,
-        &key,
-        uid,
-        stray.metadata.resource_version.as_deref(),
-        "no Machine was made for it",
-    ))
-    .await
+    let uid = unused.metadata.uid.as_deref().unwrap_or_default();
+    writer
+        .write(Write::delete(
+            kind,
+            &key,
+            uid,
+            unused.metadata.resource_version.as_deref(),
+            "no Machine was made for it",
+        ))
+        .await
 }
 
 /// One Machine that fails does not stop the others.
-async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Result<()> {
+async fn carry_out(writer: &Writer, plan: &Plan, inputs: &CachedInputs) -> anyhow::Result<()> {
     let mut templates = Vec::new();
-    for (reference, kind, clones) in supplies
-        .templates
-        .iter()
-        .filter(|_| !plan.create.is_empty())
-    {
-        let template = pass
-            .api()
-            .get::<Value>(kind, &reference.name)
-            .await?
-            .with_context(|| format!("{reference} has gone"))?;
-        templates.push((template, reference, clones));
+    if !plan.create.is_empty() {
+        for input in &inputs.templates {
+            let reference = &input.reference;
+            let template = writer
+                .api()
+                .get::<Value>(&input.kind, &reference.name)
+                .await?
+                .with_context(|| format!("{reference} has gone"))?;
+            templates.push((template, reference, &input.clone_kind));
+        }
     }
     let mut jobs: Vec<futures::future::BoxFuture<Result<(), ApiError>>> = Vec::new();
     for (machine, reason) in &plan.delete {
         jobs.push(Box::pin(async move {
-            pass.write(save::delete(machine, reason)).await
+            writer.write(writes::delete(machine, reason)).await
         }));
     }
     for machine in &plan.create {
-        jobs.push(Box::pin(create(pass, machine, &plan.set, &templates)));
+        jobs.push(Box::pin(create(writer, machine, &plan.set, &templates)));
     }
-    for (old, new, reason) in &plan.edits {
-        jobs.push(Box::pin(async move {
-            save::spec(pass, old, new, reason).await.map(drop)
-        }));
+    for write in plan.edits.iter().filter_map(Edit::to_write) {
+        jobs.push(Box::pin(writer.write(write)));
     }
-    for (kind, old, new) in &supplies.owned {
+    for input in &inputs.templates {
         jobs.push(Box::pin(save::metadata(
-            pass,
-            kind,
-            old,
-            new,
+            writer,
+            &input.kind,
+            &input.metadata,
+            &input.owned_metadata,
             "it goes when its Cluster does",
         )));
     }
@@ -243,7 +254,7 @@ async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Res
         .into_iter()
         .filter_map(Result::err)
         .collect();
-    // A conflict says least.
+    // Report a real failure before a conflict, which only means that the plan is stale.
     failures
         .into_iter()
         .min_by_key(ApiError::is_conflict)
@@ -252,7 +263,7 @@ async fn carry_out(pass: &Pass, plan: &Plan, supplies: &Supplies) -> anyhow::Res
 
 /// The clones first and the Machine last, each under the reserved name, so that any step can be repeated.
 async fn create(
-    pass: &Pass,
+    writer: &Writer,
     machine: &Machine,
     set: &MachineSet,
     templates: &[(Value, &Reference, &Collection)],
@@ -266,7 +277,7 @@ async fn create(
             machine,
             set,
         );
-        match pass
+        match writer
             .write(
                 Write::create(
                     kind,
@@ -282,6 +293,7 @@ async fn create(
             outcome => outcome?,
         }
     }
-    pass.write(save::create(machine, "its set has too few"))
+    writer
+        .write(writes::create(machine, "its set has too few"))
         .await
 }

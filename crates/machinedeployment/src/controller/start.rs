@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use trimtab_common::{
-    Collection, Key, Process, Reconciler, permissions, reconciler::Pace, watch::Source,
+    Collection, Key, Process, Reconciler, permissions, reconciler::WorkerOptions, watch::Source,
 };
 
 use super::{
@@ -17,14 +17,17 @@ use super::{
     metrics,
     resource_set::ResourceSetReconciler,
     set::SetReconciler,
-    settings::{Controller, Settings},
-    state::{Kind, State},
+    state::Kind,
+    unreadable,
+    watches::{handlers, manager},
 };
-use crate::model::{
-    BINDINGS, CLUSTERS, Cluster, Crd, DEPLOYMENTS, DRAIN_RULES, EXTENSIONS, HEALTH_CHECKS,
-    MACHINES, POOLS, RESOURCE_SETS, REVISIONS, SETS, Unsupported,
-    managed_fields::{self, Child},
-    owners::{self, Object},
+use crate::{
+    model::{
+        BINDINGS, CLUSTERS, Cluster, Crd, DEPLOYMENTS, DRAIN_RULES, EXTENSIONS, HEALTH_CHECKS,
+        MACHINES, POOLS, RESOURCE_SETS, REVISIONS, SETS, Unsupported, managed_fields,
+        managed_fields::Child, owners, owners::Object,
+    },
+    plan::settings::{Controller, Settings},
 };
 
 const HOW_TO_INSTALL: &str =
@@ -33,14 +36,14 @@ const HOW_TO_INSTALL: &str =
 pub fn set_up(process: &Process, settings: Settings) {
     metrics::declare();
     let context = Context::new(process, settings);
-    context.start_watches();
-    context.look_out_for_manager();
+    start_watches(&context);
+    manager::watch_for_manager(&context);
     process.require(permissions::for_events(&context.settings.namespace));
     process.repeat(Duration::from_secs(1), &context.state, |state| {
         metrics::count_clusters(state);
     });
-    context.look_out_for_unreadable();
-    context.start_reconcilers();
+    unreadable::watch_for_unreadable(&context);
+    start_reconcilers(&context);
 }
 
 /// `parent` is the kind that passes fields down to the objects, if any does.
@@ -59,134 +62,153 @@ fn source<K: Object + DeserializeOwned + 'static>(
     Source::json(kind, keep).if_missing(HOW_TO_INSTALL)
 }
 
-impl Context {
-    fn scoped(&self, kind: &Collection) -> Collection {
-        kind.within(&self.settings.namespace)
-    }
+fn scoped(context: &Context, kind: &Collection) -> Collection {
+    kind.within(&context.settings.namespace)
+}
 
-    fn start_watches(&self) {
-        let process = &self.process;
-        let state = &self.state;
-        let read_cluster = |object| {
-            let mut cluster = Cluster::from_json(object)?;
-            managed_fields::shrink(&mut cluster.metadata, None);
-            Ok(cluster)
-        };
+fn start_watches(context: &Context) {
+    let process = &context.process;
+    let state = &context.state;
+    let read_cluster = |object| {
+        let mut cluster = Cluster::from_json(object)?;
+        managed_fields::shrink(&mut cluster.metadata, None);
+        Ok(cluster)
+    };
+    process.watch(
+        source(scoped(context, &DEPLOYMENTS), None),
+        state,
+        handlers::on_deployment,
+    );
+    process.watch(
+        source(
+            scoped(context, &SETS),
+            Some(("MachineDeployment", Child::Set)),
+        ),
+        state,
+        handlers::on_set,
+    );
+    process.watch(
+        source(
+            scoped(context, &MACHINES),
+            Some(("MachineSet", Child::Machine)),
+        ),
+        state,
+        handlers::on_machine,
+    );
+    process.watch(
+        Source::try_json(scoped(context, &CLUSTERS), read_cluster).if_missing(HOW_TO_INSTALL),
+        state,
+        handlers::on_cluster,
+    );
+    process.watch(
+        Source::objects(scoped(context, &REVISIONS)),
+        state,
+        handlers::on_revision,
+    );
+    process.watch(Crd::source(), state, handlers::on_crd);
+    process.watch(
+        Source::objects(scoped(context, &DRAIN_RULES)).optional(),
+        state,
+        |state, event| {
+            state.drain_rules.apply(event);
+        },
+    );
+    if context.settings.runs(Controller::Cluster) {
         process.watch(
-            source(self.scoped(&DEPLOYMENTS), None),
+            Unsupported::source(scoped(context, &POOLS)),
             state,
-            State::on_deployment,
+            handlers::on_pool,
         );
         process.watch(
-            source(self.scoped(&SETS), Some(("MachineDeployment", Child::Set))),
+            Unsupported::source(EXTENSIONS.clone()),
             state,
-            State::on_set,
+            handlers::on_extension,
         );
-        process.watch(
-            source(self.scoped(&MACHINES), Some(("MachineSet", Child::Machine))),
-            state,
-            State::on_machine,
-        );
-        process.watch(
-            Source::try_json(self.scoped(&CLUSTERS), read_cluster).if_missing(HOW_TO_INSTALL),
-            state,
-            State::on_cluster,
-        );
-        process.watch(
-            Source::objects(self.scoped(&REVISIONS)),
-            state,
-            State::on_revision,
-        );
-        process.watch(Crd::source(), state, State::on_crd);
-        process.watch(
-            Source::objects(self.scoped(&DRAIN_RULES)).optional(),
-            state,
-            |state, event| {
-                state.drain_rules.apply(event);
-            },
-        );
-        if self.settings.runs(Controller::Cluster) {
-            process.watch(
-                Unsupported::source(self.scoped(&POOLS)),
-                state,
-                State::on_pool,
-            );
-            process.watch(
-                Unsupported::source(EXTENSIONS.clone()),
-                state,
-                State::on_extension,
-            );
-        }
-        let checks = source(self.scoped(&HEALTH_CHECKS), None);
-        if self.settings.runs(Controller::MachineHealthCheck) {
-            process.watch(checks, state, State::on_health_check);
-        } else if self.settings.checks_health() {
-            process.watch(checks.optional(), state, State::on_health_check);
-        }
-        if self.settings.runs(Controller::ClusterResourceSet) {
-            process.watch(
-                source(self.scoped(&RESOURCE_SETS), None),
-                state,
-                State::on_resource_set,
-            );
-            process.watch(
-                source(self.scoped(&BINDINGS), None),
-                state,
-                State::on_binding,
-            );
-        }
     }
+    let checks = source(scoped(context, &HEALTH_CHECKS), None);
+    if context.settings.runs(Controller::MachineHealthCheck) {
+        process.watch(checks, state, handlers::on_health_check);
+    } else if context.settings.checks_health() {
+        process.watch(checks.optional(), state, handlers::on_health_check);
+    }
+    if context.settings.runs(Controller::ClusterResourceSet) {
+        process.watch(
+            source(scoped(context, &RESOURCE_SETS), None),
+            state,
+            handlers::on_resource_set,
+        );
+        process.watch(
+            source(scoped(context, &BINDINGS), None),
+            state,
+            handlers::on_binding,
+        );
+    }
+}
 
-    fn start_reconcilers(&self) {
-        let runs = |controller| self.settings.runs(controller);
-        if runs(Controller::MachineDeployment) {
-            self.require_writes(&DEPLOYMENTS, &[&SETS, &REVISIONS]);
-            self.start(Kind::Deployment, DeploymentReconciler(self.clone()));
-        }
-        if runs(Controller::MachineSet) {
-            self.require_writes(&SETS, &[&MACHINES]);
-            self.start(Kind::Set, SetReconciler(self.clone()));
-        }
-        if runs(Controller::Machine) {
-            self.require_writes(&MACHINES, &[]);
-            self.start(Kind::Machine, MachineReconciler(self.clone()));
-        }
-        if runs(Controller::Cluster) {
-            self.require_writes(&CLUSTERS, &[]);
-            self.start(Kind::Cluster, ClusterReconciler(self.clone()));
-        }
-        if runs(Controller::MachineHealthCheck) {
-            self.require_writes(&HEALTH_CHECKS, &[]);
-        }
-        if self.settings.checks_health() {
-            self.start(Kind::HealthCheck, HealthCheckReconciler(self.clone()));
-        }
-        if runs(Controller::ClusterResourceSet) {
-            self.require_writes(&RESOURCE_SETS, &[&BINDINGS]);
-            self.start(Kind::ResourceSet, ResourceSetReconciler(self.clone()));
-            self.start(Kind::Binding, BindingReconciler(self.clone()));
-        }
+fn start_reconcilers(context: &Context) {
+    let runs = |controller| context.settings.runs(controller);
+    if runs(Controller::MachineDeployment) {
+        require_writes(context, &DEPLOYMENTS, &[&SETS, &REVISIONS]);
+        start(
+            context,
+            Kind::Deployment,
+            DeploymentReconciler(context.clone()),
+        );
     }
+    if runs(Controller::MachineSet) {
+        require_writes(context, &SETS, &[&MACHINES]);
+        start(context, Kind::Set, SetReconciler(context.clone()));
+    }
+    if runs(Controller::Machine) {
+        require_writes(context, &MACHINES, &[]);
+        start(context, Kind::Machine, MachineReconciler(context.clone()));
+    }
+    if runs(Controller::Cluster) {
+        require_writes(context, &CLUSTERS, &[]);
+        start(context, Kind::Cluster, ClusterReconciler(context.clone()));
+    }
+    if runs(Controller::MachineHealthCheck) {
+        require_writes(context, &HEALTH_CHECKS, &[]);
+    }
+    if context.settings.checks_health() {
+        start(
+            context,
+            Kind::HealthCheck,
+            HealthCheckReconciler(context.clone()),
+        );
+    }
+    if runs(Controller::ClusterResourceSet) {
+        require_writes(context, &RESOURCE_SETS, &[&BINDINGS]);
+        start(
+            context,
+            Kind::ResourceSet,
+            ResourceSetReconciler(context.clone()),
+        );
+        start(context, Kind::Binding, BindingReconciler(context.clone()));
+    }
+}
 
-    fn require_writes(&self, own: &Collection, children: &[&Collection]) {
-        let own = self.scoped(own);
-        self.process.require(permissions::on(&own, &["patch"]));
-        self.process
-            .require(permissions::on_subresource(&own, "status", "patch"));
-        for kind in children {
-            self.process.require(permissions::on(
-                &self.scoped(kind),
-                &["create", "patch", "delete"],
-            ));
-        }
+fn require_writes(context: &Context, own: &Collection, children: &[&Collection]) {
+    let own = scoped(context, own);
+    context.process.require(permissions::on(&own, &["patch"]));
+    context
+        .process
+        .require(permissions::on_subresource(&own, "status", "patch"));
+    for kind in children {
+        context.process.require(permissions::on(
+            &scoped(context, kind),
+            &["create", "patch", "delete"],
+        ));
     }
+}
 
-    fn start(&self, kind: Kind, reconciler: impl Reconciler<Key = Key>) {
-        let queue = self.state.lock().queue(kind).clone();
-        let pace = Pace {
-            workers: self.settings.workers,
-            resync: Duration::from_mins(10),
-        };
-        self.process.reconcile(&queue, reconciler, pace);
-    }
+fn start(context: &Context, kind: Kind, reconciler: impl Reconciler<Key = Key>) {
+    let queue = context.state.lock().queue(kind).clone();
+    let worker_options = WorkerOptions {
+        workers: context.settings.workers,
+        resync: Duration::from_mins(10),
+    };
+    context
+        .process
+        .reconcile(&queue, reconciler, worker_options);
 }

@@ -4,66 +4,46 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use trimtab_common::{
-    Key, Pass, Queue, Reconciler, Write, conditions,
-    events::{self, Event},
-    reconciler::Pace,
+    Key, Queue, Reconciler, Write, Writer, events, events::Event, reconciler::WorkerOptions,
     watch::Unreadable,
 };
 
-use super::{context::Context, state::Kind};
-use crate::{
-    model::owners::Object,
-    plan::unreadable::{Described, depends_on},
+use super::context::Context;
+use crate::model::{
+    conditions,
+    conditions::{ConditionType, Reason},
 };
 
-const REASON: &str = "Unreadable";
 /// The kinds whose own reconcilers remove the condition again.
 const MARKED_KINDS: [&str; 2] = ["MachineDeployment", "MachineSet"];
 
-impl Context {
-    /// Whether `object` must be left as it is until something else can be read.
-    pub(super) fn is_held<K: Object>(&self, object: &K, cluster_name: &str) -> bool {
-        let kind = K::kind(&());
-        let object = Described {
-            kind: &kind,
-            meta: object.meta(),
-        };
-        self.process.api().unreadable().iter().any(|other| {
-            let other = Described {
-                kind: &other.kind.resource().kind,
-                meta: &other.metadata,
-            };
-            depends_on(object, cluster_name, other)
-        })
-    }
-
-    /// No watch event reaches the caches when an object is set aside, so this looks for itself.
-    pub(super) fn look_out_for_unreadable(&self) {
-        let queue = Queue::new("unreadable");
-        let pace = Pace {
-            workers: std::num::NonZeroUsize::MIN,
-            resync: Duration::ZERO,
-        };
-        self.process
-            .reconcile(&queue, UnreadableReconciler(self.clone()), pace);
-        let context = self.clone();
-        self.process.spawn(async move {
-            let mut known = Vec::new();
-            loop {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                let now = context.process.api().unreadable();
-                if now == known {
-                    continue;
-                }
-                now.iter().for_each(|object| queue.add(object.key.clone()));
-                let state = context.state.lock();
-                for kind in Kind::ALL {
-                    state.queue(kind).sweep(state.keys(kind));
-                }
-                known = now;
+/// No watch event reaches the caches when an object is set aside, so this looks for itself.
+pub(super) fn watch_for_unreadable(context: &Context) {
+    let queue = Queue::new("unreadable");
+    let worker_options = WorkerOptions {
+        workers: std::num::NonZeroUsize::MIN,
+        resync: Duration::ZERO,
+    };
+    context.process.reconcile(
+        &queue,
+        UnreadableReconciler(context.clone()),
+        worker_options,
+    );
+    let process = &context.process;
+    let context = context.clone();
+    process.spawn(async move {
+        let mut known = Vec::new();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let now = context.process.api().unreadable();
+            if now == known {
+                continue;
             }
-        });
-    }
+            now.iter().for_each(|object| queue.add(object.key.clone()));
+            context.state.lock().sweep_all();
+            known = now;
+        }
+    });
 }
 
 struct UnreadableReconciler(Context);
@@ -81,18 +61,18 @@ impl Reconciler for UnreadableReconciler {
             .collect()
     }
 
-    async fn reconcile(&self, key: &Key, pass: &Pass) -> anyhow::Result<Option<Duration>> {
-        for object in pass.api().unreadable() {
-            let is_ours = object.key == *key && self.0.state.lock().claim.covers(&object.metadata);
+    async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
+        for object in writer.api().unreadable() {
+            let is_ours = object.key == *key && self.0.state.lock().scope.covers(&object.metadata);
             if is_ours && MARKED_KINDS.contains(&&*object.kind.resource().kind) {
-                mark_stalled(&object, pass).await?;
+                mark_stalled(&object, writer).await?;
             }
         }
         Ok(None)
     }
 }
 
-async fn mark_stalled(object: &Unreadable, pass: &Pass) -> anyhow::Result<()> {
+async fn mark_stalled(object: &Unreadable, writer: &Writer) -> anyhow::Result<()> {
     let Unreadable {
         kind,
         key,
@@ -102,7 +82,7 @@ async fn mark_stalled(object: &Unreadable, pass: &Pass) -> anyhow::Result<()> {
     } = object;
     let revision = metadata.resource_version.as_deref().unwrap_or_default();
     // A list needs no right beyond the watch's.
-    let listed: Vec<Value> = pass
+    let listed: Vec<Value> = writer
         .api()
         .list(&kind.within(&key.namespace).named(&key.name))
         .await?;
@@ -119,14 +99,23 @@ async fn mark_stalled(object: &Unreadable, pass: &Pass) -> anyhow::Result<()> {
     let message =
         format!("it cannot be read, so it and its Machines are left as they are: {cause}");
     let mut after = before.clone();
-    conditions::Editor::new(&mut after, metadata.generation, jiff::Timestamp::now())
-        .set("Stalled", true, REASON, &message);
+    conditions::Editor::new(&mut after, metadata.generation, jiff::Timestamp::now()).set(
+        ConditionType::Stalled,
+        true,
+        Reason::Unreadable,
+        &message,
+    );
     if after != before {
         let patch = json!({ "status": { "conditions": after } });
-        pass.write(Write::patch(kind, key, revision, patch, &message).subresource("status"))
+        writer
+            .write(Write::patch(kind, key, revision, patch, &message).subresource("status"))
             .await?;
         let about = events::reference(kind, key, metadata.uid.as_deref().unwrap_or_default());
-        pass.record(Event::warning(about, REASON, message));
+        writer.record(Event::warning(
+            about,
+            Reason::Unreadable.to_string(),
+            message,
+        ));
     }
     Ok(())
 }

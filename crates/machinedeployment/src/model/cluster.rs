@@ -4,9 +4,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab_common::conditions::{self, Condition};
 
-use super::{Map, ReadinessGate, Reference};
+use super::{
+    ReadinessGate, Reference, conditions,
+    conditions::{Condition, ConditionType},
+    values::Map,
+};
 
 /// The cluster that Machines join. Fields that are not listed here are kept.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -141,7 +144,7 @@ impl Cluster {
             .map_or(&[], |status| &status.conditions)
     }
 
-    pub fn holds(&self, kind: &str) -> Option<bool> {
+    pub fn holds(&self, kind: ConditionType) -> Option<bool> {
         conditions::holds(self.conditions(), kind)
     }
     /// Reads a Cluster, whose `spec` is optional in the API.

@@ -6,25 +6,18 @@ use serde_json::Value;
 use trimtab_common::Key;
 
 use super::{
-    Endpoint, FailureDomain, MachineAddress, ReplicaCounts,
-    managed_fields::{self, Child},
+    Endpoint, FailureDomain, MachineAddress, ReplicaCounts, conditions::ConditionType,
+    managed_fields, managed_fields::Child, values::Contract,
 };
 
 /// The conditions that Machines and Clusters take from their providers.
-const MIRRORED: [&str; 5] = [
-    "Ready",
-    "Available",
-    "RollingOut",
-    "ScalingUp",
-    "ScalingDown",
+const MIRRORED: [ConditionType; 5] = [
+    ConditionType::Ready,
+    ConditionType::Available,
+    ConditionType::RollingOut,
+    ConditionType::ScalingUp,
+    ConditionType::ScalingDown,
 ];
-
-/// The version of Cluster API's contract that a provider's CRD claims.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contract {
-    V1Beta1,
-    V1Beta2,
-}
 
 /// A template, a clone, an infrastructure cluster or a control plane.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,12 +35,18 @@ pub struct External {
     pub spec_failure_domain: Option<String>,
     /// The host may be taken away at any time, as a spot instance is.
     pub interruptible: bool,
-    /// v1beta1's `failureReason` and `failureMessage`.
-    pub failure: (Option<String>, Option<String>),
+    pub failure: Failure,
     pub endpoint: Option<Endpoint>,
     /// An infrastructure cluster's, by name.
     pub failure_domains: Vec<FailureDomain>,
     pub control_plane: ControlPlane,
+}
+
+/// v1beta1's `failureReason` and `failureMessage`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Failure {
+    pub reason: Option<String>,
+    pub message: Option<String>,
 }
 
 /// What only a control plane reports.
@@ -104,7 +103,11 @@ impl External {
             .into_iter()
             .flatten();
         let conditions = conditions
-            .filter(|condition| MIRRORED.iter().any(|kind| condition["type"] == *kind))
+            .filter(|condition| {
+                MIRRORED
+                    .iter()
+                    .any(|kind| condition["type"] == kind.as_str())
+            })
             .filter_map(|condition| at(condition, ""));
         let spec_failure_domain = text(object, "/spec/failureDomain");
         Self {
@@ -117,10 +120,10 @@ impl External {
             failure_domain: text(object, "/status/failureDomain").or(spec_failure_domain.clone()),
             spec_failure_domain,
             interruptible: at(object, "/status/interruptible") == Some(true),
-            failure: (
-                text(object, "/status/failureReason"),
-                text(object, "/status/failureMessage"),
-            ),
+            failure: Failure {
+                reason: text(object, "/status/failureReason"),
+                message: text(object, "/status/failureMessage"),
+            },
             endpoint: at(object, "/spec/controlPlaneEndpoint").filter(Endpoint::is_complete),
             failure_domains: failure_domains(&object["status"]["failureDomains"]),
             control_plane: ControlPlane::read(object, contract),
@@ -131,10 +134,10 @@ impl External {
         super::owners::key(&self.metadata)
     }
 
-    pub fn condition(&self, kind: &str) -> Option<&ExternalCondition> {
+    pub fn condition(&self, kind: ConditionType) -> Option<&ExternalCondition> {
         self.conditions
             .iter()
-            .find(|condition| condition.r#type == kind)
+            .find(|condition| condition.r#type == kind.as_str())
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -4,9 +4,8 @@ use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab_common::conditions::Condition;
 
-use super::Reference;
+use super::{Reference, conditions::Condition};
 
 /// Which Machines are checked, for what, and what is done about a failure.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,13 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::{ApiResource, GroupVersionKind, Version};
 use serde_json::Value;
-use trimtab_common::{
-    Collection, Text,
-    proto::{self, Malformed},
-    watch::Source,
-};
+use trimtab_common::{Collection, Text, proto, proto::Malformed, watch::Source};
 
-use super::{Contract, VERSION};
+use super::{Contract, values::VERSION};
 
 /// The groups of the kinds that Trimtab reconciles.
 const CORE_GROUPS: [&str; 2] = ["cluster.x-k8s.io", "addons.cluster.x-k8s.io"];

@@ -38,7 +38,7 @@ fn drop_empty(value: &mut Value) -> bool {
 /// The merge patch that turns `old` into `new`; none if they are the same.
 pub fn difference(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(before), Value::Object(after)) = (old, new) else {
-        return (old != new).then(|| new.clone());
+        return if old == new { None } else { Some(new.clone()) };
     };
     let removed = before
         .keys()

@@ -7,9 +7,14 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab_common::conditions::{self, Condition};
+use strum::{EnumString, IntoStaticStr, VariantNames};
 
-use super::{GroupKind, Unknown, names};
+use super::{
+    GroupKind, conditions,
+    conditions::{Condition, ConditionType},
+    names,
+    values::Unknown,
+};
 
 /// What the machine should be.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -172,6 +177,16 @@ pub struct MachineStatus {
     pub observed_generation: Option<i64>,
 }
 
+/// The values of `status.phase` that Trimtab sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, VariantNames)]
+pub enum MachinePhase {
+    Pending,
+    Provisioning,
+    Provisioned,
+    Running,
+    Deleting,
+}
+
 /// The steps of provisioning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -222,17 +237,18 @@ impl Machine {
             .map_or(&[], |status| &status.conditions)
     }
 
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         conditions::find(self.conditions(), kind)
     }
 
-    pub fn holds(&self, kind: &str) -> Option<bool> {
+    pub fn holds(&self, kind: ConditionType) -> Option<bool> {
         conditions::holds(self.conditions(), kind)
     }
 
     /// A Machine that is being deleted is not, whatever its status still says.
     pub fn is_available(&self) -> bool {
-        self.holds("Available") == Some(true) && self.metadata.deletion_timestamp.is_none()
+        self.holds(ConditionType::Available) == Some(true)
+            && self.metadata.deletion_timestamp.is_none()
     }
 
     pub fn is_control_plane(&self) -> bool {

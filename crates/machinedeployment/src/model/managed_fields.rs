@@ -1,17 +1,15 @@
 //! Who owns which field.
 //!
 //! Cluster API's manager passes labels, annotations and a few fields down by server-side apply, and so can remove
-//! only what its own field manager alone owns. Trimtab therefore files what it passes down under that manager, and
-//! takes what is filed there as its own to remove.
+//! only what its own field manager alone owns. Trimtab therefore assigns what it passes down to that manager, and
+//! takes what that manager owns as its own to remove.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
 use serde_json::{Value, json};
+use trimtab_common::upstream::Program;
 
 use super::names;
 use crate::NAME;
-
-/// The field manager of the plain writes of Cluster API's manager: its binary's name.
-const UPSTREAM: &str = "manager";
 
 /// Below a Machine's spec, the fields that change in place.
 const IN_PLACE: [&str; 4] = ["minReadySeconds", "readinessGates", "taints", "deletion"];
@@ -102,7 +100,11 @@ pub fn applied_keys<'a>(meta: &'a ObjectMeta, part: &'a str) -> impl Iterator<It
 }
 
 fn owns_observed_generation(entry: &ManagedFieldsEntry) -> bool {
-    is_by(entry, UPSTREAM, Some("status"))
+    entry
+        .manager
+        .as_deref()
+        .is_some_and(|it| Program::ClusterApiManager.writes_as(it))
+        && entry.subresource.as_deref() == Some("status")
         && owned(entry, &["status", "observedGeneration"]).is_some()
 }
 
@@ -111,8 +113,8 @@ pub fn was_observed_by_manager(meta: &ObjectMeta) -> bool {
     entries(meta).any(owns_observed_generation)
 }
 
-/// The paths of inherited fields that are still filed under Trimtab.
-fn misfiled(meta: &ObjectMeta, child: Child) -> Vec<Vec<&str>> {
+/// The paths of inherited fields that are still owned by Trimtab's field manager.
+fn not_handed_over(meta: &ObjectMeta, child: Child) -> Vec<Vec<&str>> {
     let Some(own) = entries(meta).find(|entry| is_by(entry, NAME, None)) else {
         return Vec::new();
     };
@@ -124,7 +126,7 @@ fn misfiled(meta: &ObjectMeta, child: Child) -> Vec<Vec<&str>> {
 /// Shrinks the entries, which are most of an object's size, to what this module reads. They stay whole while
 /// [`hand_over`] has something to do, since a write replaces the whole list.
 pub fn shrink(meta: &mut ObjectMeta, child: Option<Child>) {
-    if child.is_some_and(|child| !misfiled(meta, child).is_empty()) {
+    if child.is_some_and(|child| !not_handed_over(meta, child).is_empty()) {
         return;
     }
     let summary = |entry: &ManagedFieldsEntry| {
@@ -148,9 +150,9 @@ pub fn shrink(meta: &mut ObjectMeta, child: Option<Child>) {
     meta.managed_fields = Some(entries(meta).filter_map(summary).collect());
 }
 
-/// Files the inherited fields that Trimtab has written to `stored` under the manager's field manager, in `wanted`.
+/// Assigns the inherited fields that Trimtab has written to `stored` to the manager's field manager, in `wanted`.
 pub fn hand_over(stored: &ObjectMeta, wanted: &mut ObjectMeta, child: Child) {
-    let paths = misfiled(stored, child);
+    let paths = not_handed_over(stored, child);
     if paths.is_empty() {
         return;
     }

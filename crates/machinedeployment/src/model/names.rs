@@ -8,9 +8,9 @@ pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The value of [`PAUSED`] that stops Cluster API's manager and means "mine" to Trimtab.
-pub const MINE: &str = "trimtab";
-/// What `rollout pause --full` puts in place of [`MINE`].
-pub const MINE_BUT_PAUSED: &str = "trimtab-paused";
+pub const PAUSED_FOR_MANAGER: &str = "trimtab";
+/// What `rollout pause --full` puts in place of [`PAUSED_FOR_MANAGER`].
+pub const PAUSED_FOR_BOTH: &str = "trimtab-paused";
 
 pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.x-k8s.io/desired-replicas";

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::{AsRefStr, Display};
 
-use super::{Map, Unknown};
+use super::values::{Map, Unknown};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,23 +65,34 @@ pub struct AttachedVolume {
     pub name: String,
 }
 
+/// The kubelet's conditions that a Machine's health depends on.
+#[derive(Clone, Copy, Debug, AsRefStr, Display)]
+pub enum NodeConditionType {
+    Ready,
+    MemoryPressure,
+    DiskPressure,
+    PIDPressure,
+}
+
 impl Node {
     /// Whether a condition holds; none if it is absent or unknown.
-    pub fn holds(&self, kind: &str) -> Option<bool> {
+    pub fn holds(&self, kind: NodeConditionType) -> Option<bool> {
         let condition = self
             .status
             .conditions
             .iter()
-            .find(|condition| condition.r#type == kind)?;
-        (condition.status != "Unknown").then(|| condition.status == "True")
+            .find(|condition| condition.r#type == kind.as_ref())?;
+        match &*condition.status {
+            "Unknown" => None,
+            status => Some(status == "True"),
+        }
     }
 
     /// Its kubelet has gone silent, so nothing that it is asked to do will be done.
     pub fn is_unreachable(&self) -> bool {
-        self.status
-            .conditions
-            .iter()
-            .any(|condition| condition.r#type == "Ready" && condition.status == "Unknown")
+        self.status.conditions.iter().any(|condition| {
+            condition.r#type == NodeConditionType::Ready.as_ref() && condition.status == "Unknown"
+        })
     }
 
     /// Whether anything but a heartbeat tells the two apart.

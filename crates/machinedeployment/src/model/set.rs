@@ -5,9 +5,8 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab_common::conditions::Condition;
 
-use super::{MachineSpec, Map, names};
+use super::{MachineSpec, conditions::Condition, names, values::Map};
 
 /// How many Machines there should be, and of what kind.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

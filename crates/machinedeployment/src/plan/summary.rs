@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use trimtab_common::conditions::{self, Editor};
 
-use super::{Problem, int32};
-use crate::model::{GroupStatus, Machine, ReadinessGate, VersionCount, json::for_v1beta1, owners};
+use super::{problem::Problem, values::int32};
+use crate::model::{
+    GroupStatus, Machine, ReadinessGate, VersionCount,
+    conditions::{ConditionType, Editor, Reason},
+    json::for_v1beta1,
+    owners,
+};
 
 pub struct Summary<'a> {
     pub machines: &'a [&'a Machine],
@@ -19,21 +23,31 @@ pub struct Summary<'a> {
 /// Sets or clears `Stalled`, which says what a person has to fix.
 pub fn report_problem(editor: &mut Editor, problem: Option<&Problem>) {
     match problem {
-        Some(problem) => editor.set("Stalled", true, problem.reason, &problem.message),
-        None => editor.remove("Stalled"),
+        Some(problem) => editor.set(
+            ConditionType::Stalled,
+            true,
+            problem.reason,
+            &problem.message,
+        ),
+        None => editor.remove(ConditionType::Stalled),
     }
 }
 
 /// Sets a condition such as `ScalingUp`, which holds if there is a `message`. Its reason is its type, or `Not` and its type.
-pub fn flag(editor: &mut Editor, kind: &str, message: Option<&str>) {
+pub fn flag(editor: &mut Editor, kind: ConditionType, message: Option<&str>) {
     match message {
-        Some(message) => editor.set(kind, true, kind, message),
-        None => editor.set(kind, false, &format!("Not{kind}"), ""),
+        Some(message) => editor.set(kind, true, Reason::Holds(kind), message),
+        None => editor.set(kind, false, Reason::Not(kind), ""),
     }
 }
 
 /// Sets the condition `kind` to whether the condition `of_machine` holds for all `machines`.
-pub fn aggregate(editor: &mut Editor, kind: &str, of_machine: &str, machines: &[&Machine]) {
+pub fn aggregate(
+    editor: &mut Editor,
+    kind: ConditionType,
+    of_machine: ConditionType,
+    machines: &[&Machine],
+) {
     let count = |status| {
         machines
             .iter()
@@ -43,35 +57,46 @@ pub fn aggregate(editor: &mut Editor, kind: &str, of_machine: &str, machines: &[
     let good = count(true);
     let message = format!("{good} of {} Machines are {of_machine}", machines.len());
     if machines.is_empty() {
-        editor.set(kind, true, "NoReplicas", "");
+        editor.set(kind, true, Reason::NoReplicas, "");
     } else if good == machines.len() {
-        editor.set(kind, true, of_machine, "");
+        editor.set(kind, true, Reason::Holds(of_machine), "");
     } else if count(false) > 0 {
-        editor.set(kind, false, &format!("Not{of_machine}"), &message);
+        editor.set(kind, false, Reason::Not(of_machine), &message);
     } else {
-        editor.set(kind, None, &format!("{of_machine}Unknown"), &message);
+        editor.set(kind, None, Reason::Unknown(of_machine), &message);
     }
 }
 
 pub fn report_remediation(editor: &mut Editor, machines: &[&Machine]) {
-    let is_sick = |machine: &Machine| {
-        machine.holds("OwnerRemediated") == Some(false)
+    let is_unhealthy = |machine: &Machine| {
+        machine.holds(ConditionType::OwnerRemediated) == Some(false)
             && (needs_remediation(machine) || owners::is_deleting(machine))
     };
-    let sick = machines.iter().filter(|machine| is_sick(machine)).count();
-    let message = format!("{sick} Machines have failed their health check");
-    flag(editor, "Remediating", (sick > 0).then_some(&message));
+    let unhealthy = machines
+        .iter()
+        .filter(|machine| is_unhealthy(machine))
+        .count();
+    let message = format!("{unhealthy} Machines have failed their health check");
+    flag(
+        editor,
+        ConditionType::Remediating,
+        (unhealthy > 0).then_some(&message),
+    );
 }
 
 /// A condition that another depends on, and the status that it must have.
 pub struct Requirement<'a> {
+    /// A gate may name any type.
     pub kind: &'a str,
     pub status: bool,
 }
 
 impl<'a> Requirement<'a> {
-    pub fn holds(kind: &'a str) -> Self {
-        Self { kind, status: true }
+    pub fn holds(kind: ConditionType) -> Self {
+        Self {
+            kind: kind.as_str(),
+            status: true,
+        }
     }
 
     pub fn of_gate(gate: &'a ReadinessGate) -> Self {
@@ -85,33 +110,34 @@ impl<'a> Requirement<'a> {
 /// Sets the condition `kind` to whether all `requirements` are met. One that is not counts before one that is unknown.
 pub fn summarize<'a>(
     editor: &mut Editor,
-    kind: &str,
+    kind: ConditionType,
     requirements: impl IntoIterator<Item = Requirement<'a>>,
 ) {
     let verdicts = requirements.into_iter().map(|it| {
         (
             it.kind,
-            conditions::holds(editor.current(), it.kind).map(|holds| holds == it.status),
+            trimtab_common::conditions::holds(editor.current(), it.kind)
+                .map(|holds| holds == it.status),
         )
     });
     let worst = verdicts
         .filter(|(_, met)| *met != Some(true))
         .min_by_key(|(_, met)| met.is_none());
     let Some((cause, met)) = worst else {
-        return editor.set(kind, true, kind, "");
+        return editor.set(kind, true, Reason::Holds(kind), "");
     };
-    let why = conditions::find(editor.current(), cause)
+    let why = trimtab_common::conditions::find(editor.current(), cause)
         .map_or("not reported yet", |condition| &condition.message);
     let reason = if met.is_some() {
-        format!("Not{kind}")
+        Reason::Not(kind)
     } else {
-        format!("{kind}Unknown")
+        Reason::Unknown(kind)
     };
-    editor.set(kind, met, &reason, &format!("{cause}: {why}"));
+    editor.set(kind, met, reason, &format!("{cause}: {why}"));
 }
 
 impl Summary<'_> {
-    pub fn count(&self, condition: &str, status: bool) -> usize {
+    pub fn count(&self, condition: ConditionType, status: bool) -> usize {
         self.machines
             .iter()
             .filter(|machine| machine.holds(condition) == Some(status))
@@ -140,9 +166,9 @@ impl Summary<'_> {
             })
             .collect();
         status.replicas = Some(int32(self.machines.len()));
-        status.ready_replicas = Some(int32(self.count("Ready", true)));
+        status.ready_replicas = Some(int32(self.count(ConditionType::Ready, true)));
         status.available_replicas = Some(int32(self.available()));
-        status.up_to_date_replicas = Some(int32(self.count("UpToDate", true)));
+        status.up_to_date_replicas = Some(int32(self.count(ConditionType::UpToDate, true)));
         let for_v1beta1 = for_v1beta1(&mut status.deprecated);
         for_v1beta1["readyReplicas"] = json!(status.ready_replicas);
         for_v1beta1["availableReplicas"] = json!(status.available_replicas);
@@ -156,26 +182,40 @@ impl Summary<'_> {
             Some(problem) => format!("{change}, held up because {}", problem.message),
             None => change.clone(),
         };
-        flag(editor, "ScalingUp", (existing < wanted).then_some(&growth));
         flag(
             editor,
-            "ScalingDown",
+            ConditionType::ScalingUp,
+            (existing < wanted).then_some(&growth),
+        );
+        flag(
+            editor,
+            ConditionType::ScalingDown,
             (existing > wanted).then_some(&change),
         );
         report_remediation(editor, self.machines);
         flag(
             editor,
-            "Deleting",
+            ConditionType::Deleting,
             self.deleting
                 .then_some(&format!("{existing} Machines are left")),
         );
-        aggregate(editor, "MachinesReady", "Ready", self.machines);
-        aggregate(editor, "MachinesUpToDate", "UpToDate", self.machines);
+        aggregate(
+            editor,
+            ConditionType::MachinesReady,
+            ConditionType::Ready,
+            self.machines,
+        );
+        aggregate(
+            editor,
+            ConditionType::MachinesUpToDate,
+            ConditionType::UpToDate,
+            self.machines,
+        );
     }
 }
 
 /// A MachineHealthCheck has asked its owner to replace it.
 pub fn needs_remediation(machine: &Machine) -> bool {
-    machine.holds("HealthCheckSucceeded") == Some(false)
-        && machine.holds("OwnerRemediated") == Some(false)
+    machine.holds(ConditionType::HealthCheckSucceeded) == Some(false)
+        && machine.holds(ConditionType::OwnerRemediated) == Some(false)
 }

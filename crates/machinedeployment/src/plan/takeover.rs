@@ -2,9 +2,10 @@
 
 use kube::ResourceExt;
 
-use super::{Problem, standing};
+use super::{problem::Problem, scope};
 use crate::model::{
-    Cluster, Crd, GroupKind, MachineDeployment, Reference, Unsupported, VERSION, names,
+    Cluster, Crd, GroupKind, MachineDeployment, Reference, Unsupported, VERSION,
+    conditions::Reason, names,
 };
 
 /// What a management cluster has installed.
@@ -37,7 +38,7 @@ impl Installation<'_> {
                     crd.served.join(", "),
                     crd.storage
                 );
-                found.push(Problem::new("UnknownVersion", message));
+                found.push(Problem::new(Reason::UnknownVersion, message));
             }
         }
         if let Some(crd) = self.core_crds.iter().find(|crd| crd.converts_by_webhook)
@@ -47,14 +48,14 @@ impl Installation<'_> {
                 "the CRD {} converts through Cluster API's manager: keep that for its webhooks with --upstream-manager=webhooks-only, or turn conversion off",
                 crd.name
             );
-            found.push(Problem::new("ConversionUnserved", message));
+            found.push(Problem::new(Reason::ConversionUnserved, message));
         }
         for extension in &self.extensions {
             let message = format!(
                 "the ExtensionConfig {} registers a Runtime Extension, which Trimtab would never call",
                 extension.key
             );
-            found.push(Problem::new("RuntimeExtension", message));
+            found.push(Problem::new(Reason::RuntimeExtension, message));
         }
         found
     }
@@ -83,13 +84,13 @@ impl View<'_> {
         let mut found = Vec::new();
         if self.cluster.spec.topology.is_some() {
             found.push(Problem::new(
-                "ClusterClassTopology",
+                Reason::ClusterClassTopology,
                 "it has spec.topology, and Trimtab does not run ClusterClasses",
             ));
         }
         for pool in &self.pools {
             found.push(Problem::new(
-                "MachinePool",
+                Reason::MachinePool,
                 format!(
                     "it has the MachinePool {}, and Trimtab does not run those",
                     pool.key.name
@@ -103,7 +104,7 @@ impl View<'_> {
             .filter(|crd| crd.contract.is_none())
         {
             found.push(Problem::new(
-                "UnknownContract",
+                Reason::UnknownContract,
                 format!(
                     "the CRD {} claims neither the contract v1beta2 nor v1beta1",
                     crd.name
@@ -127,7 +128,7 @@ impl View<'_> {
     pub fn warnings(&self, keeps_webhooks: bool) -> Vec<Problem> {
         let warning = |kind: &GroupKind| match (self.find_crd)(kind) {
             None => Some(Problem::new(
-                "ProviderNotFound",
+                Reason::ProviderNotFound,
                 format!("no CRD defines {}.{}", kind.kind, kind.group),
             )),
             Some(Crd {
@@ -135,7 +136,7 @@ impl View<'_> {
                 name,
                 ..
             }) if !keeps_webhooks => Some(Problem::new(
-                "OlderContract",
+                Reason::OlderContract,
                 format!(
                     "the provider of {name} probably reads Cluster API's kinds as v1beta1, which takes the manager's conversion webhook"
                 ),
@@ -148,8 +149,13 @@ impl View<'_> {
 
 /// What stands in the way of handing a deployment over beside the manager.
 pub fn deployment_obstacle(deployment: &MachineDeployment) -> Option<Problem> {
-    standing::is_topology_owned(&deployment.metadata)
-        .then(|| Problem::new("TopologyOwned", "it belongs to a ClusterClass topology"))
+    if !scope::is_topology_owned(&deployment.metadata) {
+        return None;
+    }
+    Some(Problem::new(
+        Reason::TopologyOwned,
+        "it belongs to a ClusterClass topology",
+    ))
 }
 
 pub fn deployment_warning(deployment: &MachineDeployment) -> Option<Problem> {
@@ -157,5 +163,9 @@ pub fn deployment_warning(deployment: &MachineDeployment) -> Option<Problem> {
         .iter()
         .any(|key| deployment.annotations().contains_key(*key));
     let message = "cluster-autoscaler scales it, and passes over a deployment with the pause mark that a hand-over beside the manager needs";
-    is_autoscaled.then(|| Problem::new("Autoscaled", message))
+    if is_autoscaled {
+        Some(Problem::new(Reason::Autoscaled, message))
+    } else {
+        None
+    }
 }

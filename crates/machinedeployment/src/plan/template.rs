@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::suffix;
+use super::values::suffix;
 use crate::model::{MachineDeployment, MachineSet, MachineSpec, json::pruned, names, owners};
 
 /// The fields of a template's spec that only a new Machine can take on.

@@ -8,25 +8,28 @@ use serde_json::{Value, json};
 use trimtab_lab::{merged, provider};
 
 use super::{
-    Problem,
     machine::{
-        NodeLookup, View,
-        drain::{self, Fate},
-        node::{self, AdditionalSync, Marks},
+        NodeLookup, View, drain,
+        drain::DrainAction,
+        node,
+        node::{AdditionalSync, NodeFlags},
     },
+    problem::Problem,
+    scope::Scope,
     set::candidates,
-    standing::Claim,
     template,
 };
-use crate::model::{Machine, MachineDeployment, MachineDrainRule, MachineSet, Map, Node, names};
+use crate::model::{
+    Machine, MachineDeployment, MachineDrainRule, MachineSet, Map, Node, conditions::Reason, names,
+};
 
-fn tend(node: &Node, machine: &Machine, outdated: bool) -> Node {
-    node::tend(
+fn synced(node: &Node, machine: &Machine, outdated: bool) -> Node {
+    node::synced(
         node,
         machine,
-        Marks {
+        NodeFlags {
             outdated,
-            ..Marks::default()
+            ..NodeFlags::default()
         },
         &AdditionalSync::default(),
     )
@@ -125,38 +128,43 @@ fn each_pods_fate_in_a_drain() {
     let plain = Map::new();
     let awaited = labelled("cluster.x-k8s.io/drain", "wait-completed");
     for (pod, has_daemon_set, namespace, expected) in [
-        (json!({}), false, &plain, Fate::Evicted(0)),
-        (json!({}), true, &plain, Fate::Spared),
+        (json!({}), false, &plain, DrainAction::Evict(0)),
+        (json!({}), true, &plain, DrainAction::Skip),
         (
             json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } }),
             false,
             &plain,
-            Fate::Spared,
+            DrainAction::Skip,
         ),
         (
             labelled("cluster.x-k8s.io/drain", "skip"),
             false,
             &plain,
-            Fate::Spared,
+            DrainAction::Skip,
         ),
-        (awaited.clone(), false, &plain, Fate::Awaited),
+        (awaited.clone(), false, &plain, DrainAction::WaitCompleted),
         (
             labelled("cluster.x-k8s.io/drain", "WaitCompleted"),
             false,
             &plain,
-            Fate::Awaited,
+            DrainAction::WaitCompleted,
         ),
         (
             merged(awaited, json!({ "status": { "phase": "Succeeded" } })),
             false,
             &plain,
-            Fate::Spared,
+            DrainAction::Skip,
         ),
-        (json!({}), false, &system, Fate::Spared),
-        (labelled("last", "yes"), false, &system, Fate::Evicted(9)),
+        (json!({}), false, &system, DrainAction::Skip),
+        (
+            labelled("last", "yes"),
+            false,
+            &system,
+            DrainAction::Evict(9),
+        ),
     ] {
         assert_eq!(
-            drain::fate(&parse(pod.clone()), has_daemon_set, namespace, &rules),
+            drain::action(&parse(pod.clone()), has_daemon_set, namespace, &rules),
             expected,
             "{pod}"
         );
@@ -181,14 +189,14 @@ fn a_nodes_taints_follow_its_machine_and_spare_the_rest() {
     let joined: Node = parse(
         json!({ "spec": { "taints": [taint("node.cluster.x-k8s.io/uninitialized", ""), taint("foreign", "")] } }),
     );
-    let mut tended = tend(&joined, &tainted, false);
-    assert_eq!(keys(&tended), ["foreign", "always", "once"]);
-    assert_eq!(tend(&tended, &tainted, false), tended);
-    tended.spec.taints.truncate(1);
-    let restored = tend(&tended, &tainted, false);
+    let mut synced_node = synced(&joined, &tainted, false);
+    assert_eq!(keys(&synced_node), ["foreign", "always", "once"]);
+    assert_eq!(synced(&synced_node, &tainted, false), synced_node);
+    synced_node.spec.taints.truncate(1);
+    let restored = synced(&synced_node, &tainted, false);
     assert_eq!(keys(&restored), ["foreign", "always"]);
     assert_eq!(
-        keys(&tend(&restored, &machine("m", 2020, json!({})), true)),
+        keys(&synced(&restored, &machine("m", 2020, json!({})), true)),
         ["foreign", "node.cluster.x-k8s.io/outdated-revision"]
     );
 }
@@ -201,8 +209,8 @@ fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
         2020,
         json!({ "spec": { "providerID": "sim://m" }, "status": { "conditions": [ready] } }),
     );
-    let problem = Problem::new("ConnectionDown", "no answer");
-    for (silent_for, reason, again) in [
+    let problem = Problem::new(Reason::ConnectionDown, "no answer");
+    for (silent_for, reason, requeue_after) in [
         (10, "NodeReady", Some(290)),
         (299, "NodeReady", Some(1)),
         (300, "ConnectionDown", None),
@@ -215,7 +223,7 @@ fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
             infrastructure: Err(problem.clone()),
             node: &NodeLookup::Unknown(problem.clone(), Duration::from_secs(silent_for)),
             compares_kubelet: true,
-            claim: &Claim::default(),
+            scope: &Scope::default(),
             now: jiff::Timestamp::UNIX_EPOCH,
         });
         let conditions = plan.machine.status.unwrap().conditions;
@@ -224,8 +232,8 @@ fn a_silent_workload_cluster_changes_no_verdict_for_five_minutes() {
             .find(|it| it.type_ == "NodeReady")
             .unwrap();
         assert_eq!(
-            (&*verdict.reason, plan.again),
-            (reason, again.map(Duration::from_secs))
+            (&*verdict.reason, plan.requeue_after),
+            (reason, requeue_after.map(Duration::from_secs))
         );
     }
 }

@@ -2,20 +2,26 @@
 //! conditions, and providers that are built on that version wait for these.
 
 use serde_json::{Value, json};
-use trimtab_common::conditions::{self, Condition};
 
-use crate::model::{Cluster, Machine, MachineDeployment, json::for_v1beta1};
+use crate::model::{
+    Cluster, Machine, MachineDeployment, conditions,
+    conditions::{Condition, ConditionType, Reason},
+    json::for_v1beta1,
+};
 
 /// A condition's type in v1beta2, and then in v1beta1.
-type Renaming = (&'static str, &'static str);
+type Renaming = (ConditionType, &'static str);
 
 pub fn mirror_cluster(cluster: &mut Cluster) {
     let status = cluster.status.get_or_insert_default();
     let kinds = [
-        ("ControlPlaneAvailable", "Ready"),
-        ("ControlPlaneAvailable", "ControlPlaneReady"),
-        ("ControlPlaneInitialized", "ControlPlaneInitialized"),
-        ("InfrastructureReady", "InfrastructureReady"),
+        (ConditionType::ControlPlaneAvailable, "Ready"),
+        (ConditionType::ControlPlaneAvailable, "ControlPlaneReady"),
+        (
+            ConditionType::ControlPlaneInitialized,
+            "ControlPlaneInitialized",
+        ),
+        (ConditionType::InfrastructureReady, "InfrastructureReady"),
     ];
     mirror(&status.conditions, &mut status.deprecated, &kinds);
 }
@@ -25,25 +31,28 @@ pub fn mirror_deployment(deployment: &mut MachineDeployment) {
     mirror(
         &status.conditions,
         &mut status.deprecated,
-        &[("Available", "Ready"), ("Available", "Available")],
+        &[
+            (ConditionType::Available, "Ready"),
+            (ConditionType::Available, "Available"),
+        ],
     );
 }
 
 pub fn mirror_machine(machine: &mut Machine) {
     let status = machine.status.get_or_insert_default();
     let kinds = [
-        ("InfrastructureReady", "Ready"),
-        ("BootstrapConfigReady", "BootstrapReady"),
-        ("InfrastructureReady", "InfrastructureReady"),
-        ("NodeHealthy", "NodeHealthy"),
-        ("HealthCheckSucceeded", "HealthCheckSucceeded"),
+        (ConditionType::InfrastructureReady, "Ready"),
+        (ConditionType::BootstrapConfigReady, "BootstrapReady"),
+        (ConditionType::InfrastructureReady, "InfrastructureReady"),
+        (ConditionType::NodeHealthy, "NodeHealthy"),
+        (ConditionType::HealthCheckSucceeded, "HealthCheckSucceeded"),
     ];
     mirror(&status.conditions, &mut status.deprecated, &kinds);
     // A v1beta1 control plane provider starts on a remediation, or on its hook, when it sees these turn False.
-    let waits_for_hook = conditions::find(&status.conditions, "Deleting")
-        .filter(|it| it.reason == "WaitingForPreTerminateHook");
+    let waits_for_hook = conditions::find(&status.conditions, ConditionType::Deleting)
+        .filter(|it| Reason::WaitingForPreTerminateHook == *it.reason);
     let awaited = [
-        conditions::find(&status.conditions, "OwnerRemediated")
+        conditions::find(&status.conditions, ConditionType::OwnerRemediated)
             .map(|it| (it, "OwnerRemediated", "WaitingForRemediation")),
         waits_for_hook.map(|it| (it, "PreTerminateDeleteHookSucceeded", "WaitingExternalHook")),
     ];
@@ -70,7 +79,7 @@ fn list(deprecated: &mut Option<Value>) -> &mut Vec<Value> {
 fn mirror(current: &[Condition], deprecated: &mut Option<Value>, kinds: &[Renaming]) {
     let list = list(deprecated);
     for (kind, old_kind) in kinds {
-        let Some(source) = conditions::find(current, kind) else {
+        let Some(source) = conditions::find(current, *kind) else {
             continue;
         };
         let mut mirrored = json!({ "type": old_kind, "status": source.status, "lastTransitionTime": source.last_transition_time });

@@ -4,8 +4,12 @@ use k8s_openapi::apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::I
 use kube::core::{Selector, SelectorExt};
 use trimtab_common::names::{is_label_key, is_label_value, is_object_name};
 
-use super::{Problem, deployment::rollout::Bounds, int32, suffix};
-use crate::model::{DeploymentSpec, GroupSpec, MachineSpec, Map, names};
+use super::{
+    bounds::Bounds,
+    problem::Problem,
+    values::{int32, suffix},
+};
+use crate::model::{DeploymentSpec, GroupSpec, MachineSpec, Map, conditions::Reason, names};
 
 /// `name`, or if that is too long for a label, a stand-in.
 pub fn as_label(name: &str) -> String {
@@ -110,18 +114,20 @@ fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), Problem>
     if holds {
         Ok(())
     } else {
-        Err(Problem::new("InvalidSpec", message()))
+        Err(Problem::new(Reason::InvalidSpec, message()))
     }
 }
 
 /// Without a webhook, the label that we wrote is the only record of what `clusterName` was.
 pub fn check_same_cluster(stored: &ObjectMeta, cluster_name: &str) -> Result<(), Problem> {
     let is_ours = |finalizer: &String| finalizer.contains("cluster.x-k8s.io");
+    if !stored.finalizers.iter().flatten().any(is_ours) {
+        return Ok(());
+    }
     let before = stored
         .labels
         .as_ref()
-        .and_then(|labels| labels.get(names::CLUSTER_NAME))
-        .filter(|_| stored.finalizers.iter().flatten().any(is_ours));
+        .and_then(|labels| labels.get(names::CLUSTER_NAME));
     before.map_or(Ok(()), |before| {
         require(before == cluster_name, || {
             format!("spec.clusterName cannot change: set it back to {before}")
@@ -166,7 +172,7 @@ pub fn check_group(spec: &GroupSpec) -> Result<Selector, Problem> {
         })?;
     }
     let selector = Selector::try_from(spec.selector.clone())
-        .map_err(|error| Problem::new("InvalidSpec", format!("spec.selector: {error}")))?;
+        .map_err(|error| Problem::new(Reason::InvalidSpec, format!("spec.selector: {error}")))?;
     require(selector.matches(&template.metadata.labels), || {
         format!("spec.selector ({selector}) does not match the template's labels")
     })?;
@@ -182,7 +188,7 @@ pub fn machine_name(spec: &GroupSpec, set: &str, random: &str) -> Result<String,
         .unwrap_or("{{ .machineSet.name }}-{{ .random }}");
     let invalid = |why: &str| {
         Problem::new(
-            "InvalidSpec",
+            Reason::InvalidSpec,
             format!("spec.machineNaming.template {template:?} {why}"),
         )
     };
@@ -242,7 +248,7 @@ pub fn amount(
     };
     let invalid = || {
         Problem::new(
-            "InvalidSpec",
+            Reason::InvalidSpec,
             format!(
                 "{field} is {}: give a whole number, or a percentage such as 25%",
                 serde_json::json!(value)
@@ -298,6 +304,9 @@ pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, 
 pub fn selects(selector: &Selector, labels: Option<&Map>) -> bool {
     labels.is_some_and(|labels| selector.matches(labels))
 }
+
+/// In seconds, as upstream's webhook has it.
+pub const DEFAULT_NODE_DELETION_TIMEOUT: i32 = 10;
 
 #[cfg(test)]
 mod tests {

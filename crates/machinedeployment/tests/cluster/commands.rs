@@ -59,11 +59,17 @@ fn a_stalled_rollout_names_its_blocker_and_is_rolled_back_once() {
 }
 
 #[test]
-fn history_outlives_the_sets_and_undo_checks_the_templates() {
-    let lab = Lab::new("history");
+fn undo_needs_an_earlier_revision() {
+    let lab = Lab::new("first-revision");
     lab.deploy(1, json!({}));
     lab.command(&["rollout", "undo", "md"])
         .refused("no earlier revision");
+}
+
+#[test]
+fn undo_returns_to_a_revision_whose_set_has_gone() {
+    let lab = Lab::new("history");
+    lab.deploy(1, json!({}));
     lab.switch_to("large");
     assert!(
         lab.command(&["rollout", "status", "md"])
@@ -96,32 +102,63 @@ fn history_outlives_the_sets_and_undo_checks_the_templates() {
             "3 (present) v1.33.0 small join completed",
         ],
     );
-    lab.delete(HOST_TEMPLATE, "large");
-    lab.command(&["rollout", "undo", "md", "--to-revision=2"])
-        .refused("SimMachineTemplate large no longer exists");
+}
+
+#[test]
+fn undo_refuses_a_revision_whose_template_has_gone() {
+    let lab = Lab::new("lost-template");
+    lab.deploy(1, json!({}));
+    lab.switch_to("large");
+    lab.await_rollout();
+    lab.delete(HOST_TEMPLATE, "small");
+    lab.command(&["rollout", "undo", "md", "--to-revision=1"])
+        .refused("SimMachineTemplate small no longer exists");
+}
+
+#[test]
+fn a_deployment_that_does_not_exist_is_named() {
+    let lab = Lab::new("nothing");
     lab.command(&["rollout", "status", "nothing"])
         .refused(r#"no MachineDeployment "nothing""#);
+}
+
+/// The deployment `md` as a manifest, with `patch` merged into it.
+fn manifest(patch: Value) -> Value {
+    let typed = json!({ "apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name });
+    merged(merged(deployment("md", 2), typed), patch)
+}
+
+fn upgrade() -> Value {
+    manifest(machine_spec(
+        &json!({ "version": "v1.34.0", "minReadySeconds": 5 }),
+    ))
+}
+
+fn plan(lab: &Lab, content: impl AsRef<[u8]>) -> Output {
+    let path = scratch_dir().join("manifest");
+    std::fs::write(&path, content).unwrap();
+    lab.command(&["plan", "-f", path.to_str().unwrap()])
 }
 
 #[test]
 fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
     let lab = Lab::new("plan");
     lab.deploy(2, json!({}));
-    let typed = merged(
-        deployment("md", 2),
-        json!({ "apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.name }),
-    );
-    let manifest = merged(
-        typed.clone(),
-        machine_spec(&json!({ "version": "v1.34.0", "minReadySeconds": 5 })),
-    );
-    let plan = |content: Vec<u8>| {
-        let path = scratch_dir().join("manifest");
-        std::fs::write(&path, content).unwrap();
-        lab.command(&["plan", "-f", path.to_str().unwrap()])
-    };
-    let shown = plan(manifest.to_string().into()).succeeded();
+    let shown = plan(&lab, upgrade().to_string()).succeeded();
     insta::assert_snapshot!(shown);
+    assert!(
+        SHARED
+            .writes("person")
+            .iter()
+            .all(|write| write.namespace != "plan")
+    );
+}
+
+#[test]
+fn plan_reads_a_manifest_however_it_was_saved() {
+    let lab = Lab::new("plan-forms");
+    let manifest = upgrade();
+    let shown = plan(&lab, manifest.to_string()).succeeded();
     let documents =
         format!("\u{feff}# pools\r\n---\r\nkind: ConfigMap\r\n---\r\n{manifest:#}\r\n---\r\n");
     let wide = documents
@@ -135,15 +172,26 @@ fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
             .to_string()
             .into(),
     ] {
-        assert_eq!(plan(same).succeeded(), shown);
+        assert_eq!(plan(&lab, same).succeeded(), shown);
     }
+    let in_no_namespace = merged(manifest, json!({ "metadata": { "namespace": "" } }));
+    assert_eq!(plan(&lab, in_no_namespace.to_string()).succeeded(), shown);
+}
+
+#[test]
+fn plan_says_when_nothing_is_replaced() {
+    let lab = Lab::new("plan-same");
+    lab.deploy(2, json!({}));
     assert!(
-        plan(typed.to_string().into())
+        plan(&lab, manifest(json!({})).to_string())
             .succeeded()
             .contains("No machine is replaced.")
     );
-    let in_no_namespace = merged(manifest.clone(), json!({ "metadata": { "namespace": "" } }));
-    assert_eq!(plan(in_no_namespace.to_string().into()).succeeded(), shown);
+}
+
+#[test]
+fn plan_names_what_is_wrong_with_a_manifest() {
+    let lab = Lab::new("plan-wrong");
     for (misspelt, path) in [
         (
             machine_spec(&json!({ "verison": "v1.34.0" })),
@@ -155,16 +203,9 @@ fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
             "metadata.namesapce",
         ),
     ] {
-        plan(merged(typed.clone(), misspelt).to_string().into())
-            .refused(&format!("unknown field {path}"));
+        plan(&lab, manifest(misspelt).to_string()).refused(&format!("unknown field {path}"));
     }
-    plan(merged(typed, bounds(0, 0)).to_string().into()).refused("cannot both be 0");
-    plan(b"kind: [".into()).refused("manifest");
-    plan(Vec::new()).refused("no MachineDeployment");
-    assert!(
-        SHARED
-            .writes("person")
-            .iter()
-            .all(|write| write.namespace != "plan")
-    );
+    plan(&lab, manifest(bounds(0, 0)).to_string()).refused("cannot both be 0");
+    plan(&lab, "kind: [").refused("manifest");
+    plan(&lab, "").refused("no MachineDeployment");
 }

@@ -193,7 +193,7 @@ fn a_missing_selector_is_defaulted() {
 }
 
 #[test]
-fn a_node_gets_the_additional_keys_and_the_interruptible_label_and_its_machine_the_hosts_domain() {
+fn a_node_gets_the_additional_keys_and_the_interruptible_label() {
     let flags = [
         r"--additional-sync-machine-labels=^example\.com/,^other$",
         "--additional-sync-machine-annotations=note",
@@ -205,11 +205,7 @@ fn a_node_gets_the_additional_keys_and_the_interruptible_label_and_its_machine_t
         json!({ "spec": { "template": { "metadata": metadata } } }),
     );
     let machine = lab.names(MACHINE).remove(0);
-    lab.patch(
-        HOST,
-        &machine,
-        json!({ "spec": { "failureDomain": "east" } }),
-    );
+
     lab.patch(
         HOST,
         &format!("{machine}/status"),
@@ -224,6 +220,18 @@ fn a_node_gets_the_additional_keys_and_the_interruptible_label_and_its_machine_t
     assert_eq!(
         node()["annotations"]["cluster.x-k8s.io/taints-from-machine"],
         ""
+    );
+}
+
+#[test]
+fn a_machine_takes_the_failure_domain_that_its_host_has_chosen() {
+    let lab = Lab::new("domain");
+    lab.deploy(1, json!({}));
+    let machine = lab.names(MACHINE).remove(0);
+    lab.patch(
+        HOST,
+        &machine,
+        json!({ "spec": { "failureDomain": "east" } }),
     );
     eventually(
         || lab.get(MACHINE, &machine)["spec"]["failureDomain"].take(),

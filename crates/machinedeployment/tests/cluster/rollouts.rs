@@ -11,16 +11,16 @@ fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
     let watch = lab.watch(MACHINE);
     let mut rng = fastrand::Rng::with_seed(seed());
     let mut kills = 0;
-    let pace = lab.watch(MACHINE);
-    pace.drain().for_each(drop);
+    let progress = lab.watch(MACHINE);
+    progress.drain().for_each(drop);
     lab.switch_to("large");
     while lab.sizes() != vec!["large"; 50] {
         // Some way into its work, wherever that falls.
         (0..rng.usize(1..40))
-            .try_for_each(|_| pace.next(std::time::Duration::from_secs(2)).map(drop));
+            .try_for_each(|_| progress.next(std::time::Duration::from_secs(2)).map(drop));
         lab.trimtab.kill();
         lab.trimtab = spawn(&SHARED, "killed", &[]);
-        kills = kills + 1;
+        kills += 1;
         assert!(kills < 300, "the rollout does not end");
     }
     lab.await_rollout();
@@ -60,27 +60,38 @@ fn fifty_machines_roll_within_bounds_while_the_controller_is_killed() {
     );
 }
 
+fn labels(labels: &Value) -> Value {
+    json!({ "spec": { "template": { "metadata": { "labels": labels } } } })
+}
+
 #[test]
-fn defaults_status_scale_changes_in_place_and_deletion() {
+fn a_deployment_without_replicas_gets_one_machine() {
+    let lab = Lab::new("defaulted");
+    lab.deploy(0, json!({ "spec": { "replicas": null } }));
+    assert_eq!(lab.list(MACHINE).len(), 1);
+}
+
+#[test]
+fn a_version_without_its_v_replaces_no_machine() {
+    let lab = Lab::new("version");
+    lab.deploy(1, json!({}));
+    let before = lab.names(MACHINE);
+    lab.edit(machine_spec(&json!({ "version": "1.33.0" })));
+    eventually(
+        || lab.get(DEPLOYMENT, "md")["spec"]["template"]["spec"]["version"].take(),
+        "v1.33.0",
+    );
+    lab.await_rollout();
+    assert_eq!(lab.names(MACHINE), before);
+}
+
+#[test]
+fn a_deployment_is_scaled_through_its_subresource_and_reports_the_result() {
     let lab = Lab::new("basics");
-    let labels =
-        |labels: Value| json!({ "spec": { "template": { "metadata": { "labels": labels } } } });
-    lab.deploy(
-        0,
-        merged(
-            labels(json!({ "old": "x" })),
-            json!({ "spec": { "replicas": null } }),
-        ),
-    );
-    lab.patch(
-        DEPLOYMENT,
-        "md",
-        json!({ "spec": { "template": { "spec": { "version": "1.33.0" } } } }),
-    );
+    lab.deploy(1, json!({}));
     lab.patch(DEPLOYMENT, "md/scale", replicas(2));
     lab.await_rollout();
     let stored = lab.get(DEPLOYMENT, "md");
-    let before = lab.names(MACHINE);
     assert_eq!(
         lab.get(DEPLOYMENT, "md/scale")["status"]["selector"],
         "cluster.x-k8s.io/cluster-name=c,cluster.x-k8s.io/deployment-name=md"
@@ -93,7 +104,11 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
     });
     assert_eq!(
         stored["status"]["versions"],
-        json!(has_versions.then(|| json!([{ "version": "v1.33.0", "replicas": 2 }])))
+        if has_versions {
+            json!([{ "version": "v1.33.0", "replicas": 2 }])
+        } else {
+            Value::Null
+        }
     );
     assert!(
         SHARED
@@ -101,14 +116,20 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
             .succeeded()
             .contains("Running")
     );
+}
 
+#[test]
+fn a_templates_labels_change_in_place_down_to_the_node() {
+    let lab = Lab::new("in-place");
+    lab.deploy(1, labels(&json!({ "old": "x" })));
+    let before = lab.names(MACHINE);
     lab.patch(
         MACHINE,
         &before[0],
         json!({ "metadata": { "labels": { "foreign": "x" } } }),
     );
     lab.edit(merged(
-        labels(json!({ "old": null, "node-role.kubernetes.io/web": "" })),
+        labels(&json!({ "old": null, "node-role.kubernetes.io/web": "" })),
         machine_spec(&json!({ "minReadySeconds": 1 })),
     ));
     let own = |object: Value| {
@@ -123,7 +144,7 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
             [false, true, false],
         ],
     );
-    let node = || SHARED.get(NODE, &format!("basics-{}", before[0]));
+    let node = || SHARED.get(NODE, &lab.node_of(&before[0]));
     eventually(|| own(node()), [false, true, false]);
     assert!(
         items(&node()["spec"]["taints"])
@@ -132,7 +153,12 @@ fn defaults_status_scale_changes_in_place_and_deletion() {
     lab.await_rollout();
     assert_eq!(lab.names(MACHINE), before);
     lab.assert_settled();
+}
 
+#[test]
+fn a_deleted_deployment_leaves_only_its_templates() {
+    let lab = Lab::new("deleted");
+    lab.deploy(2, json!({}));
     lab.delete(DEPLOYMENT, "md");
     eventually(
         || [DEPLOYMENT, SET, MACHINE, HOST, CONFIG, HOST_TEMPLATE].map(|kind| lab.list(kind).len()),
@@ -164,7 +190,7 @@ fn r340_r3417_a_machine_being_deleted_holds_its_place() {
 }
 
 #[test]
-fn r8629_r3568_r4473_the_two_pauses() {
+fn r8629_r3568_a_paused_rollout_still_heals_and_scales() {
     let lab = Lab::new("pauses");
     lab.deploy(2, json!({}));
     lab.switch_to("broken");
@@ -196,7 +222,12 @@ fn r8629_r3568_r4473_the_two_pauses() {
         || lab.sizes().join(" "),
         "broken broken small small small small",
     );
+}
 
+#[test]
+fn r4473_a_full_pause_stops_everything_until_it_is_resumed() {
+    let lab = Lab::new("frozen");
+    lab.deploy(2, json!({}));
     lab.command(&["rollout", "pause", "--full", "md"])
         .succeeded();
     lab.names(SET).iter().for_each(|set| {
@@ -205,13 +236,15 @@ fn r8629_r3568_r4473_the_two_pauses() {
                 .contains("may be stale")
         );
     });
-    lab.edit(replicas(9));
-    lab.delete(MACHINE, &small());
-    eventually(|| lab.list(MACHINE).len(), 5);
+    lab.switch_to("large");
+    lab.edit(replicas(3));
+    lab.delete(MACHINE, &lab.names(MACHINE)[0]);
+    eventually(|| lab.list(MACHINE).len(), 1);
     lab.assert_settled();
-    assert_eq!(lab.list(MACHINE).len(), 5);
+    assert_eq!(lab.list(MACHINE).len(), 1);
+
     lab.command(&["rollout", "resume", "md"]).succeeded();
-    eventually(|| lab.sizes(), ["large"; 9]);
+    eventually(|| lab.sizes(), ["large"; 3]);
 }
 
 #[test]
@@ -236,8 +269,19 @@ fn r12551_rollout_after_makes_exactly_one_set() {
 }
 
 #[test]
-fn on_delete_waits_and_a_marked_machine_goes_first() {
-    let lab = Lab::new("on-delete");
+fn on_delete_replaces_only_a_machine_that_is_deleted() {
+    let (lab, old) = half_rolled_on_delete("on-delete");
+    lab.assert_settled();
+    assert!(
+        old[1..]
+            .iter()
+            .all(|machine| lab.names(MACHINE).contains(machine))
+    );
+}
+
+/// Three Machines of which the first has been replaced, and the names of the original three.
+fn half_rolled_on_delete(name: &str) -> (Lab, Vec<String>) {
+    let lab = Lab::new(name);
     lab.deploy(
         3,
         json!({ "spec": { "rollout": { "strategy": { "type": "OnDelete" } } } }),
@@ -248,7 +292,13 @@ fn on_delete_waits_and_a_marked_machine_goes_first() {
     lab.assert_settled();
     lab.delete(MACHINE, &old[0]);
     eventually(|| lab.sizes(), ["large", "small", "small"]);
-    // autoscaler#8494: the new set would not have been upstream's choice.
+    (lab, old)
+}
+
+/// autoscaler#8494: the new set would not have been upstream's choice.
+#[test]
+fn a_marked_machine_goes_first_whichever_set_has_it() {
+    let (lab, old) = half_rolled_on_delete("marked");
     let new = lab
         .names(MACHINE)
         .into_iter()

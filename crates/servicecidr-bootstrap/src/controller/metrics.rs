@@ -6,10 +6,10 @@ use kube::ResourceExt;
 use prometheus::{GaugeVec, IntCounter, IntGauge, IntGaugeVec};
 use trimtab_common::metrics::{float_gauge, gauge, plain_counter, plain_gauge};
 
-use super::{pools, state::State};
+use super::state::State;
 use crate::{
-    model::Family,
-    plan::usage::{self, Usage},
+    model::{Family, conditions::Reason},
+    plan::{usage, usage::Usage},
 };
 
 static PER_RANGE: LazyLock<UsageGauges> =
@@ -36,28 +36,40 @@ pub static BLOCKS_ADDED: LazyLock<IntCounter> = LazyLock::new(|| {
     )
 });
 
-struct UsageGauges([GaugeVec; 3]);
+struct UsageGauges {
+    size: GaugeVec,
+    used: GaugeVec,
+    orphaned: GaugeVec,
+}
 
 impl UsageGauges {
     fn new(scope: &str, of: &str, labels: &[&str]) -> Self {
-        let meanings = [
-            ("size", "Addresses that a Service can get"),
-            ("used", "Addresses that are taken"),
-            ("orphaned", "Services' addresses that no live range covers"),
-        ];
-        Self(meanings.map(|(name, help)| {
+        let declare = |name: &str, help: &str| {
             float_gauge(
                 &format!("trimtab_servicecidr_{scope}_{name}"),
                 &format!("{help}, in {of}."),
                 labels,
             )
-        }))
+        };
+        Self {
+            size: declare("size", "Addresses that a Service can get"),
+            used: declare("used", "Addresses that are taken"),
+            orphaned: declare("orphaned", "Services' addresses that no live range covers"),
+        }
     }
 
     fn set(&self, labels: &[&str], usage: Usage) {
-        for (gauge, value) in self.0.iter().zip([usage.size, usage.used, usage.orphaned]) {
-            gauge.with_label_values(labels).set(value as f64);
-        }
+        self.size.with_label_values(labels).set(usage.size as f64);
+        self.used.with_label_values(labels).set(usage.used as f64);
+        self.orphaned
+            .with_label_values(labels)
+            .set(usage.orphaned as f64);
+    }
+
+    fn reset(&self) {
+        self.size.reset();
+        self.used.reset();
+        self.orphaned.reset();
     }
 }
 
@@ -68,7 +80,7 @@ pub fn update(state: &mut State) {
     }
     LazyLock::force(&BLOCKS_ADDED);
     MISMATCH.set(state.mismatch().is_some().into());
-    PER_RANGE.0.iter().for_each(GaugeVec::reset);
+    PER_RANGE.reset();
     let ranges = state.all_ranges();
     for family in Family::BOTH {
         let label = family.to_string();
@@ -85,8 +97,7 @@ pub fn update(state: &mut State) {
     }
     EXHAUSTED.reset();
     for pool in state.pools.all() {
-        let is_exhausted =
-            pools::obstacle(state, pool).is_some_and(|(reason, _)| reason == "Exhausted");
+        let is_exhausted = state.pool_readiness(pool).reason == Reason::Exhausted;
         EXHAUSTED
             .with_label_values(&[pool.name_any()])
             .set(is_exhausted.into());

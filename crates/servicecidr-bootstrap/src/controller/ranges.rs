@@ -3,67 +3,64 @@
 use std::time::Duration;
 
 use k8s_openapi::api::networking::v1::ServiceCIDR;
-use trimtab_common::{Key, Pass, reconciler::Stale};
+use trimtab_common::{Key, Writer, reconciler::Stale};
 
-use super::Keeper;
+use super::state::Context;
 use crate::{
     model::{Addresses, DEFAULT, RANGES, Range},
-    plan::life_cycle::{self, Next},
+    plan::{life_cycle, life_cycle::Next},
 };
 
-impl Keeper {
-    pub(super) async fn keep_range(
-        &self,
-        name: &str,
-        pass: &Pass,
-    ) -> anyhow::Result<Option<Duration>> {
-        let now = jiff::Timestamp::now();
-        let (range, known_for, next) = {
-            let state = self.state.lock();
-            let Some(range) = state.ranges.get(&Key::global(name)).cloned() else {
-                return Ok(None);
-            };
-            // `--once` only makes the default usable.
-            if state.once
-                && (name != DEFAULT || range.deleted.is_some() || range.ready() == Some(true))
-            {
-                return Ok(None);
-            }
-            let known_for = state
-                .deletions
-                .get(name)
-                .map(std::time::Instant::elapsed)
-                .unwrap_or_default();
-            let next = life_cycle::plan(
-                &range,
-                &state.all_ranges(),
-                &state.addresses,
-                now,
-                known_for,
-            );
-            (range, known_for, next)
+pub(super) async fn reconcile_range(
+    context: &Context,
+    name: &str,
+    writer: &Writer,
+) -> anyhow::Result<Option<Duration>> {
+    let now = jiff::Timestamp::now();
+    let (range, known_for, next) = {
+        let state = context.state.lock();
+        let Some(range) = state.ranges.get(&Key::global(name)).cloned() else {
+            return Ok(None);
         };
-        let write = match next {
-            Next::Nothing => return Ok(None),
-            Next::Wait(time) => return Ok(Some(time)),
-            Next::Write(write) => write,
-            Next::Release(_) => {
-                let addresses = Addresses::read(pass.api()).await?;
-                let ranges: Vec<_> = pass
-                    .api()
-                    .list::<ServiceCIDR>(&RANGES)
-                    .await?
-                    .into_iter()
-                    .map(Range::from)
-                    .collect();
-                match life_cycle::plan(&range, &Vec::from_iter(&ranges), &addresses, now, known_for)
-                {
-                    Next::Release(write) => write,
-                    _ => return Err(Stale(format!("what depends on ServiceCIDR {name}")).into()),
-                }
+        // `--once` only makes the default usable.
+        if state.once && (name != DEFAULT || range.deleted.is_some() || range.ready() == Some(true))
+        {
+            return Ok(None);
+        }
+        let known_for = state
+            .deletions
+            .get(name)
+            .map(std::time::Instant::elapsed)
+            .unwrap_or_default();
+        let next = life_cycle::plan(
+            &range,
+            &state.all_ranges(),
+            &state.addresses,
+            now,
+            known_for,
+        );
+        (range, known_for, next)
+    };
+    let write = match next {
+        Next::Nothing => return Ok(None),
+        Next::Wait(time) => return Ok(Some(time)),
+        Next::Write(write) => write,
+        // A release cannot be undone, so plan it again from consistent reads: the caches may lack a new Service.
+        Next::Release(_) => {
+            let addresses = Addresses::read(writer.api()).await?;
+            let ranges: Vec<_> = writer
+                .api()
+                .list::<ServiceCIDR>(&RANGES)
+                .await?
+                .into_iter()
+                .map(Range::from)
+                .collect();
+            match life_cycle::plan(&range, &Vec::from_iter(&ranges), &addresses, now, known_for) {
+                Next::Release(write) => write,
+                _ => return Err(Stale(format!("what depends on ServiceCIDR {name}")).into()),
             }
-        };
-        pass.write(write).await?;
-        Ok(None)
-    }
+        }
+    };
+    writer.write(write).await?;
+    Ok(None)
 }

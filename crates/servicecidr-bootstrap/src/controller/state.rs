@@ -1,22 +1,21 @@
-//! What has been observed, and which duties each watch event concerns.
+//! What has been observed, and which keys each watch event concerns.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Instant,
 };
 
 use ipnet::IpNet;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use trimtab_common::{Cache, Queue, health::Check, watch::Event};
 
-use super::Duty;
+use super::key::ReconcileKey;
 use crate::{
     ServiceCIDRPool,
-    model::{Address, Addresses, DEFAULT, Node, Range},
-    plan::{
-        bootstrap::{self, SYSTEM_NAMESPACES},
-        growth::Space,
-    },
+    model::{Address, Addresses, DEFAULT, Node, Range, namespace::SYSTEM_NAMESPACES},
+    plan::{bootstrap, growth::AddressSpace, pool_status, pool_status::Readiness},
 };
 
 pub struct State {
@@ -27,36 +26,41 @@ pub struct State {
     /// The system namespaces that exist.
     pub namespaces: BTreeSet<String>,
     /// `--service-cluster-ip-range`
-    pub flag: Option<Vec<IpNet>>,
+    pub configured_default: Option<Vec<IpNet>>,
     /// The ranges of the default ServiceCIDR as last seen, which the API server may bring back.
     pub last_default: Option<Vec<IpNet>>,
     /// Since when every answer has been that the default is missing.
     pub missing_since: Option<Instant>,
-    /// The last thing said about the default, so that a fast loop says it once.
-    pub last_said: String,
+    /// The last message about the default. It is checked ten times a second, and each message is logged once.
+    pub last_message: String,
     /// When each deletion was first seen, by the range's name.
     pub deletions: BTreeMap<String, Instant>,
     /// Why the last block of a pool could not be created.
     pub refusals: BTreeMap<String, String>,
     pub metrics_are_stale: bool,
     pub once: bool,
-    pub queue: Queue<Duty>,
+    pub queue: Queue<ReconcileKey>,
     readiness: Check,
     addresses_listed: bool,
 }
 
 impl State {
-    pub fn new(queue: Queue<Duty>, flag: Option<Vec<IpNet>>, once: bool, readiness: Check) -> Self {
+    pub fn new(
+        queue: Queue<ReconcileKey>,
+        configured_default: Option<Vec<IpNet>>,
+        once: bool,
+        readiness: Check,
+    ) -> Self {
         Self {
             ranges: Cache::new(Range::key),
             addresses: Addresses::default(),
             pools: Cache::default(),
             nodes: Cache::new(|node| node.key.clone()),
             namespaces: BTreeSet::new(),
-            flag,
+            configured_default,
             last_default: None,
             missing_since: None,
-            last_said: String::new(),
+            last_message: String::new(),
             deletions: BTreeMap::new(),
             refusals: BTreeMap::new(),
             metrics_are_stale: true,
@@ -74,9 +78,9 @@ impl State {
             };
             if name == DEFAULT {
                 self.last_default = delta.both().last().map(|range| range.cidrs.clone());
-                self.queue.add(Duty::Default);
+                self.queue.add(ReconcileKey::Default);
             }
-            self.queue.add(Duty::Range(name.as_str().into()));
+            self.queue.add(ReconcileKey::Range(name.as_str().into()));
             if delta
                 .new
                 .as_ref()
@@ -87,8 +91,8 @@ impl State {
                 self.deletions.remove(&name);
             }
         }
-        self.use_changed();
-        self.look_at_pools();
+        self.on_usage_changed();
+        self.enqueue_pools();
         self.update_readiness();
     }
 
@@ -100,7 +104,7 @@ impl State {
         self.addresses.apply(&event);
         if !matches!(event, Event::Init | Event::InitApply(_)) {
             self.addresses_listed = true;
-            self.use_changed();
+            self.on_usage_changed();
             if self.once {
                 self.update_readiness();
             }
@@ -114,7 +118,7 @@ impl State {
             .iter()
             .any(|delta| delta.old != delta.new)
         {
-            self.look_at_pools();
+            self.enqueue_pools();
         }
     }
 
@@ -128,7 +132,7 @@ impl State {
         {
             self.refusals.remove(&gone.name_any());
         }
-        self.look_at_pools();
+        self.enqueue_pools();
     }
 
     pub fn on_namespace(&mut self, event: Event<String>) {
@@ -138,9 +142,9 @@ impl State {
                 _ = self.namespaces.insert(name);
             }
             Event::Delete(name) if self.namespaces.remove(&name) => {
-                self.queue.add(Duty::Namespaces);
+                self.queue.add(ReconcileKey::Namespaces);
             }
-            Event::InitDone => self.queue.add(Duty::Namespaces),
+            Event::InitDone => self.queue.add(ReconcileKey::Namespaces),
             _ => return,
         }
         self.update_readiness();
@@ -150,8 +154,11 @@ impl State {
         self.ranges.all().map(|range| &**range).collect()
     }
 
-    pub fn with_space<T>(&self, use_it: impl FnOnce(&Space) -> T) -> T {
-        let default = self.last_default.as_ref().or(self.flag.as_ref());
+    pub fn with_space<T>(&self, use_it: impl FnOnce(&AddressSpace) -> T) -> T {
+        let default = self
+            .last_default
+            .as_ref()
+            .or(self.configured_default.as_ref());
         let reserved = || {
             self.nodes
                 .all()
@@ -160,10 +167,16 @@ impl State {
                 .copied()
                 .collect()
         };
-        use_it(&Space {
+        use_it(&AddressSpace {
             ranges: &self.all_ranges(),
             addresses: &self.addresses,
             reserved: &reserved,
+        })
+    }
+
+    pub fn pool_readiness(&self, pool: &ServiceCIDRPool) -> Readiness {
+        self.with_space(|space| {
+            pool_status::readiness(pool, space, self.refusals.get(&pool.name_any()))
         })
     }
 
@@ -182,41 +195,43 @@ impl State {
 
     /// The warning for a default that differs, or differed before it was deleted.
     pub fn mismatch(&self) -> Option<String> {
-        bootstrap::mismatch(self.last_default.as_ref()?, self.flag.as_ref()?)
+        bootstrap::mismatch(
+            self.last_default.as_ref()?,
+            self.configured_default.as_ref()?,
+        )
     }
 
-    fn use_changed(&mut self) {
+    fn on_usage_changed(&mut self) {
         self.metrics_are_stale = true;
-        self.queue.add(Duty::Growth);
+        self.queue.add(ReconcileKey::Growth);
         self.deletions
             .keys()
-            .for_each(|name| self.queue.add(Duty::Range(name.as_str().into())));
+            .for_each(|name| self.queue.add(ReconcileKey::Range(name.as_str().into())));
     }
 
-    fn look_at_pools(&mut self) {
+    fn enqueue_pools(&mut self) {
         self.metrics_are_stale = true;
-        self.queue.add(Duty::Growth);
+        self.queue.add(ReconcileKey::Growth);
         self.pools
             .keys()
-            .for_each(|key| self.queue.add(Duty::Pool(key.name.clone())));
+            .for_each(|key| self.queue.add(ReconcileKey::Pool(key.name.clone())));
     }
 
     pub fn update_readiness(&self) {
         let ranges = self.all_ranges();
-        let full = || {
-            (self.once && self.addresses_listed)
-                .then(|| bootstrap::no_room(&ranges, &self.addresses))
-                .flatten()
-        };
-        // `--once` has its say about a mismatch before it exits.
-        let unsaid = || {
-            self.mismatch()
-                .filter(|warning| self.once && *warning != self.last_said)
-        };
-        self.readiness.report(
-            bootstrap::unfinished(&ranges, &self.namespaces)
-                .or_else(full)
-                .or_else(unsaid),
-        );
+        let mut problem = bootstrap::unfinished(&ranges, &self.namespaces);
+        if self.once && self.addresses_listed {
+            problem = problem.or_else(|| bootstrap::no_room(&ranges, &self.addresses));
+        }
+        // `--once` exits as soon as it is ready, so it stays unready until it has reported a mismatch.
+        if self.once {
+            problem = problem.or_else(|| self.mismatch().filter(|it| *it != self.last_message));
+        }
+        self.readiness.report(problem);
     }
+}
+
+#[derive(Clone)]
+pub(super) struct Context {
+    pub state: Arc<Mutex<State>>,
 }

@@ -7,17 +7,16 @@ use serde_json::json;
 use trimtab_common::{Write, write::Body};
 
 use super::usage::Usage;
-use crate::model::{Addresses, DEFAULT, FINALIZER, Family, POOL_LABEL, RANGES, Range};
-
-pub const SYSTEM_NAMESPACES: [&str; 4] =
-    ["default", "kube-system", "kube-public", "kube-node-lease"];
+use crate::model::{
+    Addresses, DEFAULT, FINALIZER, Family, POOL_LABEL, RANGES, Range, namespace::SYSTEM_NAMESPACES,
+};
 
 /// An API server looks for the default every 10 s, and creates it from its own flag.
-const API_SERVERS_TURN: Duration = Duration::from_secs(25);
+const API_SERVER_GRACE: Duration = Duration::from_secs(25);
 
 /// What is known of a default ServiceCIDR that is missing.
 pub struct Absence {
-    /// There has been a default: we saw it, or other ranges or addresses bear witness.
+    /// There has been a default: we saw it, or other ranges or addresses exist.
     pub was_deleted: bool,
     /// How long an answering API server has been without it.
     pub lasted: Duration,
@@ -25,8 +24,8 @@ pub struct Absence {
 
 impl Absence {
     /// A default may have been deleted in order to move it, and then our flag may be the old one.
-    pub fn is_ours_to_end(&self) -> bool {
-        !self.was_deleted || self.lasted >= API_SERVERS_TURN
+    pub fn may_create(&self) -> bool {
+        !self.was_deleted || self.lasted >= API_SERVER_GRACE
     }
 }
 
@@ -65,9 +64,14 @@ pub fn mismatch(stored: &[IpNet], flag: &[IpNet]) -> Option<String> {
         "Either set the flag to the stored value, or move the cluster: add a ServiceCIDR for the new range, recreate the \
          Services in it, restart the API servers with the new flag, and delete this ServiceCIDR and the Service default/kubernetes"
     };
-    (stored != flag).then(|| {
-        format!("--service-cluster-ip-range is {}, but the ServiceCIDR {DEFAULT} has {}, and is left as it is. {way_out}", list(flag), list(stored))
-    })
+    if stored == flag {
+        return None;
+    }
+    let stored = list(stored);
+    let flag = list(flag);
+    Some(format!(
+        "--service-cluster-ip-range is {flag}, but the ServiceCIDR {DEFAULT} has {stored}, and is left as it is. {way_out}"
+    ))
 }
 
 /// What is still to be done, if anything.
@@ -82,10 +86,16 @@ pub fn unfinished(ranges: &[&Range], namespaces: &BTreeSet<String>) -> Option<St
         }
         None => Some(format!("the ServiceCIDR {DEFAULT} is missing")),
         // Its deletion can take months, and a cluster that has moved to other ranges works meanwhile.
-        Some(default) if default.deleted.is_some() => (!ranges.iter().any(|range| range.is_live()))
-            .then(|| format!("the ServiceCIDR {DEFAULT} is being deleted, and no other is live")),
-        Some(default) => (default.ready() != Some(true))
-            .then(|| format!("the ServiceCIDR {DEFAULT} is not Ready")),
+        Some(default) if default.deleted.is_some() => {
+            if ranges.iter().any(|range| range.is_live()) {
+                return None;
+            }
+            Some(format!(
+                "the ServiceCIDR {DEFAULT} is being deleted, and no other is live"
+            ))
+        }
+        Some(default) if default.ready() == Some(true) => None,
+        Some(_) => Some(format!("the ServiceCIDR {DEFAULT} is not Ready")),
     }
 }
 
@@ -100,7 +110,11 @@ pub fn no_room(ranges: &[&Range], addresses: &Addresses) -> Option<String> {
             .addr(),
     );
     let usage = Usage::of_family(ranges, addresses, family);
-    usage
-        .reaches(100)
-        .then(|| format!("all {} {family} Service addresses are in use", usage.size))
+    if !usage.reaches(100) {
+        return None;
+    }
+    Some(format!(
+        "all {} {family} Service addresses are in use",
+        usage.size
+    ))
 }

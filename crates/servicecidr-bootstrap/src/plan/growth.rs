@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use kube::ResourceExt;
 
-use super::{
-    spans::{Span, Spans},
-    usage::Usage,
-};
+use super::usage::Usage;
 use crate::{
-    ServiceCIDRPool,
-    model::{self, Addresses, Family, Range},
+    ServiceCIDRPool, model,
+    model::{
+        Addresses, Family, Range,
+        spans::{Span, Spans},
+    },
 };
 
 /// A plan adds no more than this, and the next plan goes on from there.
@@ -99,7 +99,7 @@ impl Pool {
 }
 
 /// What a pool has to go by.
-pub struct Space<'a> {
+pub struct AddressSpace<'a> {
     pub ranges: &'a [&'a Range],
     pub addresses: &'a Addresses,
     /// Nodes' addresses and Pod ranges, and the default range even while its ServiceCIDR is missing.
@@ -127,7 +127,7 @@ pub fn block_name(cidr: IpNet) -> String {
     format!("trimtab-{}-{}", groups.join("-"), cidr.prefix_len())
 }
 
-impl Space<'_> {
+impl AddressSpace<'_> {
     /// The blocks that bring use under each pool's mark. Pools take their turns in the order given.
     pub fn grow(&self, pools: &[Pool]) -> Vec<Block> {
         let mut blocks: Vec<Block> = Vec::new();
@@ -255,7 +255,7 @@ mod tests {
     #[test]
     fn a_huge_pool_is_searched_by_its_obstacles() {
         let taken = range("fd00::/9".parse().unwrap(), false);
-        let space = Space {
+        let space = AddressSpace {
             ranges: &[&taken],
             addresses: &Addresses::default(),
             reserved: &Vec::new,
@@ -303,7 +303,7 @@ mod tests {
                 cidr.subnets(pool.block_length).unwrap().find(|block| taken().all(|it| !it.contains(block) && !block.contains(it)))
             };
             loop {
-                let space = Space { ranges: &Vec::from_iter(&ranges), addresses: &addresses, reserved: &|| reserved.clone() };
+                let space = AddressSpace { ranges: &Vec::from_iter(&ranges), addresses: &addresses, reserved: &|| reserved.clone() };
                 let blocks = space.grow(std::slice::from_ref(&pool));
                 if blocks.is_empty() {
                     break;

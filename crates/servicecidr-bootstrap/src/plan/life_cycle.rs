@@ -6,8 +6,15 @@ use jiff::Timestamp;
 use serde_json::json;
 use trimtab_common::{Write, conditions};
 
-use super::{spans::Span, usage};
-use crate::model::{self, Addresses, FINALIZER, Family, RANGES, Range};
+use super::usage;
+use crate::{
+    model,
+    model::{
+        Addresses, FINALIZER, Family, RANGES, Range,
+        conditions::{ConditionType, Reason},
+        spans::Span,
+    },
+};
 
 /// After a deletion begins, every API server's allocator gets this long to hear of it.
 const GRACE: Duration = Duration::from_secs(10);
@@ -38,9 +45,14 @@ pub fn plan(
             reason,
         )
     };
-    let set_ready = |status: bool, reason: &str, message: &str| {
+    let set_ready = |status: bool, reason: Reason, message: &str| {
         let mut conditions = range.conditions.clone();
-        conditions::Editor::new(&mut conditions, None, now).set("Ready", status, reason, message);
+        conditions::Editor::new(&mut conditions, None, now).set(
+            ConditionType::Ready.as_str(),
+            status,
+            reason.as_str(),
+            message,
+        );
         let patch = json!({ "status": { "conditions": conditions } });
         Next::Write(
             Write::patch(&RANGES, &range.key(), &range.revision, patch, message)
@@ -61,20 +73,24 @@ pub fn plan(
                 "it needs its finalizer",
             )),
             Some(true) => Next::Nothing,
-            _ => set_ready(true, "Ready", "Services can get addresses from this range"),
+            _ => set_ready(
+                true,
+                Reason::Ready,
+                "Services can get addresses from this range",
+            ),
         };
     };
     if !range.has_finalizer() {
         return Next::Nothing;
     }
     if strands_a_service(range, all, addresses) {
-        let is_said = conditions::find(&range.conditions, "Ready")
-            .is_some_and(|it| it.status == "False" && it.reason == "Terminating");
+        let is_reported = conditions::find(&range.conditions, ConditionType::Ready.as_str())
+            .is_some_and(|it| it.status == "False" && it.reason == Reason::Terminating.as_str());
         let message = "Services have addresses that no live range covers: recreate them, or add a ServiceCIDR over this range";
-        return if is_said {
+        return if is_reported {
             Next::Nothing
         } else {
-            set_ready(false, "Terminating", message)
+            set_ready(false, Reason::Terminating, message)
         };
     }
     let waited = Duration::try_from(now.duration_since(deleted))

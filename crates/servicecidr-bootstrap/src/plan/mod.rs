@@ -3,5 +3,5 @@
 pub mod bootstrap;
 pub mod growth;
 pub mod life_cycle;
-pub mod spans;
+pub mod pool_status;
 pub mod usage;

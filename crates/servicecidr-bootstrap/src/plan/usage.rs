@@ -1,7 +1,12 @@
 //! How full the ranges are.
 
-use super::spans::{Span, Spans};
-use crate::model::{self, Addresses, Family, Range};
+use crate::{
+    model,
+    model::{
+        Addresses, Family, Range,
+        spans::{Span, Spans},
+    },
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {

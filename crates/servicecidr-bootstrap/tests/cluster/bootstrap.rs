@@ -216,8 +216,16 @@ fn once_exits_0_when_services_can_be_created_and_otherwise_says_why() {
             "{output:?}"
         );
     }
-    command(&cluster, &["--timeout=3s"]).refused("--once");
-    command(&cluster, &["--service-cluster-ip-range=10.96.0.1/16"]).refused("host bits");
+}
+
+#[test]
+fn flags_that_cannot_work_are_refused_by_name() {
+    for (flag, cause) in [
+        ("--timeout=3s", "--once"),
+        ("--service-cluster-ip-range=10.96.0.1/16", "host bits"),
+    ] {
+        run(Command::new(BINARY).arg(flag)).refused(cause);
+    }
 }
 
 #[test]

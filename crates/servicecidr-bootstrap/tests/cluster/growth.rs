@@ -169,7 +169,7 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
 }
 
 #[test]
-fn a_bad_pool_is_refused_with_the_value_and_the_rule_and_stops_no_other() {
+fn a_bad_pool_is_refused_with_the_value_and_the_rule() {
     let cluster = cluster("10.96.0.0/29");
     cluster.install_crds("crds");
     for (bad, message) in [
@@ -204,6 +204,12 @@ fn a_bad_pool_is_refused_with_the_value_and_the_rule_and_stops_no_other() {
         let refusal = cluster.try_create(POOL, bad).unwrap_err();
         assert!(refusal.message.contains(message), "{refusal:?}");
     }
+}
+
+#[test]
+fn a_bad_pool_that_is_stored_stops_no_other() {
+    let cluster = cluster("10.96.0.0/29");
+    cluster.install_crds("crds");
     // A CRD without the rules, as somebody might have edited it.
     let open = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
     let mut versions = cluster.get(CRD, "servicecidrpools.trimtab.dev")["spec"]["versions"].take();

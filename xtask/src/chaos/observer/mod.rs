@@ -197,7 +197,11 @@ impl History {
                 let is_empty = fixtures::addresses(new).is_empty() && new["endpoints"][0].is_null();
                 (
                     "default/kubernetes",
-                    Vec::from_iter(is_empty.then(|| "it is empty".to_owned())),
+                    if is_empty {
+                        vec!["it is empty".to_owned()]
+                    } else {
+                        Vec::new()
+                    },
                 )
             }
             "EndpointSlice" => ("slices", self.check_slice(&service, &before, new)),
@@ -318,10 +322,13 @@ impl History {
         if old.is_null() && machines.len() > replicas + number(&bounds["maxSurge"])? {
             return Some(format!("it makes {} Machines", machines.len()));
         }
-        (is_available(old)
+        if is_available(old)
             && is_deleting(new)
-            && available + number(&bounds["maxUnavailable"])? < replicas)
-            .then(|| format!("its deletion leaves {available} available"))
+            && available + number(&bounds["maxUnavailable"])? < replicas
+        {
+            return Some(format!("its deletion leaves {available} available"));
+        }
+        None
     }
 
     fn leftovers(&self) -> Vec<String> {

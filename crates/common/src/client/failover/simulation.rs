@@ -4,7 +4,7 @@ use std::{cell::Cell, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Failover, Servers};
+use super::driver::{Failover, Servers};
 use crate::{
     ApiError,
     client::Refusal,
@@ -109,8 +109,11 @@ fn a_bad_server_is_left_for_a_good_one_no_write_is_repeated_and_changes_are_pace
                 };
                 let is_stuck = active == last_active && failover.servers.0[active].now().is_some();
                 for (position, since) in passed_over.iter_mut().enumerate() {
-                    *since =
-                        (is_stuck && is_well(position)).then(|| since.unwrap_or_else(Instant::now));
+                    *since = if is_stuck && is_well(position) {
+                        since.or(Some(Instant::now()))
+                    } else {
+                        None
+                    };
                     if since.is_some_and(|time| time.elapsed() > LEFT_WITHIN) {
                         return Err(format!(
                             "still on {active} at {:?}, with {position} well",

@@ -1,15 +1,19 @@
 //! A Cluster's phase, counts and conditions.
 
 use kube::ResourceExt;
-use trimtab_common::conditions::{self, Editor};
 
-use super::{Connection, Plan, Referent, View};
+use super::{
+    outcome::Plan,
+    teardown::Teardown,
+    view::{ProviderRef, View},
+};
 use crate::{
-    model::{Cluster, GroupSpec, GroupStatus, Machine, ReplicaCounts, owners},
-    plan::{
-        int32,
-        summary::{self, Requirement},
+    model::{
+        Cluster, GroupSpec, GroupStatus, Machine, ReplicaCounts, conditions,
+        conditions::{ConditionType, Editor, Reason},
+        owners,
     },
+    plan::{connection::Connection, summary, summary::Requirement, values::int32},
 };
 
 /// A deployment, or a set that has no deployment.
@@ -20,7 +24,7 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
-    fn holds(&self, kind: &str) -> Option<bool> {
+    fn holds(&self, kind: ConditionType) -> Option<bool> {
         conditions::holds(&self.status?.conditions, kind)
     }
 
@@ -63,7 +67,7 @@ pub(super) fn set(view: &View, plan: &mut Plan) {
     status.phase = Some(phase.into());
     status.observed_generation = view.cluster.metadata.generation;
     status.control_plane = match &view.control_plane {
-        Some(referent) => referent
+        Some(provider) => provider
             .object()
             .map(|it| it.control_plane.replicas.clone())
             .unwrap_or_default(),
@@ -90,52 +94,82 @@ pub(super) fn set(view: &View, plan: &mut Plan) {
     );
     report_connection(editor, view.connection);
     match &view.infrastructure {
-        Some(referent) => mirror(
+        Some(provider) => mirror(
             editor,
-            "InfrastructureReady",
-            "Ready",
-            referent,
+            ConditionType::InfrastructureReady,
+            ConditionType::Ready,
+            provider,
             is_provisioned,
         ),
-        None => editor.set("InfrastructureReady", true, "Ready", ""),
+        None => editor.set(
+            ConditionType::InfrastructureReady,
+            true,
+            Reason::Holds(ConditionType::Ready),
+            "",
+        ),
     }
     report_control_plane(editor, view, is_initialized);
     report_workers(editor, deployments);
-    for (role, machines) in [
-        ("ControlPlane", &view.control_plane_machines),
-        ("Worker", &view.workers),
+    report_machines(editor, view, &groups);
+    report_availability(editor, view, plan.teardown.as_ref());
+}
+
+fn report_machines(editor: &mut Editor, view: &View, groups: &[Group]) {
+    for (ready, up_to_date, machines) in [
+        (
+            ConditionType::ControlPlaneMachinesReady,
+            ConditionType::ControlPlaneMachinesUpToDate,
+            &view.control_plane_machines,
+        ),
+        (
+            ConditionType::WorkerMachinesReady,
+            ConditionType::WorkerMachinesUpToDate,
+            &view.workers,
+        ),
     ] {
-        summary::aggregate(editor, &format!("{role}MachinesReady"), "Ready", machines);
+        summary::aggregate(editor, ready, ConditionType::Ready, machines);
         // A Machine that nothing rolls out never gets the condition.
         let rolled: Vec<_> = machines
             .iter()
             .copied()
-            .filter(|it| it.condition("UpToDate").is_some())
+            .filter(|it| it.condition(ConditionType::UpToDate).is_some())
             .collect();
-        summary::aggregate(
-            editor,
-            &format!("{role}MachinesUpToDate"),
-            "UpToDate",
-            &rolled,
-        );
+        summary::aggregate(editor, up_to_date, ConditionType::UpToDate, &rolled);
     }
-    for kind in ["RollingOut", "ScalingUp", "ScalingDown"] {
-        report_activity(editor, kind, view, &groups);
+    for kind in [
+        ConditionType::RollingOut,
+        ConditionType::ScalingUp,
+        ConditionType::ScalingDown,
+    ] {
+        report_activity(editor, kind, view, groups);
     }
     summary::report_remediation(
         editor,
         &[&view.control_plane_machines[..], &view.workers].concat(),
     );
-    if let Some(step) = &plan.teardown {
-        editor.set("Deleting", true, step.reason(), &step.message());
-        editor.set("Available", false, "NotAvailable", "it is being deleted");
+}
+
+fn report_availability(editor: &mut Editor, view: &View, teardown: Option<&Teardown>) {
+    if let Some(step) = teardown {
+        editor.set(
+            ConditionType::Deleting,
+            true,
+            step.reason(),
+            &step.message(),
+        );
+        editor.set(
+            ConditionType::Available,
+            false,
+            Reason::Not(ConditionType::Available),
+            "it is being deleted",
+        );
     } else {
-        summary::flag(editor, "Deleting", None);
+        summary::flag(editor, ConditionType::Deleting, None);
         let needed = [
-            "RemoteConnectionProbe",
-            "InfrastructureReady",
-            "ControlPlaneAvailable",
-            "WorkersAvailable",
+            ConditionType::RemoteConnectionProbe,
+            ConditionType::InfrastructureReady,
+            ConditionType::ControlPlaneAvailable,
+            ConditionType::WorkersAvailable,
         ]
         .map(Requirement::holds);
         let gates = view
@@ -144,7 +178,11 @@ pub(super) fn set(view: &View, plan: &mut Plan) {
             .availability_gates
             .iter()
             .map(Requirement::of_gate);
-        summary::summarize(editor, "Available", needed.into_iter().chain(gates));
+        summary::summarize(
+            editor,
+            ConditionType::Available,
+            needed.into_iter().chain(gates),
+        );
     }
 }
 
@@ -170,9 +208,9 @@ fn count_one(machine: &Machine) -> ReplicaCounts {
     ReplicaCounts {
         desired_replicas: Some(1),
         replicas: Some(1),
-        ready_replicas: count("Ready"),
-        available_replicas: count("Available"),
-        up_to_date_replicas: count("UpToDate"),
+        ready_replicas: count(ConditionType::Ready),
+        available_replicas: count(ConditionType::Available),
+        up_to_date_replicas: count(ConditionType::UpToDate),
     }
 }
 
@@ -188,66 +226,72 @@ fn total(parts: impl Iterator<Item = ReplicaCounts>) -> ReplicaCounts {
 }
 
 fn report_connection(editor: &mut Editor, connection: &Connection) {
-    const KIND: &str = "RemoteConnectionProbe";
+    const KIND: ConditionType = ConditionType::RemoteConnectionProbe;
     match connection {
-        Connection::Up => editor.set(KIND, true, "ProbeSucceeded", ""),
+        Connection::Up => editor.set(KIND, true, Reason::ProbeSucceeded, ""),
         Connection::Connecting if conditions::find(editor.current(), KIND).is_some() => {}
-        Connection::Connecting => editor.set(KIND, false, "ProbeFailed", "connecting"),
+        Connection::Connecting => editor.set(KIND, false, Reason::ProbeFailed, "connecting"),
         Connection::NoSecret(problem) | Connection::Down(problem) => {
-            editor.set(KIND, false, "ProbeFailed", &problem.message);
+            editor.set(KIND, false, Reason::ProbeFailed, &problem.message);
         }
     }
 }
 
 /// Sets `kind` from the provider's condition `source` or, without that, from whether it `has_started`.
-fn mirror(editor: &mut Editor, kind: &str, source: &str, referent: &Referent, has_started: bool) {
-    let reference = referent.reference;
-    let reported = match &referent.found {
+fn mirror(
+    editor: &mut Editor,
+    kind: ConditionType,
+    source: ConditionType,
+    provider: &ProviderRef,
+    has_started: bool,
+) {
+    let reference = provider.reference;
+    let reported = match &provider.found {
         Ok(object) => object.condition(source),
         Err(problem) if problem.is_absence() && has_started => {
             return editor.set(
                 kind,
                 false,
-                "ObjectDeleted",
+                Reason::ObjectDeleted,
                 &format!("{reference} has been deleted"),
             );
         }
         Err(problem) => return editor.set(kind, false, problem.reason, &problem.message),
     };
     match reported.map_or((Some(has_started), ""), |it| (it.holds(), &it.message)) {
-        (Some(true), _) => editor.set(kind, true, source, ""),
+        (Some(true), _) => editor.set(kind, true, Reason::Holds(source), ""),
         (status, "") => editor.set(
             kind,
             status,
-            &format!("Not{source}"),
+            Reason::Not(source),
             &format!("waiting for {reference}"),
         ),
         (status, message) => editor.set(
             kind,
             status,
-            &format!("Not{source}"),
+            Reason::Not(source),
             &format!("{reference}: {message}"),
         ),
     }
 }
 
 fn report_control_plane(editor: &mut Editor, view: &View, is_initialized: bool) {
-    const INITIALIZED: &str = "ControlPlaneInitialized";
-    const AVAILABLE: &str = "ControlPlaneAvailable";
+    const INITIALIZED: ConditionType = ConditionType::ControlPlaneInitialized;
+    const AVAILABLE: ConditionType = ConditionType::ControlPlaneAvailable;
     if is_initialized {
-        editor.set(INITIALIZED, true, "Initialized", "");
-    } else if let Some(referent) = &view.control_plane {
+        editor.set(INITIALIZED, true, Reason::Initialized, "");
+    } else if let Some(provider) = &view.control_plane {
         editor.set(
             INITIALIZED,
             false,
-            "NotInitialized",
-            &format!("waiting for {}", referent.reference),
+            Reason::NotInitialized,
+            &format!("waiting for {}", provider.reference),
         );
     } else if !view.control_plane_machines.is_empty() {
         editor.set(
             INITIALIZED,
             false,
-            "NotInitialized",
+            Reason::NotInitialized,
             "waiting for a control-plane Machine to have a Node",
         );
     } else if let Some(problem) = view.connection.problem() {
@@ -256,41 +300,49 @@ fn report_control_plane(editor: &mut Editor, view: &View, is_initialized: bool) 
         editor.set(
             INITIALIZED,
             false,
-            "Connecting",
+            Reason::Connecting,
             "connecting to the workload cluster",
         );
     }
     match &view.control_plane {
-        Some(referent) => mirror(editor, AVAILABLE, "Available", referent, is_initialized),
-        None if is_initialized => editor.set(AVAILABLE, true, "Available", ""),
+        Some(provider) => mirror(
+            editor,
+            AVAILABLE,
+            ConditionType::Available,
+            provider,
+            is_initialized,
+        ),
+        None if is_initialized => {
+            editor.set(AVAILABLE, true, Reason::Holds(ConditionType::Available), "");
+        }
         None => editor.set(
             AVAILABLE,
             false,
-            "NotAvailable",
+            Reason::Not(ConditionType::Available),
             "it has not been initialized",
         ),
     }
 }
 
 fn report_workers(editor: &mut Editor, deployments: &[Group]) {
-    const KIND: &str = "WorkersAvailable";
+    const KIND: ConditionType = ConditionType::WorkersAvailable;
     let first = |status| {
         deployments
             .iter()
-            .find(|it| it.holds("Available") == status)
+            .find(|it| it.holds(ConditionType::Available) == status)
     };
     if let Some(group) = first(Some(false)) {
         editor.set(
             KIND,
             false,
-            "NotAvailable",
+            Reason::Not(ConditionType::Available),
             &format!("{} is not available", group.name),
         );
     } else if let Some(group) = first(None) {
         editor.set(
             KIND,
             None,
-            "AvailableUnknown",
+            Reason::Unknown(ConditionType::Available),
             &format!("{} does not say whether it is available", group.name),
         );
     } else {
@@ -298,9 +350,9 @@ fn report_workers(editor: &mut Editor, deployments: &[Group]) {
             KIND,
             true,
             if deployments.is_empty() {
-                "NoWorkers"
+                Reason::NoWorkers
             } else {
-                "Available"
+                Reason::Holds(ConditionType::Available)
             },
             "",
         );
@@ -308,9 +360,9 @@ fn report_workers(editor: &mut Editor, deployments: &[Group]) {
 }
 
 /// Sets a condition that holds while it does for the control plane or for any group of workers.
-fn report_activity(editor: &mut Editor, kind: &str, view: &View, groups: &[Group]) {
+fn report_activity(editor: &mut Editor, kind: ConditionType, view: &View, groups: &[Group]) {
     let is_active =
-        |it: &&Referent| it.object().and_then(|it| it.condition(kind)?.holds()) == Some(true);
+        |it: &&ProviderRef| it.object().and_then(|it| it.condition(kind)?.holds()) == Some(true);
     let control_plane = view
         .control_plane
         .iter()

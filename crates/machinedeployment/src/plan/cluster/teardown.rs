@@ -4,12 +4,12 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use trimtab_common::{Collection, Key};
 
-use super::{Referent, View};
-use crate::model::{Cluster, Reference, owners, owners::Object};
+use super::view::{ProviderRef, View};
+use crate::model::{Cluster, Reference, conditions::Reason, owners, owners::Object};
 
 /// A deployment, a set or a Machine that no other object will delete.
 #[derive(Debug, PartialEq)]
-pub struct Doomed {
+pub struct ObjectToDelete {
     pub kind: Collection,
     pub key: Key,
     pub uid: String,
@@ -18,7 +18,7 @@ pub struct Doomed {
 #[derive(Debug, PartialEq)]
 pub enum Teardown {
     Workers {
-        delete: Vec<Doomed>,
+        delete: Vec<ObjectToDelete>,
         remaining: usize,
     },
     ControlPlane(Reference),
@@ -28,12 +28,12 @@ pub enum Teardown {
 
 impl Teardown {
     /// The reason of the condition `Deleting`.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Workers { .. } => "WaitingForWorkersDeletion",
-            Self::ControlPlane(_) => "WaitingForControlPlaneDeletion",
-            Self::Infrastructure(_) => "WaitingForInfrastructureDeletion",
-            Self::Done => "DeletionCompleted",
+            Self::Workers { .. } => Reason::WaitingForWorkersDeletion,
+            Self::ControlPlane(_) => Reason::WaitingForControlPlaneDeletion,
+            Self::Infrastructure(_) => Reason::WaitingForInfrastructureDeletion,
+            Self::Done => Reason::DeletionCompleted,
         }
     }
 
@@ -48,11 +48,11 @@ impl Teardown {
     }
 }
 
-fn doomed<K: Object>(objects: &[&K]) -> Vec<Doomed> {
+fn to_delete<K: Object>(objects: &[&K]) -> Vec<ObjectToDelete> {
     let is_due = |meta: &&ObjectMeta| {
         owners::controller(meta).is_none() && meta.deletion_timestamp.is_none()
     };
-    let name = |meta: &ObjectMeta| Doomed {
+    let name = |meta: &ObjectMeta| ObjectToDelete {
         kind: Collection::of::<K>(),
         key: owners::key(meta),
         uid: meta.uid.clone().unwrap_or_default(),
@@ -66,13 +66,17 @@ fn doomed<K: Object>(objects: &[&K]) -> Vec<Doomed> {
 }
 
 /// The reference, unless its object is known not to exist.
-fn lingering(referent: Option<&Referent>) -> Option<Reference> {
-    let referent = referent?;
-    let is_gone = referent
+fn remaining_object(provider: Option<&ProviderRef>) -> Option<Reference> {
+    let provider = provider?;
+    let is_gone = provider
         .found
         .as_ref()
         .is_err_and(crate::plan::Problem::is_absence);
-    (!is_gone).then(|| referent.reference.clone())
+    if is_gone {
+        None
+    } else {
+        Some(provider.reference.clone())
+    }
 }
 
 /// What is deleted once the workers have gone, each after the one before.
@@ -93,17 +97,17 @@ pub(super) fn next(view: &View) -> Teardown {
     let remaining = view.deployments.len() + view.sets.len() + machines.len();
     if remaining > 0 {
         let delete = [
-            doomed(&view.deployments),
-            doomed(&view.sets),
-            doomed(&machines),
+            to_delete(&view.deployments),
+            to_delete(&view.sets),
+            to_delete(&machines),
         ];
         Teardown::Workers {
             delete: delete.into_iter().flatten().collect(),
             remaining,
         }
-    } else if let Some(reference) = lingering(view.control_plane.as_ref()) {
+    } else if let Some(reference) = remaining_object(view.control_plane.as_ref()) {
         Teardown::ControlPlane(reference)
-    } else if let Some(reference) = lingering(view.infrastructure.as_ref()) {
+    } else if let Some(reference) = remaining_object(view.infrastructure.as_ref()) {
         Teardown::Infrastructure(reference)
     } else {
         Teardown::Done

@@ -4,8 +4,10 @@ use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime:
 use kube::ResourceExt;
 use serde::Deserialize;
 
-use crate::model::{Bootstrap, MachineDeployment, MachineSpec, Reference, names, owners};
-use crate::plan::{suffix, template};
+use crate::{
+    model::{Bootstrap, MachineDeployment, MachineSpec, Reference, names, owners},
+    plan::{template, values::suffix},
+};
 
 /// How many revisions are kept, besides the last good one.
 const KEPT: usize = 10;

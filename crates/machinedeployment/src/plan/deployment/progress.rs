@@ -5,8 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::model::{Machine, MachineDeployment, names, owners};
-use crate::plan::Problem;
+use crate::{
+    model::{
+        Machine, MachineDeployment,
+        conditions::{ConditionType, Reason},
+        names, owners,
+    },
+    plan::problem::Problem,
+};
 
 /// The annotation's deadline, if there is one.
 pub fn deadline(deployment: &MachineDeployment) -> Result<Option<Duration>, Problem> {
@@ -20,7 +26,7 @@ pub fn deadline(deployment: &MachineDeployment) -> Result<Option<Duration>, Prob
         .or_else(|_| trimtab_common::cli::duration(text));
     parsed.map(Some).map_err(|why| {
         Problem::new(
-            "InvalidAnnotation",
+            Reason::InvalidAnnotation,
             format!("{} is {text:?}: {why}", names::PROGRESS_DEADLINE),
         )
     })
@@ -28,16 +34,16 @@ pub fn deadline(deployment: &MachineDeployment) -> Result<Option<Duration>, Prob
 
 /// The best that a rollout has done. Only a new best is progress, so a Machine that keeps being replaced
 /// and failing is not.
-pub struct Mark {
+pub struct ProgressRecord {
     /// The revision and the replicas: a change of either starts afresh.
     pub rollout: String,
     pub score: i64,
     pub since: Timestamp,
 }
 
-impl Mark {
+impl ProgressRecord {
     /// This mark, or the stored one if that is of the same rollout and no worse.
-    pub fn or_stored(self, stored: Option<&String>) -> Self {
+    pub fn unless_stored_is_as_good(self, stored: Option<&String>) -> Self {
         let parse = |text: &String| match text.split(' ').collect::<Vec<_>>()[..] {
             [rollout, score, since] => Some(Self {
                 rollout: rollout.to_owned(),
@@ -64,17 +70,24 @@ impl Mark {
     }
 }
 
-impl std::fmt::Display for Mark {
+impl std::fmt::Display for ProgressRecord {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} {}", self.rollout, self.score, self.since)
     }
 }
 
-/// The Machine that a rollout is waiting for, its reason in a word, and why. `new` are the current set's.
-pub fn blocker<'a>(
-    new: &[&'a Machine],
-    all: &[&'a Machine],
-) -> Option<(&'a Machine, String, String)> {
+/// The Machine that a stalled rollout waits for.
+#[derive(Clone)]
+pub struct Blocker {
+    /// Empty if there is none.
+    pub machine: String,
+    /// From the condition that explains it.
+    pub reason: String,
+    pub message: String,
+}
+
+/// `new` are the current set's Machines.
+pub fn blocker<'a>(new: &[&'a Machine], all: &[&'a Machine]) -> Option<Blocker> {
     let oldest = |machines: &[&'a Machine], wanted: fn(&Machine) -> bool| {
         machines
             .iter()
@@ -84,15 +97,25 @@ pub fn blocker<'a>(
     };
     let (machine, conditions) =
         match oldest(new, |it| !it.is_available() && !owners::is_deleting(it)) {
-            Some(machine) => (machine, &["Ready", "Available"][..]),
-            None => (oldest(all, owners::is_deleting)?, &["Deleting"][..]),
+            Some(machine) => (
+                machine,
+                &[ConditionType::Ready, ConditionType::Available][..],
+            ),
+            None => (
+                oldest(all, owners::is_deleting)?,
+                &[ConditionType::Deleting][..],
+            ),
         };
     let telling = conditions
         .iter()
-        .filter_map(|kind| machine.condition(kind))
+        .filter_map(|kind| machine.condition(*kind))
         .find(|condition| !condition.message.is_empty());
     let (reason, message) = telling.map_or(("NoStatus", "it has no status yet"), |condition| {
         (&condition.reason, &condition.message)
     });
-    Some((machine, reason.to_owned(), message.to_owned()))
+    Some(Blocker {
+        machine: machine.name_any(),
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+    })
 }

@@ -4,12 +4,7 @@
 //! at most `replicas + surge` Machines exist, those being deleted included; and no Machine is given up
 //! that would take the available ones below `replicas - unavailable`.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bounds {
-    pub replicas: usize,
-    pub surge: usize,
-    pub unavailable: usize,
-}
+use crate::plan::bounds::Bounds;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -21,7 +16,7 @@ pub enum Mode {
 
 /// A Machine that is not yet on its way out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Living {
+pub struct ActiveMachine {
     pub available: bool,
     /// It has the delete-machine annotation.
     pub marked: bool,
@@ -35,9 +30,16 @@ pub struct Set {
     /// Machines that exist or are reserved, those being deleted included.
     pub existing: usize,
     /// In the order in which the set would delete them.
-    pub living: Vec<Living>,
-    /// The deployment's replicas, and replicas plus surge, when the set was last sized.
-    pub sized_for: Option<(usize, usize)>,
+    pub active_machines: Vec<ActiveMachine>,
+    pub sized_for: Option<SizedFor>,
+}
+
+/// The deployment's size when a set was last sized.
+#[derive(Clone, Copy, Debug)]
+pub struct SizedFor {
+    pub replicas: usize,
+    /// Replicas plus surge.
+    pub most: usize,
 }
 
 /// A new size for the set at that position.
@@ -48,20 +50,6 @@ pub struct Resize {
     pub reason: &'static str,
 }
 
-impl Bounds {
-    pub fn most(self) -> usize {
-        if self.replicas == 0 {
-            0
-        } else {
-            self.replicas + self.surge
-        }
-    }
-
-    pub fn least_available(self) -> usize {
-        self.replicas.saturating_sub(self.unavailable)
-    }
-}
-
 impl Set {
     /// The places that it holds, or may yet fill.
     fn occupied(&self) -> usize {
@@ -69,8 +57,8 @@ impl Set {
     }
 
     /// The Machines that stay if it wants `wanted`.
-    fn kept(&self, wanted: usize) -> &[Living] {
-        &self.living[self.living.len().saturating_sub(wanted)..]
+    fn kept(&self, wanted: usize) -> &[ActiveMachine] {
+        &self.active_machines[self.active_machines.len().saturating_sub(wanted)..]
     }
 
     pub fn available_at(&self, wanted: usize) -> usize {
@@ -81,14 +69,12 @@ impl Set {
     }
 
     /// What goes if it wants one fewer than `wanted`. A place that is not filled yet counts as unavailable.
-    fn next_to_go(&self, wanted: usize) -> Option<Living> {
-        (wanted > 0).then(|| {
-            if wanted > self.living.len() {
-                Living::default()
-            } else {
-                self.kept(wanted)[0]
-            }
-        })
+    fn next_to_go(&self, wanted: usize) -> Option<ActiveMachine> {
+        match wanted {
+            0 => None,
+            _ if wanted > self.active_machines.len() => Some(ActiveMachine::default()),
+            _ => Some(self.kept(wanted)[0]),
+        }
     }
 }
 
@@ -150,8 +136,8 @@ impl Planner<'_> {
             .zip(&self.wanted)
             .map(|(set, wanted)| set.occupied().max(*wanted))
             .sum();
-        let is_losing_marked =
-            self.wanted[set] < self.sets[set].living.len() && self.sets[set].living[0].marked;
+        let is_losing_marked = self.wanted[set] < self.sets[set].active_machines.len()
+            && self.sets[set].active_machines[0].marked;
         if goal > self.wanted[set] && !is_losing_marked {
             self.resize(
                 set,
@@ -168,12 +154,12 @@ impl Planner<'_> {
             .sets
             .iter()
             .filter_map(|set| set.sized_for)
-            .map(|(replicas, _)| replicas)
+            .map(|it| it.replicas)
             .min();
         let mut given_up = 0;
         for (position, set) in self.sets.iter().enumerate() {
-            let leaving_anyway = set.living.len().saturating_sub(set.wanted);
-            let marked = set.living[leaving_anyway..]
+            let leaving_anyway = set.active_machines.len().saturating_sub(set.wanted);
+            let marked = set.active_machines[leaving_anyway..]
                 .iter()
                 .filter(|machine| machine.marked)
                 .count();
@@ -185,7 +171,7 @@ impl Planner<'_> {
             if fewer > 0 {
                 self.resize(
                     position,
-                    set.wanted.min(set.living.len()) - fewer,
+                    set.wanted.min(set.active_machines.len()) - fewer,
                     "it has Machines that are marked for deletion",
                 );
                 given_up += fewer;
@@ -229,7 +215,7 @@ impl Planner<'_> {
                 break;
             };
             let step = self.wanted[set]
-                .saturating_sub(sets[set].living.len())
+                .saturating_sub(sets[set].active_machines.len())
                 .clamp(1, budget);
             let reason = if machine.available {
                 "enough Machines stay available"
@@ -237,8 +223,8 @@ impl Planner<'_> {
                 "it has unavailable Machines"
             };
             self.resize(set, self.wanted[set] - step, reason);
-            budget = budget - step;
-            spare = spare - usize::from(machine.available);
+            budget -= step;
+            spare -= usize::from(machine.available);
         }
 
         let is_still = sets
@@ -247,11 +233,15 @@ impl Planner<'_> {
             .all(|(set, wanted)| *wanted == set.wanted && set.existing == set.wanted);
         let is_stuck = |&set: &usize| {
             sets[set].available_at(sets[set].wanted) < sets[set].wanted
-                && sets[set].living.first().is_some_and(|it| it.marked)
+                && sets[set]
+                    .active_machines
+                    .first()
+                    .is_some_and(|it| it.marked)
         };
-        if let Some(set) = old()
-            .find(is_stuck)
-            .filter(|_| is_still && unproven == 0 && budget > 0)
+        if is_still
+            && unproven == 0
+            && budget > 0
+            && let Some(set) = old().find(is_stuck)
         {
             self.resize(
                 set,
@@ -269,7 +259,7 @@ impl Planner<'_> {
         for &set in &order[..order.len() - 1] {
             self.resize(
                 set,
-                self.wanted[set].min(self.sets[set].living.len()),
+                self.wanted[set].min(self.sets[set].active_machines.len()),
                 "some of its Machines were deleted",
             );
         }
@@ -313,7 +303,7 @@ impl Planner<'_> {
         let was_scaled = |set: &usize| {
             sets[*set]
                 .sized_for
-                .is_some_and(|(before, _)| before != replicas + gave_up_marked)
+                .is_some_and(|before| before.replicas != replicas + gave_up_marked)
         };
         if active.len() <= 1 {
             self.resize(largest, self.wanted[largest].min(replicas), SCALED);
@@ -325,7 +315,7 @@ impl Planner<'_> {
         } else if active.iter().any(was_scaled) {
             let mut goals = self.wanted.clone();
             for set in active.iter().copied().filter(was_scaled) {
-                let before = sets[set].sized_for.map_or(0, |(_, most)| most).max(1);
+                let before = sets[set].sized_for.map_or(0, |it| it.most).max(1);
                 goals[set] = (self.wanted[set] * most + before / 2) / before;
             }
             goals[largest] = most.saturating_sub(goals.iter().sum::<usize>() - goals[largest]);
@@ -361,11 +351,11 @@ mod tests {
     use super::*;
 
     /// A set from its Machines in deletion order: `A`vailable, `u`navailable, `M`arked, `d`eleting.
-    fn set(wanted: usize, machines: &str, sized_for: (usize, usize)) -> Set {
-        let living = machines
+    fn set(wanted: usize, machines: &str, sized_for: SizedFor) -> Set {
+        let active_machines = machines
             .chars()
             .filter(|it| *it != 'd')
-            .map(|it| Living {
+            .map(|it| ActiveMachine {
                 available: it != 'u',
                 marked: it == 'M',
             })
@@ -374,7 +364,7 @@ mod tests {
             is_current: false,
             wanted,
             existing: machines.len(),
-            living,
+            active_machines,
             sized_for: Some(sized_for),
         }
     }
@@ -406,7 +396,10 @@ mod tests {
             ("on delete: old sets give way", OnDelete, (2, 0, 0), 3, (2, "AA"), (1, "A"), [1, 1]),
         ];
         for (case, mode, (replicas, surge, unavailable), before, old, new, expected) in cases {
-            let sized_for = (before, before + surge);
+            let sized_for = SizedFor {
+                replicas: before,
+                most: before + surge,
+            };
             let sets = [
                 set(old.0, old.1, sized_for),
                 Set {

@@ -6,27 +6,30 @@ use kube::{
 };
 
 use super::{
-    Family, View, history,
-    rollout::{self, Bounds, Living},
+    history, rollout,
+    rollout::{ActiveMachine, SizedFor},
+    view::{SetWithMachines, View},
 };
-use crate::model::{Cluster, MachineDeployment, MachineSet, Map, names, owners};
-use crate::plan::{inherit, set, suffix, template, validation};
+use crate::{
+    model::{Cluster, MachineDeployment, MachineSet, Map, names, owners},
+    plan::{bounds::Bounds, inherit, set, template, validation, values::suffix, writes::Edit},
+};
 
 /// Adopts and releases sets, and gives each its hash: to its Machines first, or it would release them.
 pub(super) fn settle_ownership(
     view: &View,
     deployment: &MachineDeployment,
     selector: &Selector,
-) -> Vec<(Option<MachineSet>, MachineSet, String)> {
+) -> Vec<Edit<MachineSet>> {
     let mut edits = Vec::new();
     let mut edit = |set: &MachineSet, reason: &str, change: &dyn Fn(&mut MachineSet)| {
         let mut new = set.clone();
         change(&mut new);
-        edits.push((Some(set.clone()), new, reason.to_owned()));
+        edits.push(Edit::update(set.clone(), new, reason));
     };
     let matches = |set: &MachineSet| validation::selects(selector, set.metadata.labels.as_ref());
     for set in view.orphans.iter().filter(|set| {
-        matches(set) && !owners::is_deleting(**set) && view.claim.covers(&set.metadata)
+        matches(set) && !owners::is_deleting(**set) && view.scope.covers(&set.metadata)
     }) {
         edit(
             set,
@@ -74,11 +77,10 @@ pub(super) fn settle_ownership(
                     .metadata
                     .labels
                     .insert(names::TEMPLATE_HASH.into(), hash.clone());
-                set.spec
-                    .selector
-                    .match_labels
-                    .get_or_insert_default()
-                    .extend(all_have_it.then(|| (names::TEMPLATE_HASH.to_owned(), hash.clone())));
+                let selected = set.spec.selector.match_labels.get_or_insert_default();
+                if all_have_it {
+                    selected.insert(names::TEMPLATE_HASH.into(), hash.clone());
+                }
             });
         }
     }
@@ -86,13 +88,13 @@ pub(super) fn settle_ownership(
 }
 
 /// A set as the rollout's arithmetic sees it.
-pub fn size_up((set, machines): &Family, is_current: bool) -> rollout::Set {
+pub fn for_rollout((set, machines): &SetWithMachines, is_current: bool) -> rollout::Set {
     let ordered = set::candidates::deletion_order(set, machines, !is_current);
     let reserved = set::reserved(set).outstanding(&set::members(&ordered));
-    let living = ordered.iter().filter(|machine| {
+    let active_machines = ordered.iter().filter(|machine| {
         !owners::is_deleting(**machine) && !reserved.deleting.contains(&machine.name_any())
     });
-    let living = living.map(|machine| Living {
+    let active_machines = active_machines.map(|machine| ActiveMachine {
         available: machine.is_available(),
         marked: set::candidates::is_marked(machine),
     });
@@ -104,15 +106,16 @@ pub fn size_up((set, machines): &Family, is_current: bool) -> rollout::Set {
             set.spec.wanted()
         },
         existing: machines.len() + reserved.creating.len(),
-        living: reserved
+        active_machines: reserved
             .creating
             .iter()
-            .map(|_| Living::default())
-            .chain(living)
+            .map(|_| ActiveMachine::default())
+            .chain(active_machines)
             .collect(),
         sized_for: set
             .number(names::DESIRED_REPLICAS)
-            .zip(set.number(names::MAX_REPLICAS)),
+            .zip(set.number(names::MAX_REPLICAS))
+            .map(|(replicas, most)| SizedFor { replicas, most }),
     }
 }
 
@@ -174,7 +177,7 @@ pub(super) fn new_set(view: &View, deployment: &MachineDeployment, bounds: Bound
         .extend(after.map(|after| (names::MADE_AFTER.to_owned(), after.to_string())));
     owners::add(&mut set.metadata, deployment, true);
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
-    view.claim.mark(&mut set.metadata);
+    view.scope.mark(&mut set.metadata);
     updated(&set, deployment, bounds, true)
 }
 

@@ -4,8 +4,14 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-use super::rollout::{self, Bounds, Living, Mode};
-use crate::plan::set::replicas::{Member, Reserved};
+use super::{
+    rollout,
+    rollout::{ActiveMachine, Mode, SizedFor},
+};
+use crate::plan::{
+    bounds::Bounds,
+    set::replicas::{Member, Reserved},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Life {
@@ -22,7 +28,7 @@ struct Set {
     /// Stands for the resourceVersion.
     version: u32,
     wanted: usize,
-    sized_for: Option<(usize, usize)>,
+    sized_for: Option<SizedFor>,
     reserved: Reserved<u32>,
     machines: Machines,
     /// Its machines never boot.
@@ -44,6 +50,13 @@ struct World {
     crashes: f64,
 }
 
+fn sized_for(bounds: Bounds) -> SizedFor {
+    SizedFor {
+        replicas: bounds.replicas,
+        most: bounds.most(),
+    }
+}
+
 fn members(machines: &[(Life, u32)]) -> Vec<Member<u32>> {
     machines
         .iter()
@@ -62,7 +75,7 @@ impl World {
             .collect();
         let old = Set {
             wanted: bounds.replicas,
-            sized_for: Some((bounds.replicas, bounds.most())),
+            sized_for: Some(sized_for(bounds)),
             machines,
             ..Set::default()
         };
@@ -84,25 +97,25 @@ impl World {
     fn view(&self) -> Vec<rollout::Set> {
         let view = |(position, (set, seen)): (usize, (&Set, &Machines))| {
             let reserved = set.reserved.outstanding(&members(seen));
-            let living = seen.iter().filter(|(life, name)| {
+            let active_machines = seen.iter().filter(|(life, name)| {
                 *life != Life::Deleting && !reserved.deleting.contains(name)
             });
-            let living = living.map(|(life, _)| Living {
+            let active_machines = active_machines.map(|(life, _)| ActiveMachine {
                 available: *life == Life::Available,
                 marked: false,
             });
-            let living = reserved
+            let active_machines = reserved
                 .creating
                 .iter()
-                .map(|_| Living::default())
-                .chain(living)
+                .map(|_| ActiveMachine::default())
+                .chain(active_machines)
                 .collect();
             let existing = seen.len() + reserved.creating.len();
             rollout::Set {
                 is_current: position == self.current,
                 wanted: set.wanted,
                 existing,
-                living,
+                active_machines,
                 sized_for: set.sized_for,
             }
         };
@@ -128,8 +141,8 @@ impl World {
             let before = promised(&self.sets);
             let set = &mut self.sets[resize.set];
             set.wanted = resize.wanted;
-            set.version = set.version + 1;
-            set.sized_for = Some((self.bounds.replicas, self.bounds.most()));
+            set.version += 1;
+            set.sized_for = Some(sized_for(self.bounds));
             if self.mode == Mode::Rolling && resize.set != self.current {
                 let cut = view[self.current].available_at(view[self.current].wanted)
                     - view[self.current]
@@ -149,7 +162,7 @@ impl World {
         }
         self.sets
             .iter_mut()
-            .for_each(|set| set.sized_for = Some((self.bounds.replicas, self.bounds.most())));
+            .for_each(|set| set.sized_for = Some(sized_for(self.bounds)));
         reasons
     }
 
@@ -174,7 +187,7 @@ impl World {
                 return;
             }
             set.reserved = next.clone();
-            set.version = set.version + 1;
+            set.version += 1;
         }
         for (name, create) in next
             .creating
@@ -351,11 +364,11 @@ fn a_hundred_thousand_rollouts_keep_their_bounds_and_end() {
 }
 
 /// A rollout in which every machine takes one round to boot or to go, a line for each round.
-fn story(
+fn golden_log(
     replicas: usize,
     surge: usize,
     unavailable: usize,
-    meddle: impl Fn(usize, &mut World),
+    intervene: impl Fn(usize, &mut World),
 ) -> String {
     let mut world = World::new(
         0,
@@ -365,9 +378,9 @@ fn story(
             unavailable,
         },
     );
-    let mut story = String::new();
+    let mut golden_log = String::new();
     for round in 0..14 {
-        meddle(round, &mut world);
+        intervene(round, &mut world);
         let reasons = world.round();
         let letter = |machine: &(Life, u32)| ['d', 'b', 'A'][machine.0 as usize];
         let sets: Vec<_> = world
@@ -386,7 +399,7 @@ fn story(
         let available = world.count(Some(Life::Available));
         let least = world.bounds.least_available();
         writeln!(
-            story,
+            golden_log,
             "{} total {total}<={most} available {available}>={least} | {}",
             sets.join(" "),
             reasons.join("; ")
@@ -399,22 +412,34 @@ fn story(
     }
     format!(
         "wanted:machines per set; A available, b booting, d deleting\n{}",
-        story.replace(" | \n", "\n")
+        golden_log.replace(" | \n", "\n")
     )
 }
 
 #[test]
-fn rollouts_step_by_step() {
-    insta::assert_snapshot!("surge", story(3, 1, 0, |_, _| {}));
-    insta::assert_snapshot!("no_surge", story(3, 0, 1, |_, _| {}));
+fn with_surge_a_machine_goes_once_its_successor_is_available() {
+    insta::assert_snapshot!("surge", golden_log(3, 1, 0, |_, _| {}));
+}
+
+#[test]
+fn without_surge_a_machine_goes_before_its_successor_comes() {
+    insta::assert_snapshot!("no_surge", golden_log(3, 0, 1, |_, _| {}));
+}
+
+#[test]
+fn scaling_up_in_mid_rollout_keeps_the_bounds() {
     insta::assert_snapshot!(
         "scaled_midway",
-        story(4, 1, 1, |round, world| world.bounds.replicas +=
+        golden_log(4, 1, 1, |round, world| world.bounds.replicas +=
             2 * usize::from(round == 2))
     );
+}
+
+#[test]
+fn a_broken_template_stalls_until_it_is_undone() {
     insta::assert_snapshot!(
         "broken_and_undone",
-        story(3, 1, 1, |round, world| (
+        golden_log(3, 1, 1, |round, world| (
             world.sets[1].broken,
             world.current
         ) = (true, usize::from(round < 4)))

@@ -1,15 +1,21 @@
 //! What a deployment does about a rollout that makes no progress.
 
 use kube::ResourceExt;
-use trimtab_common::conditions::{self};
 
 use super::{
-    Plan, View, history,
-    progress::{self, Mark},
+    history, progress,
+    progress::{Blocker, ProgressRecord},
     rollout,
+    view::{Plan, View},
 };
-use crate::model::{MachineSet, names};
-use crate::plan::{Problem, int32, template};
+use crate::{
+    model::{
+        MachineSet, conditions,
+        conditions::{ConditionType, Reason},
+        names,
+    },
+    plan::{problem::Problem, template, values::int32},
+};
 
 /// Keeps the current set's progress mark, and fails once the deadline has passed.
 pub(super) fn watch_progress(
@@ -21,9 +27,12 @@ pub(super) fn watch_progress(
     is_under_way: bool,
 ) -> Result<(), Problem> {
     let stored = set.annotations_mut().remove(names::PROGRESS);
-    let Some(deadline) = progress::deadline(view.deployment)?.filter(|_| is_under_way) else {
+    let Some(deadline) = progress::deadline(view.deployment)? else {
         return Ok(());
     };
+    if !is_under_way {
+        return Ok(());
+    }
     let all: Vec<_> = view
         .sets
         .iter()
@@ -46,40 +55,41 @@ pub(super) fn watch_progress(
         set.number(names::REVISION).unwrap_or(0),
         plan.deployment.spec.group.wanted()
     );
-    let mark = Mark {
+    let record = ProgressRecord {
         rollout,
         score: sizes.iter().map(score).map(i64::from).sum(),
         since: view.now,
     }
-    .or_stored(stored.as_ref());
+    .unless_stored_is_as_good(stored.as_ref());
     set.annotations_mut()
-        .insert(names::PROGRESS.into(), mark.to_string());
-    if let Some(left) = mark.time_left(deadline, view.now) {
-        plan.again = Some(plan.again.map_or(left, |other| other.min(left)));
+        .insert(names::PROGRESS.into(), record.to_string());
+    if let Some(left) = record.time_left(deadline, view.now) {
+        plan.requeue_after = Some(plan.requeue_after.map_or(left, |other| other.min(left)));
         return Ok(());
     }
     let of_set = || {
         set.status
             .as_ref()
-            .and_then(|status| conditions::find(&status.conditions, "Stalled"))
+            .and_then(|status| conditions::find(&status.conditions, ConditionType::Stalled))
             .map(|it| it.message.clone())
     };
     let cause = blocker
         .as_ref()
-        .map(|(machine, _, why)| format!("waiting for Machine {}: {why}", machine.name_any()))
+        .map(|it| format!("waiting for Machine {}: {}", it.machine, it.message))
         .or_else(of_set);
     let message = format!(
         "no progress for {}: {}",
         humantime::format_duration(deadline),
         cause.unwrap_or("no Machine can be replaced within the bounds".into())
     );
-    plan.blocker = Some(blocker.map_or(
-        (String::new(), "NoMachine".into()),
-        |(machine, reason, _)| (machine.name_any(), reason),
-    ));
+    plan.blocker = Some(blocker.unwrap_or_else(|| Blocker {
+        machine: String::new(),
+        reason: "NoMachine".into(),
+        message: String::new(),
+    }));
     let outcome = roll_back(view, plan).unwrap_or_default();
     Err(Problem::new(
-        "ProgressDeadlineExceeded",
+        Reason::ProgressDeadlineExceeded,
         format!("{message}{outcome}"),
     ))
 }

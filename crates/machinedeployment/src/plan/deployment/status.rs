@@ -4,13 +4,15 @@ use std::cmp::Ordering;
 
 use kube::core::Selector;
 use serde_json::json;
-use trimtab_common::conditions::{self, Editor};
 
-use super::{Plan, View, rollout::Bounds};
-use crate::model::json::for_v1beta1;
-use crate::plan::{
-    Problem,
-    summary::{self, Summary},
+use super::view::{Plan, View};
+use crate::{
+    model::{
+        conditions,
+        conditions::{ConditionType, Editor, Reason},
+        json::for_v1beta1,
+    },
+    plan::{bounds::Bounds, problem::Problem, summary, summary::Summary},
 };
 
 pub(super) fn set_status(
@@ -27,11 +29,11 @@ pub(super) fn set_status(
         .flat_map(|(_, machines)| machines)
         .copied()
         .collect();
-    let stalled_set = view
-        .sets
-        .iter()
-        .find_map(|(set, _)| conditions::find(&set.status.as_ref()?.conditions, "Stalled"));
-    let of_set = stalled_set.map(|condition| Problem::new("MachineSetStalled", &condition.message));
+    let stalled_set = view.sets.iter().find_map(|(set, _)| {
+        conditions::find(&set.status.as_ref()?.conditions, ConditionType::Stalled)
+    });
+    let of_set =
+        stalled_set.map(|condition| Problem::new(Reason::MachineSetStalled, &condition.message));
     let problem = problem.or(of_set.as_ref());
     let summary = Summary {
         machines: &machines,
@@ -41,7 +43,7 @@ pub(super) fn set_status(
     };
     let status = plan.deployment.status.get_or_insert_default();
     let mut editor = Editor::new(&mut status.group.conditions, meta.generation, view.now);
-    view.claim.report_pause(meta, pause, &mut editor);
+    view.scope.report_pause(meta, pause, &mut editor);
     if pause.is_some() {
         return;
     }
@@ -49,48 +51,32 @@ pub(super) fn set_status(
     summary.set_conditions(&mut editor);
     if spec.paused == Some(true) {
         editor.set(
-            "RolloutPaused",
+            ConditionType::RolloutPaused,
             true,
-            "SpecPaused",
+            Reason::SpecPaused,
             "spec.paused holds only the rollout: scaling and healing go on",
         );
     } else {
-        editor.remove("RolloutPaused");
+        editor.remove(ConditionType::RolloutPaused);
     }
-    let outdated = summary.count("UpToDate", false);
+    let outdated = summary.count(ConditionType::UpToDate, false);
     if plan.is_rolling_out || outdated > 0 {
         editor.set(
-            "RollingOut",
+            ConditionType::RollingOut,
             true,
-            "RollingOut",
+            Reason::Holds(ConditionType::RollingOut),
             &format!("{outdated} Machines are not up to date"),
         );
     } else {
-        editor.set("RollingOut", false, "NotRollingOut", "");
-    }
-    match plan.bounds.map(Bounds::least_available) {
-        Some(least) if summary.available() >= least => {
-            editor.set("Available", true, "Available", "");
-        }
-        Some(least) => editor.set(
-            "Available",
+        editor.set(
+            ConditionType::RollingOut,
             false,
-            "NotAvailable",
-            &format!(
-                "{} Machines are available, and {least} are needed",
-                summary.available()
-            ),
-        ),
-        None if summary.deleting => {
-            editor.set("Available", false, "Deleting", "it is being deleted");
-        }
-        None => editor.set(
-            "Available",
-            None,
-            "Stalled",
-            problem.map_or("", |problem| &problem.message),
-        ),
+            Reason::Not(ConditionType::RollingOut),
+            "",
+        );
     }
+    report_availability(&mut editor, plan.bounds, &summary);
+
     summary.set_counts(&mut status.group);
     let for_v1beta1 = for_v1beta1(&mut status.group.deprecated);
     for_v1beta1["updatedReplicas"] = json!(status.group.up_to_date_replicas);
@@ -105,4 +91,27 @@ pub(super) fn set_status(
         Ordering::Equal => "Running".into(),
         Ordering::Greater => "ScalingDown".into(),
     });
+}
+
+/// There are no `bounds` for a deployment that is invalid or being deleted.
+fn report_availability(editor: &mut Editor, bounds: Option<Bounds>, summary: &Summary) {
+    const KIND: ConditionType = ConditionType::Available;
+    let available = summary.available();
+    match bounds.map(Bounds::least_available) {
+        Some(least) if available >= least => editor.set(KIND, true, Reason::Holds(KIND), ""),
+        Some(least) => {
+            let message = format!("{available} Machines are available, and {least} are needed");
+            editor.set(KIND, false, Reason::Not(KIND), &message);
+        }
+        None if summary.deleting => editor.set(
+            KIND,
+            false,
+            Reason::Holds(ConditionType::Deleting),
+            "it is being deleted",
+        ),
+        None => {
+            let message = summary.obstacle.map_or("", |problem| &problem.message);
+            editor.set(KIND, None, Reason::Holds(ConditionType::Stalled), message);
+        }
+    }
 }

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use trimtab_common::conditions::{self, Condition};
 
-use super::{Target, View};
+use super::view::{Target, View};
 use crate::{
-    model::{UnhealthyCondition, names, owners},
-    plan::{Problem, cluster::Connection},
+    model::{
+        UnhealthyCondition, conditions,
+        conditions::{Condition, ConditionType, Reason},
+        names, owners,
+    },
+    plan::{connection::Connection, problem::Problem},
 };
 
 /// In seconds, as upstream's webhook has it.
@@ -37,12 +40,7 @@ fn deadline(since: Timestamp, seconds: i32) -> Timestamp {
         .unwrap_or(Timestamp::MAX)
 }
 
-fn symptom(
-    check: &UnhealthyCondition,
-    since: Timestamp,
-    reason: &'static str,
-    subject: &str,
-) -> Symptom {
+fn symptom(check: &UnhealthyCondition, since: Timestamp, reason: Reason, subject: &str) -> Symptom {
     let message = format!(
         "the {subject}'s {} has been {} for more than {}s",
         check.r#type, check.status, check.timeout_seconds
@@ -53,7 +51,7 @@ fn symptom(
     }
 }
 
-fn true_since(all: &[Condition], kind: &str) -> Option<Timestamp> {
+fn true_since(all: &[Condition], kind: ConditionType) -> Option<Timestamp> {
     conditions::find(all, kind)
         .filter(|it| it.status == "True")
         .map(|it| it.last_transition_time.0)
@@ -63,7 +61,7 @@ pub(super) fn judge(view: &View, target: &Target) -> Health {
     let machine = target.machine;
     if machine.annotations().contains_key(names::REMEDIATE_MACHINE) {
         let message = format!("it has the annotation {}", names::REMEDIATE_MACHINE);
-        return Health::Unhealthy(Problem::new("HasRemediateAnnotation", message));
+        return Health::Unhealthy(Problem::new(Reason::HasRemediateAnnotation, message));
     }
     if !may_expect_node(view, target) {
         return Health::Undecided;
@@ -86,11 +84,11 @@ pub(super) fn judge(view: &View, target: &Target) -> Health {
 /// No Machine is blamed for a Cluster that is not ready for it.
 fn may_expect_node(view: &View, target: &Target) -> bool {
     let has_infrastructure = view.cluster.spec.infrastructure_ref.is_none()
-        || view.cluster.holds("InfrastructureReady") == Some(true);
+        || view.cluster.holds(ConditionType::InfrastructureReady) == Some(true);
     // Where no controller keeps the Cluster's status, an answer from its API server has to do.
     let has_control_plane = view
         .cluster
-        .holds("ControlPlaneInitialized")
+        .holds(ConditionType::ControlPlaneInitialized)
         .unwrap_or(*view.connection == Connection::Up);
     has_infrastructure && (has_control_plane || target.machine.is_control_plane())
 }
@@ -100,12 +98,13 @@ fn of_machine(view: &View, target: &Target) -> Vec<Symptom> {
     let found = |check: &UnhealthyCondition| {
         let condition = target
             .machine
-            .condition(&check.r#type)
-            .filter(|it| it.status == check.status)?;
+            .conditions()
+            .iter()
+            .find(|it| it.type_ == check.r#type && it.status == check.status)?;
         Some(symptom(
             check,
             condition.last_transition_time.0,
-            "UnhealthyMachine",
+            Reason::UnhealthyMachine,
             "Machine",
         ))
     };
@@ -124,7 +123,7 @@ fn of_node(view: &View, target: &Target) -> Vec<Symptom> {
                 Some(symptom(
                     check,
                     condition.since.unwrap_or_default(),
-                    "UnhealthyNode",
+                    Reason::UnhealthyNode,
                     "Node",
                 ))
             };
@@ -137,7 +136,10 @@ fn of_node(view: &View, target: &Target) -> Vec<Symptom> {
                 .collect()
         }
         (None, Some(name)) if *view.connection == Connection::Up => {
-            let problem = Problem::new("NodeDeleted", format!("its Node {name} has been deleted"));
+            let problem = Problem::new(
+                Reason::NodeDeleted,
+                format!("its Node {name} has been deleted"),
+            );
             vec![Symptom {
                 deadline: Timestamp::MIN,
                 problem,
@@ -166,14 +168,23 @@ fn of_startup(view: &View, target: &Target) -> Option<Symptom> {
             .creation_timestamp
             .as_ref()
             .map(|time| time.0),
-        true_since(view.cluster.conditions(), "InfrastructureReady"),
-        true_since(view.cluster.conditions(), "ControlPlaneInitialized"),
-        true_since(target.machine.conditions(), "InfrastructureReady"),
+        true_since(
+            view.cluster.conditions(),
+            ConditionType::InfrastructureReady,
+        ),
+        true_since(
+            view.cluster.conditions(),
+            ConditionType::ControlPlaneInitialized,
+        ),
+        true_since(
+            target.machine.conditions(),
+            ConditionType::InfrastructureReady,
+        ),
     ];
     Some(Symptom {
         deadline: deadline(milestones.into_iter().flatten().max()?, timeout),
         problem: Problem::new(
-            "NodeStartupTimeout",
+            Reason::NodeStartupTimeout,
             format!("no Node has appeared in {timeout}s"),
         ),
     })

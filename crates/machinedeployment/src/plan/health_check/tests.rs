@@ -1,8 +1,17 @@
 use serde_json::{Value, json};
 use trimtab_lab::{merged, provider};
 
-use super::*;
-use crate::plan::tests::{machine, parse};
+use super::{planner::SUCCEEDED, *};
+use crate::{
+    model::{MachineHealthCheck, Node, conditions::Reason, names},
+    plan::{
+        Problem,
+        connection::Connection,
+        scope::Scope,
+        summary,
+        tests::{machine, parse},
+    },
+};
 
 const NOW: &str = "2020-01-01T01:00:00Z";
 
@@ -78,7 +87,7 @@ impl Case {
             }],
             checks: other.iter().chain([&check]).collect(),
             connection: &self.connection,
-            claim: &Claim::default(),
+            scope: &Scope::default(),
             now: NOW.parse().unwrap(),
         })
     }
@@ -87,7 +96,7 @@ impl Case {
     fn verdict(self) -> Option<String> {
         Some(
             self.plan()
-                .marks
+                .updates
                 .first()?
                 .new
                 .condition(SUCCEEDED)?
@@ -105,13 +114,13 @@ fn annotated(key: &str) -> Value {
 fn each_machines_verdict() {
     let checks = |checks: Value| json!({ "spec": { "checks": checks } });
     let initialized = |status, minute| json!({ "status": { "conditions": [condition("ControlPlaneInitialized", status, minute)] } });
-    let down = Connection::Down(Problem::new("ConnectionDown", "no answer"));
+    let down = Connection::Down(Problem::new(Reason::ConnectionDown, "no answer"));
     let gate = checks(
         json!({ "unhealthyMachineConditions": [{ "type": "Gate", "status": "False", "timeoutSeconds": 60 }] }),
     );
     let gated = json!({ "status": { "conditions": [condition("Gate", "False", 0)] } });
     for (name, case, expected) in [
-        ("ready", Case::default(), Some(SUCCEEDED)),
+        ("ready", Case::default(), Some(SUCCEEDED.as_str())),
         (
             "unready for long",
             Case::unready_since(58),
@@ -221,7 +230,7 @@ fn annotations_overrule_the_checks() {
 #[test]
 fn a_suspect_is_looked_at_again_when_its_time_is_up() {
     let plan = Case { cluster: json!({ "status": { "conditions": [condition("ControlPlaneInitialized", "True", 55)] } }), ..Case::nodeless() }.plan();
-    assert_eq!(plan.again.map(|left| left.as_secs()), Some(300));
+    assert_eq!(plan.requeue_after.map(|left| left.as_secs()), Some(300));
 }
 
 #[test]
@@ -242,7 +251,7 @@ fn outside_its_limits_a_check_marks_but_asks_for_no_remediation() {
         }
         .plan();
         assert_eq!(
-            summary::needs_remediation(&plan.marks[0].new),
+            summary::needs_remediation(&plan.updates[0].new),
             is_asked,
             "{trigger}"
         );
@@ -262,7 +271,7 @@ fn an_invalid_check_marks_nothing_and_says_why() {
         .plan();
         let conditions = plan.check.status.unwrap().conditions;
         assert!(
-            plan.marks.is_empty() && conditions.iter().any(|it| it.reason == "InvalidSpec"),
+            plan.updates.is_empty() && conditions.iter().any(|it| it.reason == "InvalidSpec"),
             "{spec}"
         );
     }
@@ -271,10 +280,10 @@ fn an_invalid_check_marks_nothing_and_says_why() {
 #[test]
 fn another_checks_failure_stands_while_that_check_selects_the_machine() {
     let failed = merged(
-        condition(SUCCEEDED, "False", 0),
+        condition(SUCCEEDED.as_str(), "False", 0),
         json!({ "message": "MachineHealthCheck strict: too slow" }),
     );
-    for (target, expected) in [("md", None), ("other", Some(SUCCEEDED))] {
+    for (target, expected) in [("md", None), ("other", Some(SUCCEEDED.as_str()))] {
         let machine = json!({ "status": { "conditions": [failed] } });
         let case = Case {
             machine,

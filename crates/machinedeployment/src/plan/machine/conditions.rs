@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use trimtab_common::conditions::{self, Editor};
 
-use super::{NodeLookup, Plan, View};
+use super::{
+    node_lookup::NodeLookup,
+    view::{Plan, View},
+};
 use crate::{
-    model::{External, MachineSpec, Reference, owners},
-    plan::{
-        Problem, sooner,
-        summary::{self, Requirement},
-        template, validation,
+    model::{
+        External, MachineSpec, NodeConditionType, Reference, conditions,
+        conditions::{ConditionType, Editor, Reason},
+        owners,
     },
+    plan::{problem::Problem, summary, summary::Requirement, template, validation, values::sooner},
 };
 
 /// While a workload cluster is silent, what was last known of its Nodes stands for this long.
@@ -30,13 +32,23 @@ pub(super) fn set_conditions(view: &View, plan: &mut Plan) {
     );
     match (&spec.bootstrap.config_ref, &view.bootstrap) {
         (Some(reference), Some(clone)) => {
-            mirror(&mut editor, "BootstrapConfigReady", reference, clone);
+            mirror(
+                &mut editor,
+                ConditionType::BootstrapConfigReady,
+                reference,
+                clone,
+            );
         }
-        _ => editor.set("BootstrapConfigReady", true, "DataSecretProvided", ""),
+        _ => editor.set(
+            ConditionType::BootstrapConfigReady,
+            true,
+            Reason::DataSecretProvided,
+            "",
+        ),
     }
     mirror(
         &mut editor,
-        "InfrastructureReady",
+        ConditionType::InfrastructureReady,
         &spec.infrastructure_ref,
         &view.infrastructure,
     );
@@ -47,19 +59,24 @@ pub(super) fn set_conditions(view: &View, plan: &mut Plan) {
         had_node,
     );
     // Only a Runtime Extension updates a Machine in place, but control plane providers read this.
-    summary::flag(&mut editor, "Updating", None);
+    summary::flag(&mut editor, ConditionType::Updating, None);
     if owners::is_deleting(view.machine) {
-        editor.set("Ready", false, "NotReady", "it is being deleted");
+        editor.set(
+            ConditionType::Ready,
+            false,
+            Reason::Not(ConditionType::Ready),
+            "it is being deleted",
+        );
     } else {
-        summary::flag(&mut editor, "Deleting", None);
-        if view.machine.holds("HealthCheckSucceeded") == Some(true)
-            && view.machine.holds("OwnerRemediated") == Some(false)
+        summary::flag(&mut editor, ConditionType::Deleting, None);
+        if view.machine.holds(ConditionType::HealthCheckSucceeded) == Some(true)
+            && view.machine.holds(ConditionType::OwnerRemediated) == Some(false)
         {
-            editor.remove("OwnerRemediated");
+            editor.remove(ConditionType::OwnerRemediated);
         }
         set_ready(&mut editor, spec);
     }
-    plan.again = sooner(grace_left, set_available(&mut editor, spec, view.now));
+    plan.requeue_after = sooner(grace_left, set_available(&mut editor, spec, view.now));
 
     if let Some((set, deployment)) = view.parents {
         let mut causes = template::outdated_by(set, deployment, view.now);
@@ -68,32 +85,51 @@ pub(super) fn set_conditions(view: &View, plan: &mut Plan) {
             causes.extend(kubelet_mismatch(spec, status.node_info.as_ref()));
         }
         if causes.is_empty() {
-            editor.set("UpToDate", true, "UpToDate", "");
+            editor.set(
+                ConditionType::UpToDate,
+                true,
+                Reason::Holds(ConditionType::UpToDate),
+                "",
+            );
         } else {
-            editor.set("UpToDate", false, "NotUpToDate", &causes.join("; "));
+            editor.set(
+                ConditionType::UpToDate,
+                false,
+                Reason::Not(ConditionType::UpToDate),
+                &causes.join("; "),
+            );
         }
     }
 }
 
 fn set_ready(editor: &mut Editor, spec: &MachineSpec) {
-    let mut needed = vec!["BootstrapConfigReady", "InfrastructureReady", "NodeHealthy"];
-    if conditions::find(editor.current(), "HealthCheckSucceeded").is_some() {
-        needed.push("HealthCheckSucceeded");
+    let mut needed = vec![
+        ConditionType::BootstrapConfigReady,
+        ConditionType::InfrastructureReady,
+        ConditionType::NodeHealthy,
+    ];
+    if conditions::find(editor.current(), ConditionType::HealthCheckSucceeded).is_some() {
+        needed.push(ConditionType::HealthCheckSucceeded);
     }
     let gates = spec.readiness_gates.iter().map(Requirement::of_gate);
     summary::summarize(
         editor,
-        "Ready",
+        ConditionType::Ready,
         needed.into_iter().map(Requirement::holds).chain(gates),
     );
 }
 
 /// Returns how long it has yet to be Ready.
 fn set_available(editor: &mut Editor, spec: &MachineSpec, now: Timestamp) -> Option<Duration> {
-    let Some(ready) =
-        conditions::find(editor.current(), "Ready").filter(|ready| ready.status == "True")
+    let Some(ready) = conditions::find(editor.current(), ConditionType::Ready)
+        .filter(|ready| ready.status == "True")
     else {
-        editor.set("Available", false, "NotReady", "");
+        editor.set(
+            ConditionType::Available,
+            false,
+            Reason::Not(ConditionType::Ready),
+            "",
+        );
         return None;
     };
     let ready_for = now
@@ -108,11 +144,16 @@ fn set_available(editor: &mut Editor, spec: &MachineSpec, now: Timestamp) -> Opt
             Duration::from_secs(u64::from(seconds.unsigned_abs()) + 1).checked_sub(ready_for)
         });
     match left {
-        None => editor.set("Available", true, "Available", ""),
+        None => editor.set(
+            ConditionType::Available,
+            true,
+            Reason::Holds(ConditionType::Available),
+            "",
+        ),
         Some(_) => editor.set(
-            "Available",
+            ConditionType::Available,
             false,
-            "WaitingForMinReadySeconds",
+            Reason::WaitingForMinReadySeconds,
             "it has not been Ready for minReadySeconds yet",
         ),
     }
@@ -123,14 +164,16 @@ fn kubelet_mismatch(spec: &MachineSpec, node_info: Option<&Value>) -> Option<Str
     let kubelet = validation::version(node_info?["kubeletVersion"].as_str()?)?;
     let wanted = validation::version(spec.version.as_deref()?)?;
     let release = |version: &semver::Version| [version.major, version.minor, version.patch];
-    (release(&kubelet) != release(&wanted))
-        .then(|| format!("its kubelet is v{kubelet}, not v{wanted}"))
+    if release(&kubelet) == release(&wanted) {
+        return None;
+    }
+    Some(format!("its kubelet is v{kubelet}, not v{wanted}"))
 }
 
 /// A clone's `Ready` or, without that, its contract flag.
 fn mirror(
     editor: &mut Editor,
-    kind: &str,
+    kind: ConditionType,
     reference: &Reference,
     clone: &Result<&External, Problem>,
 ) {
@@ -139,19 +182,24 @@ fn mirror(
         Err(problem) => return editor.set(kind, false, problem.reason, &problem.message),
     };
     let (status, message) = clone
-        .condition("Ready")
+        .condition(ConditionType::Ready)
         .map_or((Some(clone.initialized), ""), |ready| {
             (ready.holds(), &ready.message)
         });
     match status {
-        Some(true) => editor.set(kind, true, "Ready", ""),
+        Some(true) => editor.set(kind, true, Reason::Holds(ConditionType::Ready), ""),
         _ if message.is_empty() => editor.set(
             kind,
             status,
-            "NotReady",
+            Reason::Not(ConditionType::Ready),
             &format!("waiting for {reference}"),
         ),
-        _ => editor.set(kind, status, "NotReady", &format!("{reference}: {message}")),
+        _ => editor.set(
+            kind,
+            status,
+            Reason::Not(ConditionType::Ready),
+            &format!("{reference}: {message}"),
+        ),
     }
 }
 
@@ -166,28 +214,31 @@ fn describe_node(
     let (status, reason, message) = match node {
         NodeLookup::Found(node) => {
             let wanted = [
-                ("Ready", true),
-                ("MemoryPressure", false),
-                ("DiskPressure", false),
-                ("PIDPressure", false),
+                (NodeConditionType::Ready, true),
+                (NodeConditionType::MemoryPressure, false),
+                (NodeConditionType::DiskPressure, false),
+                (NodeConditionType::PIDPressure, false),
             ];
-            for (kind, needed) in [("NodeReady", &wanted[..1]), ("NodeHealthy", &wanted)] {
+            for (kind, if_false, needed) in [
+                (ConditionType::NodeReady, Reason::NodeNotReady, &wanted[..1]),
+                (ConditionType::NodeHealthy, Reason::NodeNotHealthy, &wanted),
+            ] {
                 let bad = needed
                     .iter()
-                    .map(|(name, wanted)| (name, node.holds(name), *wanted))
+                    .map(|(name, wanted)| (name, node.holds(*name), *wanted))
                     .filter(|(_, holds, wanted)| *holds != Some(*wanted));
                 match bad.min_by_key(|(_, holds, _)| holds.is_none()) {
-                    None => editor.set(kind, true, kind, ""),
+                    None => editor.set(kind, true, Reason::Holds(kind), ""),
                     Some((name, None, _)) => editor.set(
                         kind,
                         None,
-                        &format!("{kind}Unknown"),
+                        Reason::Unknown(kind),
                         &format!("the Node's {name} is unknown"),
                     ),
                     Some((name, Some(holds), _)) => editor.set(
                         kind,
                         false,
-                        &kind.replace("Node", "NodeNot"),
+                        if_false,
                         &format!("the Node's {name} is {holds}"),
                     ),
                 }
@@ -200,27 +251,27 @@ fn describe_node(
         }
         _ if provider_id.is_none() => (
             None,
-            "NodeDoesNotExist",
+            Reason::NodeDoesNotExist,
             "waiting for a provider ID".to_owned(),
         ),
         NodeLookup::Unknown(problem, _) => (None, problem.reason, problem.message.clone()),
         NodeLookup::Ambiguous => (
             None,
-            "NodeAmbiguous",
+            Reason::NodeAmbiguous,
             format!("several Nodes have the provider ID {id}"),
         ),
         NodeLookup::Missing if had_node => (
             Some(false),
-            "NodeDeleted",
+            Reason::NodeDeleted,
             "its Node has been deleted".to_owned(),
         ),
         NodeLookup::Missing => (
             None,
-            "NodeDoesNotExist",
+            Reason::NodeDoesNotExist,
             format!("waiting for a Node with the provider ID {id}"),
         ),
     };
-    ["NodeReady", "NodeHealthy"]
+    [ConditionType::NodeReady, ConditionType::NodeHealthy]
         .into_iter()
         .for_each(|kind| editor.set(kind, status, reason, &message));
     None

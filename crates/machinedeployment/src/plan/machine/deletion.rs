@@ -2,16 +2,23 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use trimtab_common::conditions::{Editor, stored_time};
+use strum::{EnumIter, IntoEnumIterator};
 
-use super::{DEFAULT_NODE_DELETION_TIMEOUT, NodeLookup};
-use crate::model::{Cluster, External, Machine, owners};
+use super::node_lookup::NodeLookup;
+use crate::{
+    model::{
+        Cluster, External, Machine,
+        conditions::{ConditionType, Editor, Reason, stored_time},
+        owners,
+    },
+    plan::validation::DEFAULT_NODE_DELETION_TIMEOUT,
+};
 
 /// The kubeadm control plane provider removes this hook once it has taken the Machine out of etcd.
 const KUBEADM_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 
 /// What decides whether a Machine's Node is drained and deleted.
-pub struct Surroundings<'a> {
+pub struct ClusterFacts<'a> {
     pub cluster: Option<&'a Cluster>,
     pub control_plane: Option<&'a External>,
     /// The Cluster has a control-plane Machine that is not being deleted.
@@ -19,15 +26,15 @@ pub struct Surroundings<'a> {
 }
 
 /// Whether the Machine may have a Node, in a cluster that will still be there to answer.
-pub fn tends_node(machine: &Machine, node: &NodeLookup, around: &Surroundings) -> bool {
+pub fn handles_node(machine: &Machine, node: &NodeLookup, facts: &ClusterFacts) -> bool {
     let may_have_node = machine.node_name().is_some() || matches!(node, NodeLookup::Found(_));
-    let is_last_api_server = machine.is_control_plane() && !around.keeps_a_control_plane_machine;
+    let is_last_api_server = machine.is_control_plane() && !facts.keeps_a_control_plane_machine;
     may_have_node
         && !is_last_api_server
-        && around
+        && facts
             .cluster
             .is_some_and(|cluster| !owners::is_deleting(cluster))
-        && !around.control_plane.is_some_and(External::is_deleting)
+        && !facts.control_plane.is_some_and(External::is_deleting)
 }
 
 /// Whether a Node that cannot be deleted is left behind.
@@ -51,15 +58,15 @@ pub fn gives_up_on_node(machine: &Machine, now: Timestamp) -> bool {
 /// A drain is not begun again: past it the kubelet may have stopped, and evicted Pods would never go.
 fn is_past_draining(machine: &Machine) -> bool {
     let reason = machine
-        .condition("Deleting")
+        .condition(ConditionType::Deleting)
         .map(|condition| &*condition.reason);
     let has_left_etcd = machine.is_control_plane()
         && owners::all(&machine.metadata).any(|owner| owner.kind == "KubeadmControlPlane")
         && !machine.annotations().contains_key(KUBEADM_HOOK);
     has_left_etcd
-        || Stage::ALL
-            .iter()
-            .any(|stage| *stage >= Stage::PreTerminateHook && Some(stage.reason()) == reason)
+        || Stage::iter().any(|stage| {
+            stage >= Stage::PreTerminateHook && reason.is_some_and(|it| stage.reason() == *it)
+        })
         || machine
             .status
             .as_ref()
@@ -67,7 +74,7 @@ fn is_past_draining(machine: &Machine) -> bool {
 }
 
 /// The stages of deletion, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter)]
 pub enum Stage {
     PreDrainHook,
     Drain,
@@ -79,26 +86,16 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 7] = [
-        Self::PreDrainHook,
-        Self::Drain,
-        Self::VolumeDetach,
-        Self::PreTerminateHook,
-        Self::Infrastructure,
-        Self::Bootstrap,
-        Self::Node,
-    ];
-
     /// The reason of the condition `Deleting`.
-    pub fn reason(self) -> &'static str {
+    pub fn reason(self) -> Reason {
         match self {
-            Self::PreDrainHook => "WaitingForPreDrainHook",
-            Self::Drain => "DrainingNode",
-            Self::VolumeDetach => "WaitingForVolumeDetach",
-            Self::PreTerminateHook => "WaitingForPreTerminateHook",
-            Self::Infrastructure => "WaitingForInfrastructureDeletion",
-            Self::Bootstrap => "WaitingForBootstrapDeletion",
-            Self::Node => "DeletingNode",
+            Self::PreDrainHook => Reason::WaitingForPreDrainHook,
+            Self::Drain => Reason::DrainingNode,
+            Self::VolumeDetach => Reason::WaitingForVolumeDetach,
+            Self::PreTerminateHook => Reason::WaitingForPreTerminateHook,
+            Self::Infrastructure => Reason::WaitingForInfrastructureDeletion,
+            Self::Bootstrap => Reason::WaitingForBootstrapDeletion,
+            Self::Node => Reason::DeletingNode,
         }
     }
 
@@ -106,7 +103,7 @@ impl Stage {
     pub fn report(self, machine: &mut Machine, message: &str, now: Timestamp) {
         let conditions = &mut machine.status.get_or_insert_default().conditions;
         Editor::new(conditions, machine.metadata.generation, now).set(
-            "Deleting",
+            ConditionType::Deleting,
             true,
             self.reason(),
             message,
@@ -114,8 +111,8 @@ impl Stage {
     }
 
     /// Whether the stage applies now. If so, and it is timed, its start is recorded.
-    /// `tends_node`: the Machine may have a Node, and its cluster is not going away.
-    pub fn enter(self, machine: &mut Machine, tends_node: bool, now: Timestamp) -> bool {
+    /// `handles_node`: the Machine may have a Node, and its cluster is not going away.
+    pub fn enter(self, machine: &mut Machine, handles_node: bool, now: Timestamp) -> bool {
         let is_excluded = |suffix| {
             machine
                 .annotations()
@@ -123,7 +120,7 @@ impl Stage {
         };
         let no_drain = is_excluded("exclude-node-draining");
         let no_wait = is_excluded("exclude-wait-for-node-volume-detach");
-        let may_drain = tends_node && !is_past_draining(machine);
+        let may_drain = handles_node && !is_past_draining(machine);
         let limits = &machine.spec.deletion;
         let times = &mut machine.status.get_or_insert_default().deletion;
         let (applies, start, limit) = match self {
@@ -136,7 +133,7 @@ impl Stage {
             ),
             Self::PreTerminateHook => (true, &mut times.pre_terminate_hook, None),
             Self::Infrastructure | Self::Bootstrap => return true,
-            Self::Node => return tends_node,
+            Self::Node => return handles_node,
         };
         applies && !is_overdue(start.get_or_insert(stored_time(now)).0, limit, now)
     }
@@ -157,16 +154,74 @@ impl Stage {
             .filter(|key| key.starts_with(&prefix))
             .map(String::as_str)
             .collect();
-        (!hooks.is_empty()).then(|| {
-            format!(
-                "waiting for the removal of the annotation {}",
-                hooks.join(", ")
-            )
-        })
+        if hooks.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "waiting for the removal of the annotation {}",
+            hooks.join(", ")
+        ))
     }
 }
 
 /// Zero, or no limit, is never overdue.
 fn is_overdue(start: Timestamp, limit: Option<i32>, now: Timestamp) -> bool {
     limit.is_some_and(|limit| limit > 0 && now.duration_since(start).as_secs() >= limit.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{Stage::*, *};
+    use crate::plan::tests::machine;
+
+    fn stages(patch: Value, handles_node: bool) -> Vec<Stage> {
+        let mut machine = machine("m", 2020, patch);
+        let now = "2020-01-01T00:01:00Z".parse().unwrap();
+        // Entering the last hook's stage ends the drain, as it does in a real deletion.
+        Stage::iter()
+            .filter(|stage| stage.enter(&mut machine, handles_node, now))
+            .collect()
+    }
+
+    #[test]
+    fn a_machine_with_a_node_goes_through_every_stage() {
+        assert_eq!(
+            stages(json!({}), true),
+            [
+                PreDrainHook,
+                Drain,
+                VolumeDetach,
+                PreTerminateHook,
+                Infrastructure,
+                Bootstrap,
+                Node
+            ]
+        );
+    }
+
+    #[test]
+    fn without_a_node_only_the_last_hook_and_the_providers_objects_are_left() {
+        assert_eq!(
+            stages(json!({}), false),
+            [PreTerminateHook, Infrastructure, Bootstrap]
+        );
+    }
+
+    #[test]
+    fn a_drain_is_skipped_if_it_is_excluded_or_has_timed_out() {
+        let excluded = json!({ "metadata": { "annotations": { "machine.cluster.x-k8s.io/exclude-node-draining": "" } } });
+        let timed_out = json!({
+            "spec": { "deletion": { "nodeDrainTimeoutSeconds": 60 } },
+            "status": { "deletion": { "nodeDrainStartTime": "2020-01-01T00:00:00Z" } },
+        });
+        for patch in [excluded, timed_out] {
+            assert_eq!(
+                stages(patch.clone(), true)[..2],
+                [PreDrainHook, VolumeDetach],
+                "{patch}"
+            );
+        }
+    }
 }

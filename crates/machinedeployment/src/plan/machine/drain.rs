@@ -11,34 +11,34 @@ use kube::{
 use crate::model::{Cluster, Machine, MachineDrainRule, Map, Node, owners};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    Spared,
+pub enum DrainAction {
+    Skip,
     /// Waited for, but not evicted.
-    Awaited,
+    WaitCompleted,
     /// Evicted once all of a lower order have gone.
-    Evicted(i32),
+    Evict(i32),
 }
 
-impl Fate {
-    /// Its turn in the drain; none if it is spared.
+impl DrainAction {
+    /// Its order in the drain; none if it is skipped.
     fn order(self) -> Option<i32> {
         match self {
-            Self::Spared => None,
-            Self::Awaited => Some(0),
-            Self::Evicted(order) => Some(order),
+            Self::Skip => None,
+            Self::WaitCompleted => Some(0),
+            Self::Evict(order) => Some(order),
         }
     }
 }
 
 /// A Pod of the Node that is being drained.
-pub struct Resident {
+pub struct PodOnNode {
     pub pod: Pod,
-    pub fate: Fate,
+    pub action: DrainAction,
 }
 
-impl Resident {
+impl PodOnNode {
     pub fn needs_eviction(&self) -> bool {
-        self.fate != Fate::Awaited && !owners::is_deleting(&self.pod)
+        self.action != DrainAction::WaitCompleted && !owners::is_deleting(&self.pod)
     }
 }
 
@@ -71,18 +71,18 @@ pub fn rules_for<'a>(
 }
 
 /// `rules` are the Machine's, by name: the first that matches decides.
-pub fn fate(
+pub fn action(
     pod: &Pod,
     has_daemon_set: bool,
     namespace_labels: &Map,
     rules: &[Arc<MachineDrainRule>],
-) -> Fate {
+) -> DrainAction {
     if has_daemon_set
         || pod
             .annotations()
             .contains_key("kubernetes.io/config.mirror")
     {
-        return Fate::Spared;
+        return DrainAction::Skip;
     }
     let applies = |rule: &&Arc<MachineDrainRule>| {
         let entries = &rule.spec.pods;
@@ -108,25 +108,25 @@ pub fn fate(
         .as_ref()
         .and_then(|status| status.phase.as_deref());
     match behavior {
-        "Skip" => Fate::Spared,
-        "WaitCompleted" if matches!(phase, Some("Succeeded" | "Failed")) => Fate::Spared,
-        "WaitCompleted" => Fate::Awaited,
-        _ => Fate::Evicted(rule.and_then(|rule| rule.order).unwrap_or(0)),
+        "Skip" => DrainAction::Skip,
+        "WaitCompleted" if matches!(phase, Some("Succeeded" | "Failed")) => DrainAction::Skip,
+        "WaitCompleted" => DrainAction::WaitCompleted,
+        _ => DrainAction::Evict(rule.and_then(|rule| rule.order).unwrap_or(0)),
     }
 }
 
 /// The Pods that the drain waits for, in groups. A group is evicted once those before it have gone.
-pub fn turns(node: &Node, residents: Vec<Resident>) -> Vec<Vec<Resident>> {
-    let mut turns = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for resident in residents {
+pub fn batches(node: &Node, pods_on_node: Vec<PodOnNode>) -> Vec<Vec<PodOnNode>> {
+    let mut batches = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for entry in pods_on_node {
         // On an unreachable Node no kubelet will confirm that a Pod has stopped.
-        if let Some(order) = resident.fate.order()
-            && (!node.is_unreachable() || resident.needs_eviction())
+        if let Some(order) = entry.action.order()
+            && (!node.is_unreachable() || entry.needs_eviction())
         {
-            turns.entry(order).or_default().push(resident);
+            batches.entry(order).or_default().push(entry);
         }
     }
-    turns.into_values().collect()
+    batches.into_values().collect()
 }
 
 /// In seconds, in place of the Pod's own.

@@ -25,16 +25,21 @@ pub struct AdditionalSync {
 
 /// What a Node shows that its Machine's own fields do not say.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Marks {
+pub struct NodeFlags {
     /// The Machine's set is being replaced.
     pub outdated: bool,
     pub interruptible: bool,
 }
 
 /// `node` as it should be.
-pub fn tend(node: &Node, machine: &Machine, marks: Marks, additional: &AdditionalSync) -> Node {
+pub fn synced(
+    node: &Node,
+    machine: &Machine,
+    flags: NodeFlags,
+    additional: &AdditionalSync,
+) -> Node {
     let mut node = node.clone();
-    sync_taints(&mut node, machine, marks);
+    sync_taints(&mut node, machine, flags);
 
     let mut labels = machine.labels().clone();
     labels.retain(|key, _| {
@@ -42,7 +47,7 @@ pub fn tend(node: &Node, machine: &Machine, marks: Marks, additional: &Additiona
             || is_under(key, "node-restriction.kubernetes.io")
             || is_synced(key, &additional.labels)
     });
-    if marks.interruptible {
+    if flags.interruptible {
         labels.insert(INTERRUPTIBLE.into(), String::new());
     }
     let annotations = &mut node.metadata.annotations;
@@ -104,7 +109,7 @@ fn is_synced(key: &str, additional: &[Regex]) -> bool {
     is_under(key, "node.cluster.x-k8s.io") || additional.iter().any(|pattern| pattern.is_match(key))
 }
 
-fn sync_taints(node: &mut Node, machine: &Machine, marks: Marks) {
+fn sync_taints(node: &mut Node, machine: &Machine, flags: NodeFlags) {
     let id = |key: &str, effect: &str| format!("{key}:{effect}");
     let annotations = &mut node.metadata.annotations;
     let is_first_time =
@@ -133,7 +138,7 @@ fn sync_taints(node: &mut Node, machine: &Machine, marks: Marks) {
     let mut missing: Vec<_> = due
         .map(|it| taint(&it.key, &it.effect, it.value.clone()))
         .collect();
-    if marks.outdated {
+    if flags.outdated {
         missing.push(taint(OUTDATED, "PreferNoSchedule", None));
     }
     node.spec.taints.retain(|present| {

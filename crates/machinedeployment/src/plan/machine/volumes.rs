@@ -6,7 +6,7 @@ use k8s_openapi::api::{core::v1::PersistentVolume, storage::v1::VolumeAttachment
 use kube::ResourceExt;
 use trimtab_common::Key;
 
-use super::drain::{Fate, Resident};
+use super::drain::{DrainAction, PodOnNode};
 use crate::model::Node;
 
 /// The names of the volumes that are attached to `node`. An attachment that has failed holds nothing.
@@ -30,9 +30,12 @@ pub fn attached(node: &Node, attachments: Vec<VolumeAttachment>) -> BTreeSet<Str
 }
 
 /// The claims of the Pods that stay through the drain, whose volumes will never detach.
-pub fn spared_claims(residents: &[Resident]) -> BTreeSet<Key> {
+pub fn claims_of_skipped_pods(pods_on_node: &[PodOnNode]) -> BTreeSet<Key> {
     let mut claims = BTreeSet::new();
-    for Resident { pod, .. } in residents.iter().filter(|it| it.fate == Fate::Spared) {
+    for PodOnNode { pod, .. } in pods_on_node
+        .iter()
+        .filter(|it| it.action == DrainAction::Skip)
+    {
         let volumes = pod
             .spec
             .iter()

@@ -2,15 +2,14 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use trimtab_common::conditions::stored_time;
 
-use super::{content::Lookup, selects};
+use super::{content::Lookup, selection::selects};
 use crate::{
     model::{
         BindingSpec, Cluster, ClusterResourceSet, ClusterResourceSetBinding, ResourceBinding,
-        ResourceRef, SetBinding, owners,
+        ResourceRef, SetBinding, conditions::stored_time, owners,
     },
-    plan::standing::Claim,
+    plan::scope::Scope,
 };
 
 pub struct View<'a> {
@@ -19,7 +18,7 @@ pub struct View<'a> {
     /// The sets of the namespace that are this process's, by name.
     pub sets: Vec<&'a ClusterResourceSet>,
     pub find: &'a dyn Fn(&ResourceRef) -> Lookup,
-    pub claim: &'a Claim,
+    pub scope: &'a Scope,
 }
 
 /// A resource that the Cluster has yet to get.
@@ -83,7 +82,7 @@ pub fn plan(view: &View) -> Plan {
                 .bindings
                 .retain(|entry| entry.cluster_resource_set_name != name);
             owners::remove_if(&mut binding.metadata, |owner| owners::refers_to(owner, set));
-        } else if selects(set, cluster) && view.claim.pause(&set.metadata, Some(cluster)).is_none()
+        } else if selects(set, cluster) && view.scope.pause(&set.metadata, Some(cluster)).is_none()
         {
             owners::add(&mut binding.metadata, set, false);
             if binding

@@ -9,8 +9,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    model::{ResourceKind, ResourceRef, manifests},
-    plan::Problem,
+    model::{ResourceKind, ResourceRef, conditions::Reason, manifests},
+    plan::problem::Problem,
 };
 
 /// Only a Secret of this type is sent, so that whoever may write a set cannot send just any Secret to a cluster.
@@ -56,7 +56,7 @@ pub enum Lookup {
 impl Lookup {
     pub fn missing(reference: &ResourceRef) -> Self {
         Self::Unusable(Problem::new(
-            "ResourceNotFound",
+            Reason::ResourceNotFound,
             format!("{reference} does not exist"),
         ))
     }
@@ -77,7 +77,7 @@ impl Resource {
                 .map(|text| BASE64_STANDARD.decode(text).unwrap_or_default())
                 .collect()),
             ResourceKind::Secret => Err(Problem::new(
-                "WrongSecretType",
+                Reason::WrongSecretType,
                 format!("{reference} is not of the type {SECRET_TYPE}"),
             )),
         }
@@ -103,7 +103,7 @@ impl Resource {
         for (key, value) in self.data.keys().zip(self.values(reference)?) {
             let invalid = |why: &str| {
                 Problem::new(
-                    "NotApplied",
+                    Reason::NotApplied,
                     format!("the key {key:?} of {reference}: {why}"),
                 )
             };

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::content::Resource;
 use crate::{
-    model::{ResourceKind, ResourceRef},
+    model::{ResourceKind, ResourceRef, conditions::Reason},
     plan::tests::parse,
 };
 
@@ -41,7 +41,7 @@ fn a_secret_of_another_type_is_never_sent() {
     );
     assert_eq!(
         resource.objects(&reference).unwrap_err().reason,
-        "WrongSecretType"
+        Reason::WrongSecretType
     );
 }
 

@@ -5,12 +5,14 @@ use std::cmp::Reverse;
 use kube::ResourceExt;
 
 use crate::{
-    model::{External, Machine, MachineDeployment, MachineSet, names, owners},
+    model::{
+        External, Machine, MachineDeployment, MachineSet, conditions::ConditionType, names, owners,
+    },
     plan::{summary::needs_remediation, validation},
 };
 
 /// A clone that its set made and still owns, for a Machine that neither exists nor is reserved.
-pub fn is_stray(clone: &External, set: &MachineSet, has_machine: bool) -> bool {
+pub fn is_unused_clone(clone: &External, set: &MachineSet, has_machine: bool) -> bool {
     let is_reserved = set
         .names(names::CREATING)
         .iter()
@@ -31,9 +33,12 @@ pub fn deletion_order<'a>(
     let mut ordered = machines.to_vec();
     ordered.sort_by_cached_key(|&machine| {
         let is_healthy = machine.node_name().is_some()
-            && ["NodeHealthy", "HealthCheckSucceeded"]
-                .iter()
-                .all(|it| machine.holds(it) != Some(false));
+            && [
+                ConditionType::NodeHealthy,
+                ConditionType::HealthCheckSucceeded,
+            ]
+            .iter()
+            .all(|it| machine.holds(*it) != Some(false));
         let age = match set.spec.deletion.order.as_deref() {
             Some("Oldest") => owners::created(machine),
             Some("Newest") => -owners::created(machine),
@@ -59,10 +64,10 @@ pub fn is_marked(machine: &Machine) -> bool {
 pub(super) fn to_remediate<'a>(
     deployment: Option<&MachineDeployment>,
     machines: &[&'a Machine],
-    doomed: &[String],
+    to_delete: &[String],
 ) -> Vec<&'a Machine> {
     let is_leaving =
-        |machine: &Machine| owners::is_deleting(machine) || doomed.contains(&machine.name_any());
+        |machine: &Machine| owners::is_deleting(machine) || to_delete.contains(&machine.name_any());
     let (in_flight, mut waiting): (Vec<_>, Vec<_>) = machines
         .iter()
         .copied()

@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 
 use crate::{
-    model::{ControlPlane, MachineSet, names},
-    plan::{Problem, validation::version},
+    model::{ControlPlane, MachineSet, conditions::Reason, names},
+    plan::{problem::Problem, validation::version},
 };
 
 /// How many minor versions a kubelet may be behind.
@@ -64,7 +64,7 @@ pub fn check(set: &MachineSet, control_plane: &ControlPlane) -> Result<(), Probl
         .find(|(name, fails, _)| *fails && !skipped.contains(name) && !skipped.contains(&"All"));
     failed.map_or(Ok(()), |(name, _, why)| {
         Err(Problem::new(
-            "PreflightCheckFailed",
+            Reason::PreflightCheckFailed,
             format!("{why} (v{wanted}; preflight check {name})"),
         ))
     })

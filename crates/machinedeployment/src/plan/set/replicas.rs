@@ -3,6 +3,10 @@
 //! It says so first, in a conditional write to itself, and only then acts. Whoever comes after a crash, or
 //! from a stale view, finds the same names there, and so does the same and no more.
 
+use kube::ResourceExt;
+
+use crate::model::{Machine, MachineSet, names, owners};
+
 /// The Machines that a set is about to create and to delete.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reserved<Name> {
@@ -48,17 +52,21 @@ impl<Name: Clone + PartialEq> Reserved<Name> {
         new_name: impl FnMut() -> Option<Name>,
     ) -> Self {
         let mut next = self.outstanding(members);
-        let living: Vec<_> = members
+        let active_machines: Vec<_> = members
             .iter()
             .filter(|member| !member.deleting && !next.deleting.contains(&member.name))
             .collect();
-        next.creating.truncate(wanted.saturating_sub(living.len()));
-        let surplus = living
+        next.creating
+            .truncate(wanted.saturating_sub(active_machines.len()));
+        let surplus = active_machines
             .len()
             .saturating_sub(wanted)
             .min(BATCH.saturating_sub(next.deleting.len()));
-        next.deleting
-            .extend(living[..surplus].iter().map(|member| member.name.clone()));
+        next.deleting.extend(
+            active_machines[..surplus]
+                .iter()
+                .map(|member| member.name.clone()),
+        );
         // A Machine that is being deleted holds its place until it has gone.
         let missing = wanted
             .saturating_sub(members.len())
@@ -67,5 +75,22 @@ impl<Name: Clone + PartialEq> Reserved<Name> {
         next.creating
             .extend(std::iter::from_fn(new_name).take(missing));
         next
+    }
+}
+
+pub fn members(ordered: &[&Machine]) -> Vec<Member<String>> {
+    ordered
+        .iter()
+        .map(|&machine| Member {
+            name: machine.name_any(),
+            deleting: owners::is_deleting(machine),
+        })
+        .collect()
+}
+
+pub fn reserved(set: &MachineSet) -> Reserved<String> {
+    Reserved {
+        creating: set.names(names::CREATING),
+        deleting: set.names(names::DELETING),
     }
 }

@@ -1,0 +1,12 @@
+//! A controller's life: connect, fill the caches, lead, and stop in order.
+
+mod leading;
+mod lifecycle;
+mod services;
+mod startup;
+mod workers;
+
+pub use self::{
+    lifecycle::{serve, serve_until_ready, serve_with_timing},
+    services::{Process, WatchHandle},
+};

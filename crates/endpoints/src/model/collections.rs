@@ -1,0 +1,12 @@
+//! Where each record comes from.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
+use trimtab_common::Collection;
+
+pub static SERVICES: LazyLock<Collection> = LazyLock::new(Collection::of::<core::Service>);
+pub static PODS: LazyLock<Collection> = LazyLock::new(Collection::of::<core::Pod>);
+pub static NODES: LazyLock<Collection> = LazyLock::new(Collection::of::<core::Node>);
+pub static ENDPOINTS: LazyLock<Collection> = LazyLock::new(Collection::of::<core::Endpoints>);
+pub static SLICES: LazyLock<Collection> = LazyLock::new(Collection::of::<EndpointSlice>);

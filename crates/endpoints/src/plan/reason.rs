@@ -1,0 +1,24 @@
+//! The reasons of Events. Those that upstream has keep its names.
+
+use strum::IntoStaticStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(const_into_str)]
+pub enum Reason {
+    FailedToCreateEndpoint,
+    FailedToUpdateEndpoint,
+    FailedToUpdateEndpointSlices,
+    InvalidIPAddress,
+    InvalidSelector,
+    StaleEndpointSlices,
+    TooManyAddressesToMirror,
+    TopologyAwareHintsDisabled,
+    TopologyAwareHintsEnabled,
+    UpstreamControllerRunning,
+}
+
+impl Reason {
+    pub const fn as_str(self) -> &'static str {
+        self.into_str()
+    }
+}

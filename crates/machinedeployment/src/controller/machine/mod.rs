@@ -1,0 +1,8 @@
+//! The Machine reconciler.
+
+mod access;
+mod deletion;
+mod drain;
+mod reconciler;
+
+pub use self::reconciler::MachineReconciler;

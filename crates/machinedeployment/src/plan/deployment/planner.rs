@@ -1,0 +1,226 @@
+//! Plans a MachineDeployment.
+
+use kube::ResourceExt;
+
+use super::{
+    history, rollout,
+    rollout::Mode,
+    sets::{for_rollout, new_set, next_revision, settle_ownership, updated},
+    stall::watch_progress,
+    status::set_status,
+    view::{Plan, SetWithMachines, View},
+};
+use crate::{
+    model::{conditions::Reason, names, owners},
+    plan::{bounds::Bounds, problem::Problem, template, validation, values::int32, writes::Edit},
+};
+
+pub fn plan(view: &View) -> Plan {
+    let deployment = view.deployment;
+    let mut plan = Plan {
+        deployment: deployment.clone(),
+        ..Plan::default()
+    };
+    let pause = view.scope.pause(&deployment.metadata, view.cluster);
+    let mut problem = None;
+    if pause.is_none() && owners::is_deleting(deployment) {
+        let to_delete = view
+            .sets
+            .iter()
+            .filter(|(set, _)| !owners::is_deleting(*set) && !owners::is_orphaning(deployment));
+        plan.delete
+            .extend(to_delete.map(|(set, _)| ((*set).clone(), "its deployment is being deleted")));
+        if view.sets.is_empty() {
+            owners::set_finalizer(
+                &mut plan.deployment.metadata,
+                names::DEPLOYMENT_FINALIZER,
+                false,
+            );
+        }
+    } else if pause.is_none() {
+        problem = plan_active(view, &mut plan).err();
+    }
+    set_status(view, &mut plan, pause.as_deref(), problem.as_ref());
+    plan
+}
+
+fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
+    view.scope.check_topology(&view.deployment.metadata)?;
+    validation::check_same_cluster(
+        &view.deployment.metadata,
+        &view.deployment.spec.group.cluster_name,
+    )?;
+    let mut deployment = view.deployment.clone();
+    let previous = view
+        .sets
+        .iter()
+        .find_map(|(set, _)| set.number(names::DESIRED_REPLICAS));
+    validation::default_group(
+        &mut deployment.metadata,
+        &mut deployment.spec.group,
+        names::DEPLOYMENT_NAME,
+        previous,
+    );
+    let (selector, bounds) =
+        validation::check_deployment(&deployment.name_any(), &deployment.spec)?;
+    let cluster = view
+        .cluster
+        .ok_or_else(|| Problem::no_cluster(&deployment.spec.group.cluster_name))?;
+    if let Some((other, _)) = view
+        .sets
+        .iter()
+        .find(|(set, _)| !view.scope.covers(&set.metadata))
+    {
+        return Err(Problem::new(
+            Reason::NotHandedOver,
+            format!(
+                "its set {} lacks the watch-filter label or the pause mark",
+                other.name_any()
+            ),
+        ));
+    }
+    owners::set_finalizer(&mut deployment.metadata, names::DEPLOYMENT_FINALIZER, true);
+    owners::add(&mut deployment.metadata, cluster, false);
+    plan.deployment = deployment.clone();
+    plan.bounds = Some(bounds);
+    plan.requeue_after = deployment
+        .spec
+        .rollout
+        .after
+        .as_ref()
+        .and_then(|after| after.0.duration_since(view.now).try_into().ok());
+
+    plan.sets = settle_ownership(view, &deployment, &selector);
+    if !plan.sets.is_empty() {
+        return Ok(());
+    }
+    let current = template::current(view.sets.iter().map(|(set, _)| *set), &deployment, view.now);
+    plan.is_rolling_out = view
+        .sets
+        .iter()
+        .enumerate()
+        .any(|(position, (_, machines))| Some(position) != current && !machines.is_empty());
+    let is_held = deployment.spec.paused == Some(true);
+    let templates = (view.find_templates)(&deployment.spec.group.template.spec);
+    if current.is_none() && !is_held && templates.is_ok() {
+        // It starts empty, so that a create whose answer is lost adds no Machine that the next plan misses.
+        plan.sets.push(Edit::create(
+            new_set(view, &deployment, bounds),
+            "no set matches the template",
+        ));
+        return Ok(());
+    }
+    // Without its templates a set cannot grow, so no other gives way to it.
+    let mode = match deployment.spec.is_on_delete() {
+        _ if is_held || templates.is_err() => Mode::Held,
+        true => Mode::OnDelete,
+        false => Mode::Rolling,
+    };
+    templates.and(roll(view, plan, mode, bounds, current))
+}
+
+/// Numbers, records and resizes the sets, and deletes those that are spent.
+pub(super) fn roll(
+    view: &View,
+    plan: &mut Plan,
+    mode: Mode,
+    bounds: Bounds,
+    current: Option<usize>,
+) -> Result<(), Problem> {
+    let deployment = plan.deployment.clone();
+    let is_held = plan.deployment.spec.paused == Some(true);
+    let sizes: Vec<_> = view
+        .sets
+        .iter()
+        .enumerate()
+        .map(|(position, family)| for_rollout(family, Some(position) == current))
+        .collect();
+    let mut sets: Vec<_> = view
+        .sets
+        .iter()
+        .zip(&sizes)
+        .map(|((set, _), size)| updated(set, &deployment, bounds, size.is_current))
+        .collect();
+    let mut stall = Ok(());
+    if let Some(current) = current {
+        let number = next_revision(view, Some(current))
+            .max(sets[current].number(names::REVISION).unwrap_or(0));
+        for annotations in [
+            sets[current].annotations_mut(),
+            plan.deployment.annotations_mut(),
+        ] {
+            annotations.insert(names::REVISION.into(), number.to_string());
+        }
+        let is_complete = sizes[current].available_at(bounds.replicas) == bounds.replicas
+            && sizes.iter().map(|it| it.existing).sum::<usize>() == bounds.replicas;
+        let existing = view
+            .revisions
+            .iter()
+            .copied()
+            .find(|revision| revision.name_any() == history::name(&deployment));
+        let record = history::record(
+            &deployment,
+            existing,
+            number,
+            is_complete && bounds.replicas > 0,
+        );
+        let is_under_way =
+            !is_complete && !is_held && (plan.is_rolling_out || !history::is_completed(&record));
+        plan.record = Some(match existing {
+            Some(old) => Edit::update(old.clone(), record, "its number or its outcome has changed"),
+            None => Edit::create(record, "it records the present template"),
+        });
+        plan.expired = history::expired(&deployment, &view.revisions);
+        stall = watch_progress(
+            view,
+            plan,
+            &sizes,
+            current,
+            &mut sets[current],
+            is_under_way,
+        );
+        if is_complete && !is_held {
+            let is_spent = |(position, (set, _)): &(usize, &SetWithMachines)| {
+                *position != current && set.spec.wanted() == 0 && !owners::is_deleting(*set)
+            };
+            plan.delete.extend(
+                view.sets
+                    .iter()
+                    .enumerate()
+                    .filter(is_spent)
+                    .map(|(_, (set, _))| ((*set).clone(), "it is old and empty")),
+            );
+        }
+    }
+    let resizes = rollout::plan(mode, bounds, &sizes);
+    let unchanged = (0..sets.len()).filter(|set| resizes.iter().all(|resize| resize.set != *set));
+    let steps = resizes.iter().map(|it| {
+        (
+            it.set,
+            it.wanted,
+            format!(
+                "{} to {} replicas: {}",
+                sizes[it.set].wanted, it.wanted, it.reason
+            ),
+        )
+    });
+    for (position, wanted, reason) in steps
+        .chain(unchanged.map(|set| (set, sizes[set].wanted, "its deployment has changed".into())))
+    {
+        let old = view.sets[position].0;
+        sets[position].spec.replicas = Some(int32(wanted));
+        if !owners::is_deleting(old)
+            && plan
+                .delete
+                .iter()
+                .all(|(to_delete, _)| to_delete.metadata.uid != old.metadata.uid)
+        {
+            plan.sets.push(Edit::update(
+                old.clone(),
+                std::mem::take(&mut sets[position]),
+                reason,
+            ));
+        }
+    }
+    stall
+}
