@@ -1,10 +1,17 @@
 //! The linters that are not Cargo's own.
 
+mod modules;
+mod shape;
+
 use std::process::Command;
 
+use anyhow::Context;
 use trimtab_lab::{suite::CONTROLLERS, tools};
 
 use crate::{cargo, fetch};
+
+/// The last release. Its public Rust items must keep working.
+const RELEASED: &str = "52f926b";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,6 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    shape::check(&tools::workspace().join("crates"))?;
     fetch::ensure(&["helm", "actionlint", "cargo-deny"])?;
     let tool = |name: &str| {
         let mut command = Command::new(tools::find(name));
@@ -29,5 +37,18 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let checks = ["bans", "licenses", "sources"]
         .into_iter()
         .chain(args.advisories.then_some("advisories"));
-    cargo::finish(tool("cargo-deny").args(["--locked", "check"]).args(checks))
+    cargo::finish(tool("cargo-deny").args(["--locked", "check"]).args(checks))?;
+    compare_with_release()
+}
+
+fn compare_with_release() -> anyhow::Result<()> {
+    // Between two 0.x versions the tool would otherwise allow any break.
+    let mut command = cargo::command(&[
+        "semver-checks",
+        "--workspace",
+        "--release-type=minor",
+        "--baseline-rev",
+        RELEASED,
+    ]);
+    cargo::finish(&mut command).context("comparing the public items with the release takes cargo-semver-checks and the full git history")
 }
