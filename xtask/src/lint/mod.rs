@@ -50,5 +50,9 @@ fn compare_with_release() -> anyhow::Result<()> {
         "--baseline-rev",
         RELEASED,
     ]);
+    // Each crate of either commit is documented in a project of its own. They can share their dependencies' builds.
+    let shared = tools::target_dir().join("semver-checks/build");
+    command.env("CARGO_BUILD_BUILD_DIR", shared);
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false");
     cargo::finish(&mut command).context("comparing the public items with the release takes cargo-semver-checks and the full git history")
 }
