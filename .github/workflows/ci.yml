@@ -20,7 +20,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {name: Everything, kubernetes: "1.34", run: .ci/run}
+          - {name: Linters and tests, kubernetes: "1.34", run: .ci/run}
+          - {name: Images and installing, kubernetes: "1.34", run: cargo xtask test --only release}
           - {name: Kubernetes 1.33, kubernetes: "1.33", run: cargo xtask test}
           - {name: Kubernetes 1.31, kubernetes: "1.31", run: cargo xtask test --only endpoints}
           - {name: Advisories, kubernetes: "1.34", run: cargo install --locked cargo-semver-checks@0.51.0 && cargo xtask lint --advisories}
