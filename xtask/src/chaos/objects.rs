@@ -19,6 +19,8 @@ pub const SERVER_FLAGS: [&str; 2] = [
     "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 ];
 const STRIPPED: &str = "stripped";
+/// The Service of the hand-made Endpoints.
+pub const WIDE: &str = "wide";
 
 pub fn create_unreadable_deployment(cluster: &Cluster) {
     let strategy =
@@ -44,12 +46,12 @@ pub fn create_wide_endpoints(cluster: &Cluster) {
     let default = cluster.within("default");
     default.create(
         SERVICE,
-        merged(headless("wide"), json!({ "spec": { "selector": null } })),
+        merged(headless(WIDE), json!({ "spec": { "selector": null } })),
     );
-    default.delete(ENDPOINTS, "wide");
+    default.delete(ENDPOINTS, WIDE);
     default.create(
         ENDPOINTS,
-        json!({ "metadata": { "name": "wide" }, "subsets": subsets }),
+        json!({ "metadata": { "name": WIDE }, "subsets": subsets }),
     );
 }
 

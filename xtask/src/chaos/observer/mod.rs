@@ -240,6 +240,10 @@ impl History {
         slice: &Value,
     ) -> Vec<String> {
         let mut faults = Vec::new();
+        // These slices mirror a hand-made Endpoints, whose addresses belong to no Pod.
+        if slice["metadata"]["labels"]["kubernetes.io/service-name"] == super::objects::WIDE {
+            return faults;
+        }
         for endpoint in items(&slice["endpoints"]) {
             let expected = self
                 .selectors
