@@ -292,6 +292,11 @@ fn half_rolled_on_delete(name: &str) -> (Lab, Vec<String>) {
     lab.assert_settled();
     lab.delete(MACHINE, &old[0]);
     eventually(|| lab.sizes(), ["large", "small", "small"]);
+    // A host is made before its Machine.
+    wait_until("the new Machine", || {
+        let machines = lab.names(MACHINE);
+        machines.len() == 3 && !machines.contains(&old[0])
+    });
     (lab, old)
 }
 

@@ -207,14 +207,15 @@ fn once_exits_0_when_services_can_be_created_and_otherwise_says_why() {
         ),
         ("https://127.0.0.1:1", "Connection refused"),
     ] {
-        let output = command(
-            &cluster,
-            &["--once", "--timeout=3s", flag, "--api-server", server],
-        );
-        assert!(
-            output.code == 1 && output.stderr.lines().last().unwrap().contains(reason),
-            "{output:?}"
-        );
+        // On a busy machine the time may be up before the first lists are in, which is another reason.
+        wait_until(reason, || {
+            let output = command(
+                &cluster,
+                &["--once", "--timeout=2s", flag, "--api-server", server],
+            );
+            assert_eq!(output.code, 1, "{output:?}");
+            output.stderr.lines().last().unwrap().contains(reason)
+        });
     }
 }
 
