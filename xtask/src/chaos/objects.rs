@@ -20,7 +20,7 @@ pub const SERVER_FLAGS: [&str; 2] = [
 ];
 const STRIPPED: &str = "stripped";
 /// The Service of the hand-made Endpoints.
-pub const WIDE: &str = "wide";
+const WIDE: &str = "wide";
 
 pub fn create_unreadable_deployment(cluster: &Cluster) {
     let strategy =

@@ -33,6 +33,8 @@ struct History {
     selectors: HashMap<String, Value>,
     /// The UIDs of a Service, and of a Pod that its slices have stopped sending traffic to.
     withdrawn: HashSet<(String, String)>,
+    /// By UID: every address that an Endpoints has listed.
+    listed: HashMap<String, HashSet<String>>,
     counts: BTreeMap<&'static str, usize>,
     violations: Vec<String>,
 }
@@ -204,6 +206,14 @@ impl History {
                     },
                 )
             }
+            "Endpoints" if !new.is_null() => {
+                let listed = self.listed.entry(uid(new).into()).or_default();
+                listed.extend(fixtures::addresses(new));
+                return;
+            }
+            "EndpointSlice" if self.listed.contains_key(&service) => {
+                ("slices", self.check_mirrored_slice(&service, new))
+            }
             "EndpointSlice" => ("slices", self.check_slice(&service, &before, new)),
             "ServiceCIDR" => ("ranges", self.check_range(&old, new)),
             "Machine" if !new.is_null() => {
@@ -233,6 +243,14 @@ impl History {
             .collect()
     }
 
+    fn check_mirrored_slice(&self, endpoints: &str, slice: &Value) -> Vec<String> {
+        items(&slice["endpoints"])
+            .map(|endpoint| text(&endpoint["addresses"][0]))
+            .filter(|address| !self.listed[endpoints].contains(*address))
+            .map(|address| format!("{address} is mirrored, though its Endpoints never listed it"))
+            .collect()
+    }
+
     fn check_slice(
         &mut self,
         service: &str,
@@ -240,10 +258,6 @@ impl History {
         slice: &Value,
     ) -> Vec<String> {
         let mut faults = Vec::new();
-        // These slices mirror a hand-made Endpoints, whose addresses belong to no Pod.
-        if slice["metadata"]["labels"]["kubernetes.io/service-name"] == super::objects::WIDE {
-            return faults;
-        }
         for endpoint in items(&slice["endpoints"]) {
             let expected = self
                 .selectors

@@ -77,6 +77,18 @@ fn each_rule_can_fail() {
             vec![object("Endpoints", "kubernetes", "", json!({}))],
             "it is empty",
         ),
+        (
+            vec![
+                object(
+                    "Endpoints",
+                    "by-hand",
+                    "",
+                    json!({ "subsets": [{ "addresses": [{ "ip": "10.0.0.2" }] }] }),
+                ),
+                slice("by-hand", true),
+            ],
+            "never listed it",
+        ),
         (vec![range("b", "10.96.0.0/24")], "it overlaps"),
         (vec![json!("a")], "10.96.0.1 is in use"),
         (vec![machine("m2"), machine("m3")], "it makes 3 Machines"),
