@@ -1,8 +1,10 @@
 //! The command line, and the modes that its flags can add up to.
 
 use std::{
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
     num::NonZeroUsize,
+    path::PathBuf,
     process::ExitCode,
 };
 
@@ -20,7 +22,7 @@ use crate::{
     NAME,
     commands::status,
     controller,
-    controller::Authentication,
+    controller::TrustSettings,
     model::{
         address::{Host, publishable},
         mode::Mode,
@@ -76,6 +78,58 @@ struct Options {
           require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set,
           value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     health_checks: bool,
+}
+
+/// The API server's flags of the same names.
+#[derive(Args)]
+#[command(next_help_heading = "To keep kube-system/extension-apiserver-authentication, as on kube-apiserver", about = None, long_about = None)]
+struct Authentication {
+    /// The CAs of client certificates
+    #[arg(long, value_name = "PATH")]
+    client_ca_file: Option<PathBuf>,
+    /// The CAs of front proxies' certificates
+    #[arg(long, value_name = "PATH")]
+    requestheader_client_ca_file: Option<PathBuf>,
+    /// The common names that a front proxy may have
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    requestheader_allowed_names: Vec<String>,
+    /// Headers that carry the user's name
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    requestheader_username_headers: Vec<String>,
+    /// Headers that carry the user's UID
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    requestheader_uid_headers: Vec<String>,
+    /// Headers that carry the user's groups
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    requestheader_group_headers: Vec<String>,
+    /// Prefixes of headers that carry more about the user
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "requestheader_client_ca_file"
+    )]
+    requestheader_extra_headers_prefix: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -188,6 +242,55 @@ impl Options {
     }
 }
 
+impl Authentication {
+    fn settings(self) -> TrustSettings {
+        let mut lists = BTreeMap::new();
+        if self.requestheader_client_ca_file.is_some() {
+            lists.extend([
+                (
+                    "requestheader-allowed-names",
+                    self.requestheader_allowed_names,
+                ),
+                (
+                    "requestheader-username-headers",
+                    self.requestheader_username_headers,
+                ),
+                (
+                    "requestheader-group-headers",
+                    self.requestheader_group_headers,
+                ),
+                (
+                    "requestheader-extra-headers-prefix",
+                    self.requestheader_extra_headers_prefix,
+                ),
+            ]);
+            // As upstream, which writes this key only when it has entries.
+            if !self.requestheader_uid_headers.is_empty() {
+                lists.insert("requestheader-uid-headers", self.requestheader_uid_headers);
+            }
+        }
+        for list in lists.values_mut() {
+            list.iter_mut()
+                .for_each(|entry| *entry = entry.trim().to_owned());
+            list.retain(|entry| !entry.is_empty());
+        }
+        let files = [
+            ("client-ca-file", self.client_ca_file),
+            (
+                "requestheader-client-ca-file",
+                self.requestheader_client_ca_file,
+            ),
+        ];
+        TrustSettings {
+            files: files
+                .into_iter()
+                .filter_map(|(key, path)| Some((key, path?)))
+                .collect(),
+            lists,
+        }
+    }
+}
+
 impl Program for Cli {
     fn shared(&self) -> &SharedArgs {
         &self.shared
@@ -207,7 +310,7 @@ impl Program for Cli {
             return Ok(ExitCode::SUCCESS);
         }
         let mode = self.options.mode()?;
-        let trust = controller::TrustFiles::load(self.authentication)?;
+        let trust = controller::TrustFiles::load(self.authentication.settings())?;
         // An instance beside each server is always active.
         let shared = SharedArgs {
             leader_elect: self.shared.leader_elect && matches!(mode, Mode::Static { .. }),

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use clap::Args;
 use serde_json::{Value, json};
 use tracing::warn;
 use trimtab_common::{Write, Writer, write::Body};
@@ -22,7 +21,13 @@ const FILE_PERIOD: Duration = Duration::from_secs(1);
 /// A ConfigMap holds no more.
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// The authentication flags, and the last good content of their files.
+/// What to publish, by the ConfigMap's keys. Each key is also the name of the flag that gives its value.
+pub struct TrustSettings {
+    pub files: Vec<(&'static str, PathBuf)>,
+    pub lists: BTreeMap<&'static str, Vec<String>>,
+}
+
+/// The settings, with the last good content of their files.
 pub struct TrustFiles {
     files: Vec<CaFile>,
     lists: BTreeMap<&'static str, Vec<String>>,
@@ -38,53 +43,10 @@ struct CaFile {
 }
 
 impl TrustFiles {
-    /// None if the flags give no CA.
-    pub fn load(flags: Authentication) -> anyhow::Result<Option<Self>> {
-        let mut lists = BTreeMap::new();
-        if flags.requestheader_client_ca_file.is_some() {
-            let given = [
-                (
-                    "requestheader-allowed-names",
-                    flags.requestheader_allowed_names,
-                ),
-                (
-                    "requestheader-username-headers",
-                    flags.requestheader_username_headers,
-                ),
-                (
-                    "requestheader-group-headers",
-                    flags.requestheader_group_headers,
-                ),
-                (
-                    "requestheader-extra-headers-prefix",
-                    flags.requestheader_extra_headers_prefix,
-                ),
-            ];
-            // As upstream, which writes this key only when it has entries.
-            let uid = Some(("requestheader-uid-headers", flags.requestheader_uid_headers))
-                .filter(|(_, list)| !list.is_empty());
-            let tidy = |list: Vec<String>| {
-                list.iter()
-                    .map(|it| it.trim().to_owned())
-                    .filter(|it| !it.is_empty())
-                    .collect()
-            };
-            lists.extend(
-                given
-                    .into_iter()
-                    .chain(uid)
-                    .map(|(key, list)| (key, tidy(list))),
-            );
-        }
+    /// None if the settings give no CA.
+    pub fn load(settings: TrustSettings) -> anyhow::Result<Option<Self>> {
         let mut files = Vec::new();
-        for (key, path) in [
-            ("client-ca-file", flags.client_ca_file),
-            (
-                "requestheader-client-ca-file",
-                flags.requestheader_client_ca_file,
-            ),
-        ] {
-            let Some(path) = path else { continue };
+        for (key, path) in settings.files {
             let mut file = CaFile {
                 key,
                 path,
@@ -97,7 +59,10 @@ impl TrustFiles {
         if files.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self { files, lists }))
+        Ok(Some(Self {
+            files,
+            lists: settings.lists,
+        }))
     }
 
     pub(super) fn current(&self) -> Trust {
@@ -220,56 +185,4 @@ pub(super) async fn reconcile_authentication(
         )
     };
     Ok(writer.write(write).await?)
-}
-
-/// The API server's flags of the same names.
-#[derive(Args, Clone)]
-#[command(next_help_heading = "To keep kube-system/extension-apiserver-authentication, as on kube-apiserver", about = None, long_about = None)]
-pub struct Authentication {
-    /// The CAs of client certificates
-    #[arg(long, value_name = "PATH")]
-    pub client_ca_file: Option<PathBuf>,
-    /// The CAs of front proxies' certificates
-    #[arg(long, value_name = "PATH")]
-    pub requestheader_client_ca_file: Option<PathBuf>,
-    /// The common names that a front proxy may have
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_allowed_names: Vec<String>,
-    /// Headers that carry the user's name
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_username_headers: Vec<String>,
-    /// Headers that carry the user's UID
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_uid_headers: Vec<String>,
-    /// Headers that carry the user's groups
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_group_headers: Vec<String>,
-    /// Prefixes of headers that carry more about the user
-    #[arg(
-        long,
-        value_name = "LIST",
-        value_delimiter = ',',
-        requires = "requestheader_client_ca_file"
-    )]
-    pub requestheader_extra_headers_prefix: Vec<String>,
 }

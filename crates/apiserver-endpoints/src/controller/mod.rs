@@ -14,6 +14,6 @@ mod start;
 mod state;
 
 pub use self::{
-    authentication::{Authentication, TrustFiles},
+    authentication::{TrustFiles, TrustSettings},
     start::set_up,
 };
