@@ -13,6 +13,7 @@ use clap::{
     builder::BoolishValueParser,
     error::{ContextKind, ContextValue},
 };
+use clap_complete::Shell;
 use tracing_subscriber::EnvFilter;
 
 use crate::{client::ServerUrl, text::one_line};
@@ -91,8 +92,18 @@ pub trait Program: Parser {
 
 /// The whole of a binary's `main`. Any failure is one line on standard error.
 pub fn main<P: Program>() -> ExitCode {
-    let mut command = with_variables(P::command());
+    let mut command = with_variables(P::command()).subcommand(completion());
     let parsed = command.try_get_matches_from_mut(std::env::args_os());
+    if let Ok(matches) = &parsed
+        && let Some(asked) = matches.subcommand_matches("completion")
+        && let Some(&shell) = asked.get_one::<Shell>("SHELL")
+    {
+        let name = command.get_name().to_owned();
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command, name, &mut script);
+        print(String::from_utf8_lossy(&script).trim_end());
+        return ExitCode::SUCCESS;
+    }
     let program = match parsed.and_then(|matches| P::from_arg_matches(&matches)) {
         Ok(program) => program,
         Err(error) if !error.use_stderr() => error.exit(),
@@ -115,6 +126,22 @@ pub fn main<P: Program>() -> ExitCode {
         eprintln!("error: {}", one_line(&format!("{error:#}")));
         failure
     })
+}
+
+fn completion() -> Command {
+    let shell = Arg::new("SHELL")
+        .required(true)
+        .value_parser(clap::value_parser!(Shell));
+    Command::new("completion")
+        .about("Print a shell's completion script")
+        .arg(shell)
+}
+
+/// The names of `values`, as a flag takes them: with commas between.
+pub fn list_of<T: ValueEnum>(values: &[T]) -> String {
+    let known = values.iter().filter_map(T::to_possible_value);
+    let names: Vec<_> = known.map(|value| value.get_name().to_owned()).collect();
+    names.join(",")
 }
 
 /// Prints a line of a command's result. A reader that has left, such as `head`, is no error.

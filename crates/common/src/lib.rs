@@ -14,6 +14,7 @@ mod backoff;
 pub mod cache;
 pub mod cli;
 pub mod client;
+pub mod command;
 pub mod conditions;
 pub mod connection;
 mod deprecated;

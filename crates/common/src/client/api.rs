@@ -117,6 +117,19 @@ impl Api {
         )
     }
 
+    /// Names more servers of this cluster, to turn to when none of those that the user has named is ready.
+    pub fn add_fallbacks(&self, servers: &[ServerUrl]) -> anyhow::Result<()> {
+        let failover = &self.0.failover;
+        let known = failover.servers.count();
+        let outcome = failover
+            .servers
+            .add_fallbacks(servers, *failover.active.borrow());
+        if failover.servers.count() > known {
+            failover.note_new_servers();
+        }
+        outcome.map_err(|error| anyhow::anyhow!("{error}"))
+    }
+
     fn assemble(
         credentials: Arc<Credentials>,
         servers: &[ServerUrl],
@@ -364,7 +377,7 @@ impl Api {
     }
 
     /// Signals each change of server, upon which a watch moves too.
-    pub(crate) fn server_changes(&self) -> watch::Receiver<usize> {
+    pub fn server_changes(&self) -> watch::Receiver<usize> {
         self.0.failover.active.subscribe()
     }
 

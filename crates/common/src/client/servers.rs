@@ -8,7 +8,7 @@ use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use kube::Config;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tower::{BoxError, ServiceExt};
 use tracing::debug;
@@ -20,15 +20,20 @@ use super::{
     transport::{self, Route, Timeouts, Transport},
 };
 
+/// A control plane seldom has more than five servers.
+const MOST_FALLBACKS: usize = 8;
+
 pub(super) struct ApiServers {
     pub credentials: Arc<Credentials>,
-    timeouts: Timeouts,
-    route: Route,
-    servers: Vec<Server>,
+    /// Those that the user has named, and then the fallbacks. A position, once there, stays.
+    servers: RwLock<Vec<Arc<Server>>>,
+    named: usize,
 }
 
 struct Server {
     url: ServerUrl,
+    timeouts: Timeouts,
+    route: Route,
     connection: Mutex<Connection>,
 }
 
@@ -39,6 +44,27 @@ struct Connection {
     built: Instant,
 }
 
+impl Server {
+    fn new(
+        config: Arc<Config>,
+        url: &ServerUrl,
+        timeouts: Timeouts,
+        route: Route,
+    ) -> Result<Arc<Self>, BoxError> {
+        let connection = Connection {
+            transport: transport::build(&config, url, timeouts, route)?,
+            config,
+            built: Instant::now(),
+        };
+        Ok(Arc::new(Self {
+            url: url.clone(),
+            timeouts,
+            route,
+            connection: Mutex::new(connection),
+        }))
+    }
+}
+
 impl ApiServers {
     pub fn new(
         credentials: Arc<Credentials>,
@@ -46,32 +72,48 @@ impl ApiServers {
         timeouts: Timeouts,
         route: Route,
     ) -> Result<Self, BoxError> {
-        let config = credentials.config();
-        let server = |url: &ServerUrl| {
-            let transport = transport::build(&config, url, timeouts, route)?;
-            let connection = Connection {
-                transport,
-                config: config.clone(),
-                built: Instant::now(),
-            };
-            Ok(Server {
-                url: url.clone(),
-                connection: Mutex::new(connection),
-            })
-        };
         let servers = urls
             .iter()
-            .map(server)
+            .map(|url| Server::new(credentials.config(), url, timeouts, route))
             .collect::<Result<Vec<_>, BoxError>>()?;
         if servers.is_empty() {
             return Err("no API server is named".into());
         }
         Ok(Self {
             credentials,
-            timeouts,
-            route,
-            servers,
+            named: servers.len(),
+            servers: RwLock::new(servers),
         })
+    }
+
+    /// Adds each of `urls` that is new, in the place of a fallback that is neither among them nor `in_use`.
+    pub fn add_fallbacks(&self, urls: &[ServerUrl], in_use: usize) -> Result<(), BoxError> {
+        let mut servers = self.servers.write();
+        for url in urls {
+            if servers.iter().any(|server| server.url == *url) {
+                continue;
+            }
+            let stale = (self.named..servers.len())
+                .find(|&position| position != in_use && !urls.contains(&servers[position].url));
+            let new = || {
+                Server::new(
+                    self.credentials.config(),
+                    url,
+                    Timeouts::SHORT,
+                    Route::Direct,
+                )
+            };
+            match stale {
+                Some(position) => servers[position] = new()?,
+                None if servers.len() < self.named + MOST_FALLBACKS => servers.push(new()?),
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn at(&self, position: usize) -> Arc<Server> {
+        self.servers.read()[position].clone()
     }
 
     pub async fn send_to(
@@ -79,7 +121,7 @@ impl ApiServers {
         position: usize,
         request: &Request<Bytes>,
     ) -> Result<Response<Incoming>, ApiError> {
-        let server = &self.servers[position];
+        let server = &self.at(position);
         let mut request = request.clone().map(Full::new);
         let path = request
             .uri()
@@ -129,7 +171,12 @@ impl ApiServers {
     fn rebuild(&self, server: &Server, connection: &mut Connection) {
         connection.built = Instant::now();
         connection.config = self.credentials.config();
-        match transport::build(&connection.config, &server.url, self.timeouts, self.route) {
+        match transport::build(
+            &connection.config,
+            &server.url,
+            server.timeouts,
+            server.route,
+        ) {
             Ok(transport) => connection.transport = transport,
             Err(error) => debug!("keeping the credentials in use: {error}"),
         }
@@ -138,16 +185,16 @@ impl ApiServers {
 
 impl Servers for ApiServers {
     fn count(&self) -> usize {
-        self.servers.len()
+        self.servers.read().len()
     }
 
     fn name(&self, position: usize) -> String {
-        self.servers[position].url.to_string()
+        self.at(position).url.to_string()
     }
 
     async fn probe(&self, position: usize, deadline: Duration) -> Result<(), ApiError> {
         // A slow credential plugin says nothing about the server.
-        if self.servers[position].url.is_tls() {
+        if self.at(position).url.is_tls() {
             self.credentials.authorization().await?;
         }
         let ask = async {
@@ -172,7 +219,7 @@ impl Servers for ApiServers {
             .await
             .unwrap_or_else(|_| {
                 // Behind a load balancer, a new connection may reach a better server.
-                self.reconnect(&self.servers[position]);
+                self.reconnect(&self.at(position));
                 Err(ApiError::timed_out(deadline))
             })
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use http::Method;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::{Timing, election::Record, elector::Store};
+use super::{LeaderState, Timing, election::Record, elector::Store, state};
 use crate::{Api, ApiError, Collection, watch::Revision};
 
 pub(crate) struct LeaseObject {
@@ -14,6 +15,7 @@ pub(crate) struct LeaseObject {
     leases: Collection,
     /// As last read or written, whole, so that an update keeps what we do not know.
     stored: Option<Value>,
+    state: watch::Receiver<LeaderState>,
 }
 
 fn revision(lease: &Value) -> Option<Revision> {
@@ -22,11 +24,12 @@ fn revision(lease: &Value) -> Option<Revision> {
 
 impl LeaseObject {
     /// The Lease that has the name of `api`'s agent.
-    pub fn new(api: Api, namespace: &str) -> Self {
+    pub fn new(api: Api, namespace: &str, state: watch::Receiver<LeaderState>) -> Self {
         Self {
             api,
             leases: Collection::of::<Lease>().within(namespace),
             stored: None,
+            state,
         }
     }
 
@@ -70,6 +73,10 @@ impl Store for LeaseObject {
         let now = json!(MicroTime(jiff::Timestamp::now()));
         let new = || json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": name } });
         let mut lease = self.stored.clone().unwrap_or_else(new);
+        let own = self.state.borrow().clone();
+        if own.mode.is_some() {
+            lease["metadata"]["annotations"][state::ANNOTATION] = json!(own).to_string().into();
+        }
         let spec = &mut lease["spec"];
         if spec["holderIdentity"] != holder && !holder.is_empty() {
             spec["acquireTime"] = now.clone();

@@ -9,6 +9,7 @@ mod leadership;
 mod lease;
 #[cfg(test)]
 mod simulation;
+mod state;
 mod timing;
 
 pub use self::timing::Timing;
@@ -16,4 +17,5 @@ pub(crate) use self::{
     elector::{Elector, LEADER},
     leadership::Leadership,
     lease::LeaseObject,
+    state::LeaderState,
 };

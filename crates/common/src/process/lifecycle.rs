@@ -111,7 +111,11 @@ async fn run(
     let shared = &process.0;
     let mut elector = None;
     if args.leader_elect && !args.dry_run {
-        let lease = LeaseObject::new(process.api().clone(), &shared.namespace);
+        let lease = LeaseObject::new(
+            process.api().clone(),
+            &shared.namespace,
+            shared.leader_state.subscribe(),
+        );
         elector = Some(Elector::new(
             lease,
             shared.identity.clone(),

@@ -16,7 +16,7 @@ use crate::{
     cli::SharedArgs,
     events::Recorder,
     health::{Check, Health, WriteHealth},
-    leader::LEADER,
+    leader::{LEADER, LeaderState},
     metrics,
     permissions::Permission,
     reconciler::WorkerOptions,
@@ -32,6 +32,7 @@ pub(super) struct Shared {
     pub leading: Leading,
     pub identity: String,
     pub namespace: String,
+    pub leader_state: watch::Sender<LeaderState>,
     pub health: Health,
     /// The watches that must have listed before anything is planned.
     pub required: Mutex<Vec<watch::Receiver<WatchStatus>>>,
@@ -93,6 +94,10 @@ impl Process {
                 leaderships: watch::Sender::default(),
                 stopping: CancellationToken::new(),
             },
+            leader_state: watch::Sender::new(LeaderState {
+                holder: identity.clone(),
+                ..LeaderState::default()
+            }),
             identity,
             health: Health::default(),
             required: Mutex::default(),
@@ -119,6 +124,20 @@ impl Process {
     /// Where this controller's Leases live.
     pub fn lease_namespace(&self) -> &str {
         &self.0.namespace
+    }
+
+    /// Says on the Lease, from its next renewal, which flags decide what this process keeps.
+    pub fn report_mode(&self, mode: String) {
+        self.0
+            .leader_state
+            .send_modify(|state| state.mode = Some(mode));
+    }
+
+    /// Says on the Lease, from its next renewal, why upstream counts as running too.
+    pub fn report_upstream(&self, evidence: Option<String>) {
+        self.0
+            .leader_state
+            .send_modify(|state| state.upstream = evidence);
     }
 
     /// Adds a condition of readiness, which fails with `problem` until told otherwise.
@@ -225,7 +244,7 @@ impl Process {
         &self,
         pause: Duration,
         state: &Arc<Mutex<S>>,
-        act: fn(&mut S),
+        act: impl Fn(&mut S) + Send + 'static,
     ) {
         let state = state.clone();
         self.spawn(async move {

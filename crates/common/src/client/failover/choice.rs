@@ -34,6 +34,11 @@ impl Choice {
         }
     }
 
+    /// Servers have been added after the last.
+    pub fn extend_to(&mut self, servers: usize) {
+        self.passes.resize(servers, 0);
+    }
+
     pub fn active(&self) -> usize {
         self.active
     }

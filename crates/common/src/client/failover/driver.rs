@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use futures::{StreamExt, stream::FuturesOrdered};
 use parking_lot::Mutex;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, MissedTickBehavior},
 };
 use tracing::warn;
@@ -51,6 +51,7 @@ pub(crate) struct Failover<S> {
     choice: Mutex<Choice>,
     /// The position of the server in use.
     pub active: watch::Sender<usize>,
+    extended: Notify,
 }
 
 impl<S: Servers> Failover<S> {
@@ -60,8 +61,15 @@ impl<S: Servers> Failover<S> {
         Self {
             choice: Mutex::new(Choice::new(servers.count())),
             active: watch::Sender::new(0),
+            extended: Notify::new(),
             servers,
         }
+    }
+
+    /// Takes the servers that have been added into use.
+    pub fn note_new_servers(&self) {
+        self.choice.lock().extend_to(self.servers.count());
+        self.extended.notify_one();
     }
 
     /// Sends a request to the server in use, and on to the next one only where that cannot repeat a write.
@@ -119,11 +127,13 @@ impl<S: Servers> Failover<S> {
 
     /// Leaves a server that turns unready, and returns to a preferred one that has recovered. For ever.
     pub async fn supervise(&self) {
-        if self.servers.count() > 1 {
-            futures::future::join_all(
-                (0..self.servers.count()).map(|position| self.keep_probing(position)),
-            )
-            .await;
+        loop {
+            let count = self.servers.count();
+            let probes = (0..count).map(|position| self.keep_probing(position));
+            tokio::select! {
+                _ = futures::future::join_all(probes), if count > 1 => {}
+                () = self.extended.notified() => {}
+            }
         }
     }
 

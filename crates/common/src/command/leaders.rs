@@ -1,0 +1,114 @@
+//! Who leads a controller, as its Leases say.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::{Api, ApiError, Collection, Key, leader::LeaderState, text::one_line};
+
+/// The live leader of each installation of one controller.
+#[derive(Serialize)]
+pub struct Leaders(Vec<Leader>);
+
+#[derive(Debug, PartialEq, Serialize)]
+struct Leader {
+    lease: String,
+    identity: String,
+    /// None if the leader has not said, as an earlier release does not.
+    mode: Option<String>,
+    /// Why upstream counts as running too.
+    upstream: Option<String>,
+}
+
+impl Leaders {
+    /// Reads the Leases called `name` in `namespace`, or wherever the user may look.
+    pub async fn read(api: &Api, name: &str, namespace: Option<&str>) -> Result<Self, ApiError> {
+        let leases = Collection::of::<Lease>().named(name);
+        let found: Vec<Lease> = match api.list(&leases.within(namespace.unwrap_or(""))).await {
+            Err(error) if namespace.is_none() && error.code() == Some(403) => {
+                api.list(&leases.within(api.namespace())).await?
+            }
+            outcome => outcome?,
+        };
+        let now = Timestamp::now();
+        Ok(Self(
+            found.iter().filter_map(|it| Leader::of(it, now)).collect(),
+        ))
+    }
+}
+
+impl Leader {
+    /// A command has only one look, so unlike the election it must trust the holder's clock.
+    fn of(lease: &Lease, now: Timestamp) -> Option<Self> {
+        let spec = lease.spec.as_ref()?;
+        let identity = spec.holder_identity.clone()?;
+        let age = now.duration_since(spec.renew_time.as_ref()?.0).as_secs();
+        if identity.is_empty() || age > spec.lease_duration_seconds?.into() {
+            return None;
+        }
+        let state = LeaderState::read(lease.annotations(), &identity).unwrap_or_default();
+        Some(Self {
+            lease: Key::of(lease).to_string(),
+            identity,
+            mode: state.mode,
+            upstream: state.upstream,
+        })
+    }
+}
+
+impl fmt::Display for Leaders {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return writeln!(
+                f,
+                "Leader:    none (a dry run holds no Lease, nor does --leader-elect=false)"
+            );
+        }
+        for leader in &self.0 {
+            let upstream = match (&leader.upstream, &leader.mode) {
+                (Some(evidence), _) => format!("running too: {evidence}"),
+                (None, Some(_)) => "not seen".into(),
+                (None, None) => "unknown".into(),
+            };
+            let mode = leader.mode.as_deref().unwrap_or("unknown");
+            let identity = one_line(&leader.identity);
+            writeln!(f, "Leader:    {identity}, by the Lease {}", leader.lease)?;
+            writeln!(f, "Mode:      {}", one_line(mode))?;
+            writeln!(f, "Upstream:  {}", one_line(&upstream))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn leader(holder: &str, seconds_later: i64) -> Option<Leader> {
+        let state = r#"{"holder":"a","mode":"--services=all"}"#;
+        let lease = json!({
+            "metadata": { "annotations": { "trimtab.dev/leader-state": state } },
+            "spec": { "holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "1970-01-01T00:00:00.000000Z" },
+        });
+        let now = Timestamp::from_second(seconds_later).unwrap();
+        Leader::of(&serde_json::from_value(lease).unwrap(), now)
+    }
+
+    #[test]
+    fn a_lease_that_has_expired_or_been_given_up_has_no_leader() {
+        assert!(leader("a", 15).is_some());
+        assert_eq!(leader("a", 16), None);
+        assert_eq!(leader("", 0), None);
+    }
+
+    #[test]
+    fn an_earlier_holders_state_is_not_taken_for_the_present_ones() {
+        assert_eq!(leader("a", 0).unwrap().mode.unwrap(), "--services=all");
+        assert_eq!(leader("b", 0).unwrap().mode, None);
+    }
+}
