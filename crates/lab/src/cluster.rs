@@ -16,7 +16,7 @@ use crate::{
     Child, Client, kinds,
     network::{self, free_port},
     pki::{self, Authority},
-    scratch_dir, text, tools,
+    scratch_dir, text, tools, traffic,
 };
 
 /// What kind of control plane to start.
@@ -30,6 +30,8 @@ pub struct Options {
     pub flags: Vec<String>,
     /// Whether etcd syncs to disk and nothing is audited, as a benchmark needs.
     pub realistic: bool,
+    /// Whether admission gives Pods their service account's token, as a kubelet needs.
+    pub mounts_tokens: bool,
 }
 
 impl Default for Options {
@@ -40,6 +42,7 @@ impl Default for Options {
             addresses: vec![Ipv4Addr::LOCALHOST.into()],
             flags: Vec::new(),
             realistic: false,
+            mounts_tokens: false,
         }
     }
 }
@@ -127,7 +130,12 @@ impl Cluster {
         let serving = authority.issue(
             "kube-apiserver",
             None,
-            &["127.0.0.1", "localhost", "kubernetes.default.svc"],
+            &[
+                "127.0.0.1",
+                "localhost",
+                "kubernetes.default.svc",
+                traffic::KUBERNETES_IP,
+            ],
         );
         let (signing_key, verifying_key) = pki::signing_keys();
         let audit = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
@@ -405,11 +413,13 @@ impl Cluster {
             "--service-account-key-file=sa.pub",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--authorization-mode=RBAC",
-            "--disable-admission-plugins=ServiceAccount",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             // Otherwise a server that is told to stop waits a minute for open watches.
             "--shutdown-watch-termination-grace-period=1s",
         ]);
+        if !self.options.mounts_tokens {
+            command.arg("--disable-admission-plugins=ServiceAccount");
+        }
         if !self.options.realistic {
             command
                 .arg("--audit-policy-file=audit.json")

@@ -11,13 +11,16 @@ mod cluster;
 mod controller;
 pub mod etcd;
 pub mod fixtures;
+mod helm;
 pub mod kinds;
 pub mod network;
+pub mod oci;
 pub mod pki;
 pub mod provider;
 pub mod proxy;
 pub mod suite;
 pub mod tools;
+pub mod traffic;
 
 use std::{
     fmt::Debug,
@@ -29,6 +32,7 @@ pub use child::{Child, Signal, own_heap, scratch_dir};
 pub use client::{Client, Failure, Seen, Watch};
 pub use cluster::{ApiServer, Cluster, Options, Request};
 pub use controller::{Controller, Output, run};
+pub use helm::helm;
 pub use serde_json::{Value, json};
 
 /// How long a test waits for anything. Only a failing test waits that long.

@@ -16,6 +16,18 @@ pub fn workspace() -> &'static Path {
         .expect("the lab is in crates/lab")
 }
 
+/// The last release's commit.
+pub const RELEASED: &str = "52f926b";
+
+/// The YAML examples of a page in `docs/`, in order.
+pub fn examples(page: &str) -> Vec<String> {
+    let page = std::fs::read_to_string(workspace().join("docs").join(page)).expect("a page");
+    let blocks = page.split("```yaml\n").skip(1);
+    blocks
+        .filter_map(|rest| Some(rest.split_once("```")?.0.to_owned()))
+        .collect()
+}
+
 /// Cargo's output folder.
 pub fn target_dir() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))

@@ -2,6 +2,7 @@
 
 mod apiserver_endpoints;
 mod cluster_api;
+mod cut_over;
 mod endpoints;
 mod hard_cases;
 mod machinedeployment;
@@ -51,6 +52,8 @@ enum Benchmark {
     Planner,
     /// The time for a dead API server to leave, beside kube-apiserver's own reconciler
     ApiserverEndpoints,
+    /// Requests through kube-proxy as kube-controller-manager stops, and as an API server is killed
+    CutOver,
     /// Memory with 100,000 IPAddresses, and the time to add a block
     Servicecidr,
     /// Rolling many Machines on the simulated provider; and with `TRIMTAB_TEST_CAPI` set, real clusters beside Cluster API's manager
@@ -64,6 +67,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "etcd",
             "kube-apiserver",
             "kube-controller-manager",
+            "kube-proxy",
             "kubectl",
         ])?;
         cargo::build(true)?;
@@ -94,6 +98,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
             Benchmark::ApiserverEndpoints => {
                 cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;
+            }
+            Benchmark::CutOver if network::is_private() => cut_over::run(),
+            Benchmark::CutOver => {
+                cargo::finish(network::private_self().args(["bench", "cut-over"]))?;
             }
             Benchmark::Servicecidr => servicecidr::run(),
             Benchmark::Machinedeployment if network::is_private() => cluster_api::run(),

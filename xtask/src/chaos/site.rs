@@ -65,6 +65,7 @@ impl Site {
                 .map(String::from)
                 .collect(),
             realistic: true,
+            ..Options::default()
         });
         provider::install(&cluster, "crds/cluster-api");
         cluster.install_crds("crds");

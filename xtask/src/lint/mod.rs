@@ -10,9 +10,6 @@ use trimtab_lab::{suite::CONTROLLERS, tools};
 
 use crate::{cargo, fetch};
 
-/// The last release. Its public Rust items must keep working.
-const RELEASED: &str = "52f926b";
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Also check the dependencies against the security advisories, which are fetched from GitHub
@@ -48,7 +45,7 @@ fn compare_with_release() -> anyhow::Result<()> {
         "--workspace",
         "--release-type=minor",
         "--baseline-rev",
-        RELEASED,
+        tools::RELEASED,
     ]);
     // Each crate of either commit is documented in a project of its own. They can share their dependencies' builds.
     let shared = tools::target_dir().join("semver-checks/build");

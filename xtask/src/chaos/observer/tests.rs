@@ -5,52 +5,47 @@ fn object(kind: &str, name: &str, owner: &str, fields: Value) -> Value {
     merged(json!({ "kind": kind, "metadata": metadata }), fields)
 }
 
-#[test]
-fn each_rule_can_fail() {
-    let pod = |ready| {
-        object(
-            "Pod",
-            "p",
-            "",
-            merged(
-                fixtures::pod("p", "web", "n", "10.0.0.1"),
-                json!({ "status": { "conditions": fixtures::readiness(ready) } }),
-            ),
-        )
-    };
-    let slice = |service, ready| {
-        let endpoint = json!({ "addresses": ["10.0.0.1"], "conditions": { "ready": ready }, "targetRef": { "uid": "p" } });
-        object(
-            "EndpointSlice",
-            "s",
-            service,
-            json!({ "endpoints": [endpoint] }),
-        )
-    };
-    let deleting = |object| {
-        merged(
-            object,
-            json!({ "metadata": { "deletionTimestamp": "now" } }),
-        )
-    };
-    let range = |name, cidr| {
-        object(
-            "ServiceCIDR",
-            name,
-            "",
-            json!({ "spec": { "cidrs": [cidr] } }),
-        )
-    };
-    let machine = |name| {
-        object(
-            "Machine",
-            name,
-            "set",
-            json!({ "status": { "conditions": [{ "type": "Available", "status": "True" }] } }),
-        )
-    };
+fn pod(ready: bool) -> Value {
+    let status = json!({ "status": { "conditions": fixtures::readiness(ready) } });
+    let pod = fixtures::pod("p", "web", "n", "10.0.0.1");
+    object("Pod", "p", "", merged(pod, status))
+}
+
+fn slice(service: &str, ready: bool) -> Value {
+    let endpoint = json!({ "addresses": ["10.0.0.1"], "conditions": { "ready": ready }, "targetRef": { "uid": "p" } });
+    object(
+        "EndpointSlice",
+        "s",
+        service,
+        json!({ "endpoints": [endpoint] }),
+    )
+}
+
+fn deleting(object: Value) -> Value {
+    merged(
+        object,
+        json!({ "metadata": { "deletionTimestamp": "now" } }),
+    )
+}
+
+fn range(name: &str, cidr: &str) -> Value {
+    object(
+        "ServiceCIDR",
+        name,
+        "",
+        json!({ "spec": { "cidrs": [cidr] } }),
+    )
+}
+
+fn machine(name: &str) -> Value {
+    let status = json!({ "status": { "conditions": [{ "type": "Available", "status": "True" }] } });
+    object("Machine", name, "set", status)
+}
+
+/// Writes that break no rule.
+fn sound_history() -> Vec<Value> {
     let bounds = json!({ "strategy": { "rollingUpdate": { "maxSurge": 1, "maxUnavailable": 0 } } });
-    let sound = [
+    vec![
         object("Service", "web", "", fixtures::service("web")),
         object("Service", "db", "", fixtures::service("db")),
         pod(true),
@@ -65,7 +60,12 @@ fn each_rule_can_fail() {
         ),
         object("MachineSet", "set", "md", json!({})),
         machine("m1"),
-    ];
+    ]
+}
+
+#[test]
+fn each_rule_can_fail() {
+    let sound = sound_history();
     for (writes, violation) in [
         (vec![slice("web", false)], "it stays ready"),
         (vec![slice("db", true)], "the wrong Service"),

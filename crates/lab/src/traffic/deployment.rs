@@ -1,0 +1,90 @@
+//! Pods that really answer, behind the Service `web`, rolled as a Deployment rolls them.
+
+use std::{
+    collections::VecDeque,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::KubeProxy;
+use crate::{Client, RUNTIME, fixtures, kinds::*, network::host, text};
+
+const REPLICAS: usize = 2;
+
+/// Two Pods labelled `app=web`.
+pub struct Deployment<'a> {
+    ns: Client,
+    proxy: &'a KubeProxy,
+    pods: VecDeque<Pod>,
+    made: u8,
+    /// The longest that a Pod serves after its deletion begins. It stops as soon as no rule leads to it.
+    pub grace: Duration,
+}
+
+struct Pod {
+    name: String,
+    address: SocketAddr,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl<'a> Deployment<'a> {
+    /// Creates the Pods. The Service is the caller's to create.
+    pub fn start(ns: &Client, proxy: &'a KubeProxy) -> Self {
+        let mut deployment = Self {
+            ns: ns.clone(),
+            proxy,
+            pods: VecDeque::new(),
+            made: 0,
+            // Long enough for a busy machine.
+            grace: Duration::from_secs(8),
+        };
+        (0..REPLICAS).for_each(|_| deployment.add());
+        deployment
+    }
+
+    /// Where the Service `web` listens.
+    pub fn address(&self) -> SocketAddr {
+        let service = self.ns.get(SERVICE, "web");
+        let ip = text(&service["spec"]["clusterIP"]).parse();
+        SocketAddr::new(ip.expect("a cluster IP"), 80)
+    }
+
+    /// Replaces every Pod, one at a time.
+    pub fn roll(&mut self) {
+        for _ in 0..REPLICAS {
+            self.add();
+            let old = self.pods.pop_front().expect("a Pod");
+            self.ns.delete_with_grace(POD, &old.name, 30);
+            let deleted = Instant::now();
+            crate::wait_until("the Pod to end", || {
+                deleted.elapsed() >= self.grace || !self.proxy.routes_to(&old.address.to_string())
+            });
+            // A connection that the old rules let through may still be on its way.
+            std::thread::sleep(Duration::from_millis(200));
+            self.ns.delete(POD, &old.name);
+        }
+    }
+
+    fn add(&mut self) {
+        self.made += 1;
+        let name = format!("web-{}", self.made);
+        let address = SocketAddr::new(host(100 + self.made), 8080);
+        let listener = RUNTIME
+            .block_on(tokio::net::TcpListener::bind(address))
+            .expect("a free address");
+        let app = axum::Router::new().fallback(async || "ok");
+        let server =
+            RUNTIME.spawn(async { axum::serve(listener, app).await.expect("it never ends") });
+        self.ns.create(
+            POD,
+            fixtures::pod(&name, "web", "n1", &address.ip().to_string()),
+        );
+        self.pods.push_back(Pod {
+            name,
+            address,
+            _server: AbortOnDropHandle::new(server),
+        });
+    }
+}

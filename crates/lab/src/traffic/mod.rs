@@ -1,0 +1,11 @@
+//! Requests through the real kube-proxy, inside a private network.
+
+mod deployment;
+mod kube_proxy;
+mod requests;
+
+pub use self::{
+    deployment::Deployment,
+    kube_proxy::{KUBERNETES_IP, KubeProxy, SERVICE_RANGE},
+    requests::{Requests, Tally},
+};
