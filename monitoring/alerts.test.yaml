@@ -73,6 +73,15 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabEndpointsDiffer", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabEndpointsSelectorFault
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_selector_faults{job="trimtab-faulty"}', values: 1x90}
+      - {series: 'trimtab_endpoints_selector_faults{job="trimtab-well"}', values: 1x5 0x84}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabEndpointsSelectorFault", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabEndpointsUpstreamRunning
     interval: 1m
     input_series:

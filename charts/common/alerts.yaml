@@ -74,6 +74,13 @@ groups:
         annotations:
           summary: "The endpoints of {{ $value }} Services differ from their Pods."
           runbook: docs/runbook.md#trimtabendpointsdiffer
+      - alert: TrimtabEndpointsSelectorFault
+        expr: max by (namespace, job) (trimtab_endpoints_selector_faults{job=~"trimtab-.*"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The selector annotation of {{ $value }} Services does not parse, or has gone."
+          runbook: docs/runbook.md#trimtabendpointsselectorfault
       - alert: TrimtabEndpointsUpstreamRunning
         expr: max by (namespace, job, controller) (trimtab_endpoints_upstream_running{job=~"trimtab-.*"}) > 0
         for: 1h

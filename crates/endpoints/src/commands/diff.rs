@@ -36,19 +36,28 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Differing {
     #[serde(flatten)]
-    service: Key,
+    pub service: Key,
     differences: BTreeSet<Difference>,
 }
 
+impl Report {
+    pub fn summary(&self) -> String {
+        format!(
+            "{} of {} Services differ",
+            self.services.len(),
+            self.checked
+        )
+    }
+}
+
+/// The namespace "" stands for all.
 pub async fn run(
     api: &Api,
-    namespace: Option<&str>,
+    namespace: &str,
     controllers: &[Controller],
     settings: Settings,
 ) -> anyhow::Result<Report> {
-    if let Some(namespace) = namespace {
-        lookup::check_namespace(api, namespace).await?;
-    }
+    lookup::check_namespace(api, namespace).await?;
 
     let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "{spinner} {prefix}: {human_pos} objects, now {msg}",
@@ -74,10 +83,15 @@ pub async fn run(
             .flat_map(|&controller| {
                 differences::of(&plan::plan(controller, cluster, key, settings))
             })
+            .chain(cluster.selector_fault(key).map(|fault| Difference {
+                kind: "Service",
+                fact: fault.to_string(),
+                change: Side::Remove,
+            }))
             .collect()
     };
 
-    let everything = [namespace.unwrap_or_default()];
+    let everything = [namespace];
     let cluster = read("reading", &everything).await?;
     let keys = cluster.keys();
     let mut found: BTreeMap<_, _> = keys
@@ -109,7 +123,6 @@ pub async fn run(
         });
     }
     progress.finish_and_clear();
-    eprintln!("{} of {} Services differ", found.len(), keys.len());
     let services = found
         .into_iter()
         .map(|(service, differences)| Differing {

@@ -13,7 +13,7 @@ use crate::{
 /// One fact that the cluster has and should not, or lacks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Difference {
-    /// `Endpoints` or `EndpointSlice`.
+    /// `Endpoints`, `EndpointSlice`, or `Service` for a fault in its selector.
     pub kind: &'static str,
     pub fact: String,
     pub change: Side,

@@ -1,11 +1,15 @@
-//! `explain`: why each Pod is, or is not, behind a Service.
+//! `explain`: what is published for a Service, and why each Pod is or is not behind it.
 
 use std::fmt;
 
 use serde::Serialize;
 use trimtab_common::{Api, Key, Text, table::table, text::one_line};
 
-use super::{lookup, snapshot};
+use super::{
+    lookup, published,
+    published::{Entry, Listed, Publisher},
+    snapshot,
+};
 use crate::{
     model::{
         Cluster, Distribution, Manager, Pod, PodSource, Requirement, Selector, Service, TargetPort,
@@ -19,6 +23,7 @@ use crate::{
 pub struct Report {
     #[serde(flatten)]
     service: Key,
+    published: Vec<Publisher>,
     selector: Option<String>,
     pods: Vec<Verdict>,
     hints: Vec<String>,
@@ -29,9 +34,9 @@ pub struct Report {
 struct Verdict {
     name: Text,
     selected: bool,
-    /// It belongs in a slice, ready or not.
+    /// A slice lists it, ready or not.
     published: bool,
-    /// It should get traffic.
+    /// A slice lists it as ready.
     ready: bool,
     addresses: Vec<Text>,
     reasons: Vec<String>,
@@ -83,13 +88,17 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
     }
 
     let mut pods = Vec::new();
-    if let Some(selector) = service.selector() {
-        pods.extend(
-            cluster
-                .pods_in(&service.key.namespace)
-                .filter_map(|pod| verdict(cluster, service, selector, pod)),
-        );
-        pods.sort_by(|a, b| (!a.selected, &a.name).cmp(&(!b.selected, &b.name)));
+    let selector = cluster.selector_of(service);
+    if let Some(selector) = selector {
+        let listed = Listed::of(cluster, service);
+        for pod in cluster.pods_in(&service.key.namespace) {
+            let mut verdict = by_the_rules(cluster, service, selector, pod);
+            verdict.compare_with(&listed.for_pod(pod));
+            if verdict.selected || verdict.published || is_near(selector, pod) {
+                pods.push(verdict);
+            }
+        }
+        pods.sort_by_key(|pod| (!pod.selected, !pod.published, pod.name.clone()));
     }
     let mut notes = Vec::from_iter(overview(cluster, service, &pods));
     notes.extend(others.into_iter().map(|notice| notice.message.clone()));
@@ -101,7 +110,8 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
     notes.dedup();
     Report {
         service: service.key.clone(),
-        selector: service.selector().map(ToString::to_string),
+        published: published::publishers(cluster, &service.key),
+        selector: selector.map(ToString::to_string),
         pods,
         hints,
         notes,
@@ -113,6 +123,7 @@ fn overview(cluster: &Cluster, service: &Service, pods: &[Verdict]) -> Option<St
         _ if service.external_name => {
             Some("the Service is an ExternalName: a DNS alias, with no Pods behind it".into())
         }
+        _ if cluster.selector_fault(&service.key).is_some() => None,
         PodSource::None => {
             let mirrored: usize = cluster
                 .slices(&service.key, Manager::Mirror)
@@ -123,7 +134,6 @@ fn overview(cluster: &Cluster, service: &Service, pods: &[Verdict]) -> Option<St
                 "the Service has no selector; {mirrored} addresses are mirrored from its Endpoints"
             ))
         }
-        PodSource::Broken(_) => None,
         _ if !pods.iter().any(|pod| pod.selected) => Some(format!(
             "no Pod in namespace {} matches the selector",
             service.key.namespace
@@ -132,22 +142,43 @@ fn overview(cluster: &Cluster, service: &Service, pods: &[Verdict]) -> Option<St
             "the selector is the annotation {}, which only Trimtab reads",
             names::SELECTOR
         )),
-        PodSource::Spec(_) => None,
+        PodSource::Spec(_) | PodSource::Broken(_) => None,
     }
 }
 
-/// The verdict on a Pod that is selected, or nearly.
-fn verdict(
-    cluster: &Cluster,
-    service: &Service,
-    selector: &Selector,
-    pod: &Pod,
-) -> Option<Verdict> {
-    let missed: Vec<_> = selector
-        .requirements()
-        .iter()
-        .filter(|requirement| !requirement.matches(&pod.labels))
-        .collect();
+impl Verdict {
+    /// Replaces what should be with what is, and says where the two differ.
+    fn compare_with(&mut self, listed: &[Entry]) {
+        let is_ready = listed.iter().any(|entry| entry.takes_traffic);
+        if self.published && listed.is_empty() {
+            self.reasons
+                .push("it belongs in a slice, but none lists it".into());
+        } else if self.ready && !is_ready {
+            self.reasons
+                .push("it should get traffic, but its slice says otherwise".into());
+        } else if !self.published && !listed.is_empty() {
+            self.reasons.push("a slice lists it all the same".into());
+            self.addresses = listed
+                .iter()
+                .flat_map(|it| it.endpoint.addresses.clone())
+                .collect();
+        } else if !self.ready && is_ready {
+            self.reasons
+                .push("its slice gives it traffic all the same".into());
+        }
+        self.ready = is_ready;
+        self.published = !listed.is_empty();
+    }
+}
+
+fn missed_by<'a>(pod: &Pod, selector: &'a Selector) -> Vec<&'a Requirement> {
+    let all = selector.requirements().iter();
+    all.filter(|it| !it.matches(&pod.labels)).collect()
+}
+
+/// What the slices should say of a Pod.
+fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod) -> Verdict {
+    let missed = missed_by(pod, selector);
     let name = pod.key.name.clone();
     let selected = missed.is_empty();
     let mut verdict = Verdict {
@@ -170,7 +201,7 @@ fn verdict(
                 ),
             }
         }));
-        return is_near(selector, &missed, pod).then_some(verdict);
+        return verdict;
     }
     for &family in &service.families {
         match membership::endpoint(
@@ -216,13 +247,15 @@ fn verdict(
         }
     }
     verdict.ready &= unresolved.is_empty() || unresolved.len() < service.ports.len();
-    Some(verdict)
+    verdict
 }
 
 /// Whether a Pod misses by one label. With a single requirement that would be every Pod, so there it must
 /// at least have that label, or the wanted value under another key.
-fn is_near(selector: &Selector, missed: &[&Requirement], pod: &Pod) -> bool {
-    let [missed] = missed else { return false };
+fn is_near(selector: &Selector, pod: &Pod) -> bool {
+    let [missed] = missed_by(pod, selector)[..] else {
+        return false;
+    };
     let meets_a_positive_one = selector
         .requirements()
         .iter()
@@ -236,10 +269,16 @@ fn is_near(selector: &Selector, missed: &[&Requirement], pod: &Pod) -> bool {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const NEAR_MISSES_SHOWN: usize = 20;
+        writeln!(f, "Service:  {}", self.service)?;
+        if self.published.is_empty() {
+            writeln!(f, "Slices:   none, so nothing takes traffic")?;
+        }
+        for publisher in &self.published {
+            writeln!(f, "Slices:   {publisher}")?;
+        }
         writeln!(
             f,
-            "Service:  {}\nSelector: {}",
-            self.service,
+            "Selector: {}",
             self.selector.as_deref().unwrap_or("none")
         )?;
         self.hints
@@ -251,7 +290,12 @@ impl fmt::Display for Report {
         if self.pods.is_empty() {
             return Ok(());
         }
-        let shown = self.pods.iter().filter(|pod| pod.selected).count() + NEAR_MISSES_SHOWN;
+        let shown = self
+            .pods
+            .iter()
+            .filter(|pod| pod.selected || pod.published)
+            .count()
+            + NEAR_MISSES_SHOWN;
         let rows = self.pods.iter().take(shown).map(|pod| {
             let published = match (pod.published, pod.ready) {
                 (true, true) => "yes",

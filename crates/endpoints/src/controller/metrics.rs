@@ -26,6 +26,12 @@ pub static DIFFERING: LazyLock<IntGauge> = LazyLock::new(|| {
         "Services whose objects have differed from Trimtab's plan for 2 s or more.",
     )
 });
+pub static SELECTOR_FAULTS: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_endpoints_selector_faults",
+        "Services whose selector annotation does not parse, or has gone. `status` names them.",
+    )
+});
 static UPSTREAM_RUNNING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let help = "1 while Trimtab holds back because kube-controller-manager runs the controller named. Turn that off with --controllers.";
     gauge("trimtab_endpoints_upstream_running", help, &["controller"])

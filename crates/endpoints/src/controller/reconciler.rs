@@ -225,6 +225,9 @@ impl ServiceReconciler {
             }
             if is_first {
                 service.created
+            } else if again.is_some() {
+                // The write that this time belongs to is still to come.
+                record.trigger
             } else {
                 record.trigger.take()
             }
@@ -311,21 +314,18 @@ fn yield_to_upstream(
         ..settings
     };
     let only_ours = plan::plan(own.controller, cluster, key, annotated);
-    let left_undone_for = match own.differing.get(key) {
-        Some(since) if only_ours.changes.len() < plan.changes.len() => Some(since.elapsed()),
-        _ => None,
-    };
-    match upstream::next(left_undone_for) {
-        Next::Resume => {
-            own.set_upstream(None);
-            None
-        }
-        Next::HoldBack(again) => {
-            *plan = Plan {
-                tally: plan.tally,
-                ..only_ours
-            };
-            again
+    let mut again = None;
+    if let Some(since) = own.differing.get(key)
+        && only_ours.changes.len() < plan.changes.len()
+    {
+        match own.interventions.next(key, since.elapsed(), Instant::now()) {
+            Next::StepIn => return None,
+            Next::HoldBack(delay) => again = Some(delay),
         }
     }
+    *plan = Plan {
+        tally: plan.tally,
+        ..only_ours
+    };
+    again
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use trimtab_common::{
-    Process, metrics::level, permissions, reconciler::WorkerOptions, watch::Source,
+    Process, cli, metrics::level, permissions, reconciler::WorkerOptions, watch::Source,
 };
 
 use super::{metrics, reconciler::ServiceReconciler, state::State};
@@ -98,7 +98,15 @@ pub fn set_up(process: &Process, config: &Config) {
             config.workers,
         );
     }
-    process.repeat(Duration::from_secs(1), &state, |state| {
+    process.report_mode(format!(
+        "--services={} --controllers={}",
+        cli::list_of(&[config.settings.scope]),
+        cli::list_of(controllers)
+    ));
+    let reporter = process.clone();
+    process.repeat(Duration::from_secs(1), &state, move |state| {
+        reporter.report_upstream(state.review_upstream());
         metrics::DIFFERING.set(level(state.services_differing()));
+        metrics::SELECTOR_FAULTS.set(level(state.cluster.count_selector_faults()));
     });
 }

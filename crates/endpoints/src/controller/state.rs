@@ -14,7 +14,10 @@ use trimtab_common::{
 use super::metrics;
 use crate::{
     model::{Cluster, Endpoints, Manager, Meta, Node, Pod, Service, Slice, names},
-    plan::{Controller, Notice, Scope, Settings, Tally, upstream, upstream::Author},
+    plan::{
+        Controller, Notice, Scope, Settings, Tally, upstream,
+        upstream::{Author, Interventions},
+    },
 };
 
 /// A difference younger than this is taken for a change in flight.
@@ -40,6 +43,7 @@ pub struct ControllerState {
     pub orphans: HashSet<Key>,
     /// The evidence is the Service that upstream has last written for.
     pub upstream: UpstreamGuard<Key>,
+    pub interventions: Interventions,
     /// The Pods' revision when this process began to lead. Until the watch gets there, it may lack what a former leader knew.
     pub pods_at_start: Option<Revision>,
 }
@@ -105,6 +109,7 @@ impl State {
             {
                 for (&key, &trigger) in &concerned {
                     own.remember_trigger(key, trigger);
+                    own.interventions.note_new_input(key);
                     own.queue.add_after(key.clone(), self.batch_period);
                 }
             }
@@ -130,6 +135,7 @@ impl State {
                     own.forget(key);
                     own.orphans.insert(key.clone());
                 }
+                own.interventions.note_new_input(key);
                 own.queue.add(key.clone());
             }
         }
@@ -183,6 +189,17 @@ impl State {
             let written = if live && is_upstreams_kind { new } else { None };
             self.on_output(Controller::Endpoints, key, old, written);
             self.on_output(Controller::Mirror, key, None, None);
+            if let Some((own, _)) = self.of(Controller::Mirror) {
+                own.interventions.note_new_input(key);
+            }
+            // A hand-made Endpoints ends the last good selector.
+            if let Some((own, cluster)) = self.of(Controller::Slices)
+                && cluster
+                    .service(key)
+                    .is_some_and(|it| it.selector().is_none())
+            {
+                own.queue.add(key.clone());
+            }
         }
     }
 
@@ -251,7 +268,10 @@ impl State {
             return;
         }
         match written.map(|new| upstream::author_of(old, new)) {
-            Some(Author::Upstream) => own.set_upstream(Some(service.clone())),
+            Some(Author::Upstream) => {
+                own.interventions.note_upstream_write(service);
+                own.set_upstream(Some(service.clone()));
+            }
             // A standby learns from the leader's writes that upstream has stopped.
             Some(Author::Trimtab) if !own.queue.is_open() => own.set_upstream(None),
             _ => {}
@@ -280,6 +300,23 @@ impl State {
             .len()
     }
 
+    /// Resumes each controller whose upstream has stopped, and names those that have not.
+    pub fn review_upstream(&mut self) -> Option<String> {
+        let mut running = Vec::new();
+        for own in &mut self.controller_states {
+            if own.interventions.has_upstream_stopped(Instant::now()) {
+                own.set_upstream(None);
+            }
+            if own.upstream.is_running() {
+                running.push(upstream::upstream_name(own.controller));
+            }
+        }
+        if running.is_empty() {
+            return None;
+        }
+        Some(format!("kube-controller-manager's {}", running.join(", ")))
+    }
+
     fn is_leading(&self) -> bool {
         self.controller_states.iter().any(|own| own.queue.is_open())
     }
@@ -300,6 +337,7 @@ impl ControllerState {
             differing: HashMap::default(),
             orphans: HashSet::default(),
             upstream: UpstreamGuard::default(),
+            interventions: Interventions::default(),
             pods_at_start: None,
         }
     }
@@ -324,6 +362,7 @@ impl ControllerState {
                 warn!("{}", upstream::advice(self.controller));
             }
             Transition::Left => {
+                self.interventions = Interventions::default();
                 metrics::set_upstream_running(self.controller, false);
                 let name = upstream::upstream_name(self.controller);
                 info!("kube-controller-manager's {name} has stopped correcting things: resuming");

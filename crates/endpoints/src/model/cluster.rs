@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use trimtab_common::{Cache, Delta, Key, Text, watch::Event};
 
-use super::{Distribution, Endpoints, Manager, Node, Pod, Selector, Service, Slice, order::Order};
+use super::{
+    Distribution, Endpoints, Manager, Node, Pod, Selector, Service, Slice, names, order::Order,
+    selector_fault::SelectorFault,
+};
 
 /// The observed cluster. It changes only through the `apply_*` methods, which return what really changed.
 pub struct Cluster {
@@ -15,6 +18,7 @@ pub struct Cluster {
     endpoints: Cache<Endpoints>,
     slices: Cache<Slice, (Key, Manager)>,
     selectors: SelectorIndex,
+    selector_faults: HashMap<Key, SelectorFault>,
     capacity: Capacity,
     /// How the cluster's release orders an Endpoints.
     pub order: Order,
@@ -63,6 +67,7 @@ impl Default for Cluster {
                 |slice| Vec::from_iter(slice.kept_for()),
             ),
             selectors: SelectorIndex::default(),
+            selector_faults: HashMap::default(),
             capacity: Capacity::default(),
             order: Order::default(),
         }
@@ -73,14 +78,43 @@ impl Cluster {
     /// Takes in a Service event.
     pub fn apply_service(&mut self, event: Event<Service>) -> Vec<Delta<Service>> {
         let deltas = without_no_ops(self.services.apply(event));
-        for delta in &deltas {
-            delta
-                .old
-                .iter()
-                .for_each(|old| self.selectors.remove(&old.key));
-            delta.new.iter().for_each(|new| self.selectors.add(new));
+        for Delta { old, new } in &deltas {
+            let mut previous = None;
+            if let Some(old) = old {
+                if new.as_ref().is_some_and(|new| new.uid == old.uid) {
+                    previous = self.selector_of(old).cloned();
+                }
+                self.selectors.remove(&old.key);
+                self.selector_faults.remove(&old.key);
+            }
+            let Some(new) = new else { continue };
+            match new.selector() {
+                Some(selector) => self.selectors.add(&new.key, selector),
+                None => self.update_selector_fault(&new.key, previous),
+            }
         }
         deltas
+    }
+
+    /// For a Service with no selector of its own. `previous` was in force until now, and serves if none is stored.
+    fn update_selector_fault(&mut self, key: &Key, previous: Option<Selector>) {
+        let Some(service) = self.service(key).filter(|it| it.selector().is_none()) else {
+            return;
+        };
+        let fault = SelectorFault::of(
+            service,
+            &self.slices(key, Manager::Trimtab),
+            self.endpoints(key).map(|it| &**it),
+        );
+        let known = self.selector_faults.remove(key).and_then(|it| it.last_good);
+        self.selectors.remove(key);
+        if let Some(mut fault) = fault {
+            fault.last_good = fault.last_good.or(previous).or(known);
+            if let Some(selector) = &fault.last_good {
+                self.selectors.add(key, selector);
+            }
+            self.selector_faults.insert(key.clone(), fault);
+        }
     }
 
     /// Takes in a Pod event.
@@ -103,12 +137,45 @@ impl Cluster {
 
     /// Takes in an Endpoints event.
     pub fn apply_endpoints(&mut self, event: Event<Endpoints>) -> Vec<Delta<Endpoints>> {
-        without_no_ops(self.endpoints.apply(event))
+        let deltas = without_no_ops(self.endpoints.apply(event));
+        for endpoints in deltas.iter().filter_map(|delta| delta.both().next()) {
+            self.update_selector_fault(&endpoints.meta.key, None);
+        }
+        deltas
     }
 
     /// Takes in an EndpointSlice event.
     pub fn apply_slice(&mut self, event: Event<Slice>) -> Vec<Delta<Slice>> {
-        without_no_ops(self.slices.apply(event))
+        let deltas = without_no_ops(self.slices.apply(event));
+        for slice in deltas.iter().flat_map(Delta::both) {
+            if let Some((service, Manager::Trimtab)) = slice.kept_for() {
+                self.update_selector_fault(&service, None);
+            }
+        }
+        deltas
+    }
+
+    /// The selector in force: the Service's own, or else the last good one.
+    pub(crate) fn selector_of<'a>(&'a self, service: &'a Service) -> Option<&'a Selector> {
+        service
+            .selector()
+            .or_else(|| self.selector_fault(&service.key)?.last_good.as_ref())
+    }
+
+    pub(crate) fn selector_fault(&self, service: &Key) -> Option<&SelectorFault> {
+        self.selector_faults.get(service)
+    }
+
+    pub(crate) fn count_selector_faults(&self) -> usize {
+        self.selector_faults.len()
+    }
+
+    /// Every slice that kube-proxy would merge for a Service, whoever keeps it. It looks at all slices.
+    pub(crate) fn all_slices_of<'a>(&'a self, service: &'a Key) -> impl Iterator<Item = &'a Slice> {
+        self.slices.all().map(|slice| &**slice).filter(|slice| {
+            slice.meta.key.namespace == service.namespace
+                && slice.meta.labels.has(names::SERVICE_NAME, &service.name)
+        })
     }
 
     /// One Service.
@@ -190,8 +257,10 @@ impl Cluster {
 
     /// The Services that select `pod`.
     pub fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Service>> {
-        self.candidates(pod)
-            .filter(|service| service.selector().is_some_and(|it| it.matches(&pod.labels)))
+        self.candidates(pod).filter(|service| {
+            self.selector_of(service)
+                .is_some_and(|it| it.matches(&pod.labels))
+        })
     }
 
     /// The few Services whose selectors need be tried on `pod`.
@@ -267,20 +336,17 @@ fn cheapest_index_keys(
 impl SelectorIndex {
     /// Picks the label that fewest other Services are indexed by, so that one which they all share (a Helm
     /// release's, say) does not make each Pod event visit them all.
-    fn add(&mut self, service: &Service) {
-        let Some(selector) = service.selector() else {
-            return;
-        };
-        let index_keys = cheapest_index_keys(&service.key.namespace, selector, |index_key| {
+    fn add(&mut self, service: &Key, selector: &Selector) {
+        let index_keys = cheapest_index_keys(&service.namespace, selector, |index_key| {
             self.services.get(index_key).map_or(0, HashSet::len)
         });
         for index_key in &index_keys {
             self.services
                 .entry(index_key.clone())
                 .or_default()
-                .insert(service.key.clone());
+                .insert(service.clone());
         }
-        self.index_keys.insert(service.key.clone(), index_keys);
+        self.index_keys.insert(service.clone(), index_keys);
     }
 
     fn remove(&mut self, service: &Key) {

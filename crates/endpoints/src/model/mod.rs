@@ -17,6 +17,7 @@ pub mod order;
 mod parts;
 mod pod;
 mod selector;
+pub(crate) mod selector_fault;
 mod service;
 mod slice;
 mod subset;

@@ -14,6 +14,8 @@ pub const TRIMTAB: &str = "endpoints.trimtab.dev";
 pub const HEADLESS: &str = "service.kubernetes.io/headless";
 /// Label: an Endpoints is not to be mirrored.
 pub const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
+/// Label: the Service's selector annotation was removed on purpose, so Trimtab deletes what it wrote.
+pub const FORGET_SELECTOR: &str = "trimtab.dev/forget-selector";
 /// Label: a Node's zone.
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -31,5 +33,7 @@ pub const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
 pub const TOPOLOGY_AWARE_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 /// Annotation: the Pods of a Service that has no `spec.selector`.
 pub const SELECTOR: &str = "trimtab.dev/selector";
+/// Annotation: the selector from which Trimtab made this slice or Endpoints.
+pub const LAST_SELECTOR: &str = "trimtab.dev/last-selector";
 /// Annotation: `adopt` asks for Trimtab's slices beside upstream's, before it removes the selector.
 pub const ADOPTING: &str = "trimtab.dev/adopting";

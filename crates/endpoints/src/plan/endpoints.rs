@@ -28,22 +28,22 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         }
         return Plan::default();
     };
-    match &service.source {
-        PodSource::None if is_trimtabs => {
+    match (&service.source, cluster.selector_of(service)) {
+        (PodSource::None, _) if is_trimtabs && cluster.selector_fault(key).is_none() => {
             delete(current, "the Service's selector annotation is gone")
         }
-        _ if service.external_name => Plan::default(),
-        PodSource::Spec(selector) if settings.scope == Scope::All => {
-            publish(cluster, service, selector, current)
-        }
-        PodSource::Annotation(selector) => {
+        (_, None) => Plan::default(),
+        (PodSource::Spec(_), Some(selector)) => match settings.scope {
+            Scope::All => publish(cluster, service, selector, current),
+            Scope::Annotated => Plan::default(),
+        },
+        (_, Some(selector)) => {
             // Upstream may have just taken it back, for a selector that we have yet to hear of.
             Plan {
                 hinges_on_service: !is_trimtabs,
                 ..publish(cluster, service, selector, current)
             }
         }
-        PodSource::None | PodSource::Spec(_) | PodSource::Broken(_) => Plan::default(),
     }
 }
 
@@ -89,7 +89,11 @@ fn publish(
     let truncated = subsets::truncate(&mut subsets, cluster.order);
 
     let headless = (names::HEADLESS, service.headless.then_some(""));
-    let labels = if matches!(service.source, PodSource::Annotation(_)) {
+    let own_selector = match service.source {
+        PodSource::Spec(_) => None,
+        _ => Some(selector.to_string()),
+    };
+    let labels = if own_selector.is_some() {
         service.labels.with(&[
             headless,
             (names::ENDPOINTS_MANAGED_BY, Some(names::TRIMTAB)),
@@ -112,9 +116,10 @@ fn publish(
         |it| it.meta.clone(),
     );
     meta.labels = labels;
-    meta.annotations = meta
-        .annotations
-        .with(&[(names::OVER_CAPACITY, truncated.then_some("truncated"))]);
+    meta.annotations = meta.annotations.with(&[
+        (names::OVER_CAPACITY, truncated.then_some("truncated")),
+        (names::LAST_SELECTOR, own_selector.as_deref()),
+    ]);
 
     let reason = match current {
         None => "it is missing".to_owned(),
@@ -128,7 +133,7 @@ fn publish(
             "its labels should be the Service's".to_owned()
         }
         Some(current) if current.meta.annotations != meta.annotations => {
-            "its over-capacity mark is wrong".to_owned()
+            "its over-capacity mark or its recorded selector is wrong".to_owned()
         }
         Some(_) => return plan,
     };

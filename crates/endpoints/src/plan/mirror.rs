@@ -22,11 +22,12 @@ use crate::model::{
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let mut plan = Plan::default();
     let existing = cluster.slices(key, Manager::Mirror);
-    let reason = match (
-        cluster.service(key).map(|service| &service.source),
-        cluster.endpoints(key),
-    ) {
+    let service = cluster.service(key);
+    let reason = match (service.map(|it| &it.source), cluster.endpoints(key)) {
         _ if settings.scope == Scope::Annotated => return plan,
+        _ if service.is_some_and(|it| cluster.selector_of(it).is_some()) => {
+            "its Service has a selector"
+        }
         (Some(PodSource::Broken(_)), _) => return plan,
         (None, _) => "its Service is gone",
         (Some(PodSource::Spec(_) | PodSource::Annotation(_)), _) => "its Service has a selector",
@@ -61,6 +62,7 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
             meta.annotations
                 .with(&[(names::TRIGGER_TIME, None), (names::LAST_APPLIED, None)]),
         ),
+        selector: None,
         may_create: !meta.deleting,
     };
     let existing = cluster.slices(&meta.key, Manager::Mirror);

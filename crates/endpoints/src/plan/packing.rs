@@ -7,7 +7,7 @@ use md5::{Digest, Md5};
 use trimtab_common::{Key, Text};
 
 use super::changes::{Edit, Plan, Step};
-use crate::model::{Cluster, Endpoint, Family, Labels, Meta, Owner, Ports, Slice};
+use crate::model::{Cluster, Endpoint, Family, Labels, Meta, Owner, Ports, Slice, names};
 
 /// What makes an endpoint the same one as before: its address, its hostname and its Pod's name.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,6 +50,8 @@ pub struct Template<'a> {
     pub labels: Labels,
     /// None to leave a slice's annotations as they are.
     pub annotations: Option<Labels>,
+    /// What to record as the last good selector.
+    pub selector: Option<String>,
     /// The owner is being deleted, so the garbage collector would remove a new slice at once.
     pub may_create: bool,
 }
@@ -239,10 +241,13 @@ impl Template<'_> {
         } else {
             vec![self.owner.clone()]
         };
-        let annotations = self
+        let mut annotations = self
             .annotations
             .clone()
             .unwrap_or_else(|| base.annotations.clone());
+        if let Some(selector) = &self.selector {
+            annotations = annotations.with(&[(names::LAST_SELECTOR, Some(selector))]);
+        }
         Meta {
             labels: self.labels.clone(),
             annotations,
@@ -261,7 +266,7 @@ impl Template<'_> {
         let prefix = format!("{}-", self.service.name);
         let manager = self
             .labels
-            .get(crate::model::names::SLICE_MANAGED_BY)
+            .get(names::SLICE_MANAGED_BY)
             .cloned()
             .unwrap_or_default();
         let mut planned: foldhash::HashSet<_> = plan

@@ -10,6 +10,7 @@ pub enum Reason {
     FailedToUpdateEndpointSlices,
     InvalidIPAddress,
     InvalidSelector,
+    SelectorMissing,
     StaleEndpointSlices,
     TooManyAddressesToMirror,
     TopologyAwareHintsDisabled,

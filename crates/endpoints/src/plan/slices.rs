@@ -16,6 +16,7 @@ use super::{
 };
 use crate::model::{
     Cluster, Manager, Pod, PodSource, Ports, Service, Shared, Slice, Target, names,
+    selector_fault::{Cause, SelectorFault},
 };
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
@@ -37,8 +38,13 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
             plan,
         );
     };
-    match &service.source {
-        PodSource::None => {
+    let fault = cluster.selector_fault(key);
+    if let Some(fault) = fault {
+        note_fault(key, fault, &mut plan);
+    }
+    match (&service.source, cluster.selector_of(service)) {
+        (PodSource::None, _) if fault.is_none() => {
+            plan.hinges_on_service |= !trimtabs.is_empty();
             plan.delete_slices(&trimtabs, "the Service's selector annotation is gone");
             if settings.scope == Scope::All
                 && upstreams.iter().any(|slice| !slice.endpoints.is_empty())
@@ -46,17 +52,8 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
                 plan.note(Reason::StaleEndpointSlices, left_over(&upstreams));
             }
         }
-        _ if service.external_name => {}
-        PodSource::Broken(error) => {
-            plan.note(
-                Reason::InvalidSelector,
-                format!(
-                    "annotation {}: {error}; the endpoints stay as they are",
-                    names::SELECTOR
-                ),
-            );
-        }
-        PodSource::Annotation(selector) => {
+        (_, None) => {}
+        (PodSource::Annotation(_) | PodSource::Broken(_) | PodSource::None, Some(selector)) => {
             publish(
                 &cluster.select(&key.namespace, selector),
                 Manager::Trimtab,
@@ -71,9 +68,9 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
                 );
             }
         }
-        PodSource::Spec(_)
+        (PodSource::Spec(_), _)
             if settings.scope == Scope::Annotated && !service.adopting && trimtabs.is_empty() => {}
-        PodSource::Spec(selector) => {
+        (PodSource::Spec(_), Some(selector)) => {
             let pods = cluster.select(&key.namespace, selector);
             if settings.scope == Scope::All {
                 publish(&pods, Manager::Pods, &upstreams, &mut plan);
@@ -87,6 +84,19 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         }
     }
     plan
+}
+
+fn note_fault(service: &Key, fault: &SelectorFault, plan: &mut Plan) {
+    match fault.cause {
+        Cause::Invalid(_) => plan.note(Reason::InvalidSelector, fault.to_string()),
+        Cause::Missing => plan.note(
+            Reason::SelectorMissing,
+            format!(
+                "{fault}. Put the annotation back, or run `trimtab-endpoints release {service}`. To have the endpoints deleted, label the Service {}=true",
+                names::FORGET_SELECTOR
+            ),
+        ),
+    }
 }
 
 /// The warning about slices that outlive a removed selector.
@@ -152,6 +162,10 @@ fn publish(
         owner: service.as_owner(),
         labels,
         annotations: None,
+        selector: match manager {
+            Manager::Trimtab => cluster.selector_of(service).map(ToString::to_string),
+            Manager::Pods | Manager::Mirror => None,
+        },
         may_create: !service.deleting,
     };
     let (owned, foreign): (Vec<_>, Vec<_>) = existing

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
+use tokio::time::Instant;
+use trimtab_common::Key;
+
 use super::Controller;
 use crate::model::Meta;
 
@@ -14,7 +18,12 @@ pub fn upstream_name(controller: Controller) -> &'static str {
     }
 }
 
-/// How long a difference must stand uncorrected before upstream is taken to have stopped.
+/// How long a change is left to upstream. One that runs and is not throttled needs a few milliseconds.
+const HEAD_START: Duration = Duration::from_millis(400);
+/// How long a Service is left alone after upstream has undone our write. It doubles each time.
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(10);
+/// How long upstream must stay silent after we have done its work, before it is taken to have stopped.
 const RESUME_AFTER: Duration = Duration::from_secs(10);
 
 /// Who has made a change to one of the objects that both would keep.
@@ -39,16 +48,63 @@ pub fn author_of(old: Option<&Meta>, new: &Meta) -> Author {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next {
     /// Write only what upstream never would, and see after this long whether it has done the rest.
-    HoldBack(Option<Duration>),
-    /// Upstream has left its part undone for too long.
-    Resume,
+    HoldBack(Duration),
+    /// Upstream has left its part undone, so write it all.
+    StepIn,
 }
 
-/// `left_undone_for` is how long upstream's part of the plan has been waiting, if there is any.
-pub fn next(left_undone_for: Option<Duration>) -> Next {
-    match left_undone_for {
-        Some(waited) if waited >= RESUME_AFTER => Next::Resume,
-        waited => Next::HoldBack(waited.map(|it| RESUME_AFTER.saturating_sub(it))),
+/// The times that Trimtab has done upstream's work while upstream counted as running.
+///
+/// A stopped upstream cannot be told from a slow one, so traffic waits for neither. Where the two disagree,
+/// upstream has the last word until the Service or its Pods change.
+#[derive(Default)]
+pub struct Interventions {
+    services: HashMap<Key, Intervention>,
+    unanswered_since: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Intervention {
+    is_last_write: bool,
+    times_overruled: u32,
+}
+
+impl Interventions {
+    /// `waited` is how long upstream's part of the plan has been left undone.
+    pub fn next(&mut self, service: &Key, waited: Duration, now: Instant) -> Next {
+        let overruled = self.services.get(service).map(|it| it.times_overruled);
+        let delay = match overruled {
+            None | Some(0) => HEAD_START,
+            Some(times) => LONGEST_BACKOFF.min(FIRST_BACKOFF * 2_u32.saturating_pow(times - 1)),
+        };
+        if waited < delay {
+            return Next::HoldBack(delay.saturating_sub(waited));
+        }
+        self.services
+            .entry(service.clone())
+            .or_default()
+            .is_last_write = true;
+        self.unanswered_since.get_or_insert(now);
+        Next::StepIn
+    }
+
+    pub fn note_upstream_write(&mut self, service: &Key) {
+        self.unanswered_since = None;
+        if let Some(own) = self.services.get_mut(service)
+            && std::mem::take(&mut own.is_last_write)
+        {
+            own.times_overruled += 1;
+        }
+    }
+
+    /// What the Service's objects are made from has changed.
+    pub fn note_new_input(&mut self, service: &Key) {
+        self.services.remove(service);
+    }
+
+    pub fn has_upstream_stopped(&self, now: Instant) -> bool {
+        self.unanswered_since
+            .is_some_and(|since| now - since >= RESUME_AFTER)
     }
 }
 
@@ -64,12 +120,49 @@ pub fn advice(controller: Controller) -> String {
 mod tests {
     use super::*;
 
+    fn web() -> Key {
+        Key::new("shop", "web")
+    }
+
+    /// Lets the whole delay pass, steps in, and returns that delay.
+    fn step_in(own: &mut Interventions, now: Instant) -> Duration {
+        let Next::HoldBack(delay) = own.next(&web(), Duration::ZERO, now) else {
+            panic!("upstream had no head start");
+        };
+        assert_eq!(own.next(&web(), delay, now), Next::StepIn);
+        delay
+    }
+
     #[test]
-    fn trimtab_resumes_once_upstream_has_left_a_change_undone_for_ten_seconds() {
-        let seconds = |count| Some(Duration::from_secs(count));
-        assert_eq!(next(None), Next::HoldBack(None));
-        assert_eq!(next(seconds(3)), Next::HoldBack(seconds(7)));
-        assert_eq!(next(seconds(10)), Next::Resume);
+    fn each_time_that_upstream_undoes_a_write_the_next_waits_longer() {
+        let mut own = Interventions::default();
+        let delays = [(); 9].map(|()| {
+            let delay = step_in(&mut own, Instant::now());
+            own.note_upstream_write(&web());
+            delay.as_secs()
+        });
+        assert_eq!(delays, [0, 10, 20, 40, 80, 160, 320, 600, 600]);
+    }
+
+    #[test]
+    fn a_new_change_waits_for_no_earlier_dispute() {
+        let mut own = Interventions::default();
+        step_in(&mut own, Instant::now());
+        own.note_upstream_write(&web());
+        own.note_new_input(&web());
+        assert_eq!(step_in(&mut own, Instant::now()), HEAD_START);
+    }
+
+    #[test]
+    fn upstream_has_stopped_if_it_writes_nothing_after_leaving_work_undone() {
+        let start = Instant::now();
+        let mut own = Interventions::default();
+        assert!(!own.has_upstream_stopped(start + RESUME_AFTER));
+        step_in(&mut own, start);
+        assert!(!own.has_upstream_stopped(start + RESUME_AFTER / 2));
+        assert!(own.has_upstream_stopped(start + RESUME_AFTER));
+        own.note_upstream_write(&Key::new("shop", "other"));
+        assert!(!own.has_upstream_stopped(start + RESUME_AFTER));
     }
 
     #[test]

@@ -3,16 +3,10 @@
 use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::{Duration, Instant},
 };
 
 use super::*;
-
-const OURS: &str = "endpoints.trimtab.dev";
-const UPSTREAMS: &str = "endpointslice-controller.k8s.io";
-
-fn select(ns: &Client, selector: Option<&str>) {
-    ns.patch(SERVICE, "web", json!({ "metadata": { "annotations": { "trimtab.dev/selector": selector } }, "spec": { "selector": null } }));
-}
 
 /// Replays a watch on the slices, and checks that `ips` are ready in some slice after every event.
 fn assert_always_published(watch: &Watch, before: usize, ips: &[&str]) {
@@ -168,8 +162,14 @@ fn release_waits_for_a_slow_upstream_to_list_every_ready_pod() {
     });
     trimtab.kill();
     let watch = ns.watch(SLICE);
-    lab.command(&["release", "slow/web", "--timeout=1s"])
-        .refused("has yet to list the ready Pod late");
+    let impatient = lab.command(&["release", "slow/web", "--timeout=1s"]);
+    assert!(
+        impatient.code == 2
+            && impatient
+                .stderr
+                .contains("has yet to list the ready Pod late"),
+        "{impatient:?}"
+    );
 
     let release = Child::spawn(
         Command::new(BINARY)
@@ -231,32 +231,92 @@ fn release_refuses_a_selector_that_a_service_cannot_hold() {
     .refused(r#"cannot say "app in (web,web-canary)""#);
 }
 
-#[test]
-fn an_annotation_that_does_not_parse_changes_nothing() {
-    let ns = annotated("misspelt", "app=web");
-    assert_no_write(&ns, || {
-        select(&ns, Some("app in (web"));
-        assert!(
-            ns.wait_for_event("web", "InvalidSelector")
-                .contains(r#"expected a comma or ")" at the end"#)
-        );
-        select(&ns, Some(""));
-        wait_until("a second Event", || {
-            ns.events("web", "InvalidSelector")
-                .iter()
-                .any(|message| message.contains("is empty"))
-        });
-        ns.set_ready("p0", false);
-    });
+#[track_caller]
+fn assert_follows_its_pod(ns: &Client) {
+    ns.set_ready("p0", false);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.1.0.1 unready"]; 2],
+    );
 }
 
 #[test]
-fn without_the_annotation_a_service_loses_its_endpoints() {
+fn an_annotation_that_does_not_parse_leaves_the_last_good_one_in_force() {
+    let ns = annotated("misspelt", "app=web");
+    for (wrong, cause) in [
+        ("app in (web", r#"expected a comma or ")" at the end"#),
+        ("", "is empty"),
+    ] {
+        select(&ns, Some(wrong));
+        wait_until("the Event", || {
+            let messages = ns.events("web", "InvalidSelector");
+            messages.iter().any(|message| message.contains(cause))
+        });
+    }
+    assert_follows_its_pod(&ns);
+}
+
+#[test]
+fn a_dropped_annotation_stays_in_force_and_an_event_gives_the_way_back() {
     let ns = annotated("unannotated", "app=web");
     select(&ns, None);
+    let advice = ns.wait_for_event("web", "SelectorMissing");
+    assert!(advice.contains("trimtab-endpoints release unannotated/web"));
+    assert_follows_its_pod(&ns);
+}
+
+#[test]
+fn a_service_that_is_labelled_to_forget_its_selector_loses_its_endpoints() {
+    let ns = annotated("forgotten", "app=web");
+    select(&ns, None);
+    let label = json!({ "metadata": { "labels": { "trimtab.dev/forget-selector": "true" } } });
+    ns.patch(SERVICE, "web", label);
     eventually(
         || (ns.slices("web").len(), ns.get(ENDPOINTS, "web")),
         (0, Value::Null),
+    );
+}
+
+#[test]
+fn a_hand_made_endpoints_takes_the_place_of_a_dropped_annotation() {
+    let ns = annotated("by-hand", "app=web");
+    select(&ns, None);
+    ns.wait_for_event("web", "SelectorMissing");
+    let subsets =
+        json!([{ "addresses": [{ "ip": "10.9.0.1" }], "ports": [{ "name": "http", "port": 80 }] }]);
+    let own = json!({ "metadata": { "labels": null, "annotations": null }, "subsets": subsets });
+    ns.patch(ENDPOINTS, "web", own);
+    eventually(
+        || [ns.published("web"), ns.listed("web")],
+        [["10.9.0.1"]; 2],
+    );
+}
+
+#[test]
+fn where_the_two_disagree_upstream_has_the_last_word_for_a_while() {
+    let lab = Vacant::new("disagree");
+    let ns = &lab.ns;
+    let trimtab = lab.trimtab(&["--leader-elect=false"]);
+    trimtab.signal(Signal::STOP);
+    let _kcm = lab.controller_manager(
+        ENDPOINT_CONTROLLERS,
+        &["--mirroring-max-endpoints-per-subset=1"],
+    );
+    let addresses = json!([{ "ip": "10.9.0.1" }, { "ip": "10.9.0.2" }]);
+    hand_made(ns, json!({ "subsets": [{ "addresses": addresses }] }));
+    eventually(|| ns.published("db").len(), 1);
+    trimtab.signal(Signal::CONT);
+    trimtab.wait_for_log("Add -endpointslice-mirroring-controller");
+
+    // The first try comes soon. Once that is undone, the second must wait.
+    let landed = || lab.written().iter().filter(|it| it.code < 300).count();
+    let started = Instant::now();
+    let before = landed();
+    wait_until("Trimtab to try again", || landed() >= before + 2);
+    assert!(
+        started.elapsed() > Duration::from_secs(8),
+        "{:?}",
+        lab.written()
     );
 }
 
@@ -312,9 +372,13 @@ fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
         );
     }
     trimtab.wait_idle();
-    let before = lab.written();
-    pass_barrier(ns, "upstreams-alone");
-    assert_eq!(lab.written(), before);
+    // On a busy machine upstream may be too slow for one Service, and Trimtab rightly steps in.
+    wait_until("a Service that upstream publishes alone", || {
+        services += 1;
+        let before = lab.written();
+        pass_barrier(ns, &format!("alone-{services}"));
+        lab.written() == before
+    });
 
     kcm.kill();
     ns.set_ready("p0", true);
@@ -322,5 +386,5 @@ fn trimtab_yields_to_a_running_upstream_and_resumes_when_it_has_gone() {
         || [ns.published("web"), ns.listed("web")],
         [["10.1.0.1"]; 2],
     );
-    assert!(trimtab.log().contains("has stopped correcting things"));
+    trimtab.wait_for_log("has stopped correcting things");
 }

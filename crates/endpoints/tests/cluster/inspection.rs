@@ -269,6 +269,9 @@ fn explain_gives_each_pods_reason() {
     ns.create(POD, pod("unrelated", "db", "n1", "10.1.0.99"));
     ns.delete_with_grace(POD, "leaving", 3600);
 
+    let trimtab = lab.trimtab(&[]);
+    eventually(|| ns.published("web").len(), 4);
+    trimtab.wait_idle();
     let kubeconfig = reader(&lab);
     let report: Value = serde_json::from_str(
         &command(&kubeconfig, &["explain", "explain/web", "-o", "json"]).succeeded(),
@@ -294,13 +297,32 @@ fn explain_gives_each_pods_reason() {
     };
     assert!(lab.requests("explain-reader").iter().all(is_confined));
 
-    let trimtab = lab.trimtab(&[]);
-    trimtab.wait_idle();
     ns.patch(SERVICE, "web", json!({ "spec": { "selector": null } }));
     assert!(
         command(&kubeconfig, &["explain", "explain/web"])
             .succeeded()
             .contains("slices from its old one still take traffic")
+    );
+}
+
+#[test]
+fn explain_starts_with_what_is_published_and_calls_no_missing_pod_ready() {
+    let lab = Vacant::new("unpublished");
+    let kcm = lab.kcm();
+    web(&lab.ns, &["10.1.0.1"]);
+    kcm.kill();
+    lab.ns.create(POD, pod("late", "web", "n1", "10.1.0.2"));
+    let page = lab.command(&["explain", "unpublished/web"]).succeeded();
+    assert_eq!(
+        page.lines().nth(1).unwrap(),
+        format!(
+            "Slices:   1 of 1 endpoints are ready, in 1 slice managed by {UPSTREAMS}, last written by kube-controller-manager"
+        )
+    );
+    let late = page.lines().find(|line| line.starts_with("late")).unwrap();
+    assert!(
+        late.contains("none lists it") && !late.contains("ready"),
+        "{late}"
     );
 }
 
@@ -316,7 +338,12 @@ fn what_does_not_exist_is_named_with_status_2() {
             &["explain", "nowhere/web"],
             r#"there is no namespace "nowhere""#,
         ),
-        (&["explain", "web"], "NAMESPACE/NAME"),
+        (
+            &["explain", "web"],
+            r#"there is no Service "web" in namespace "default""#,
+        ),
+        (&["explain", "a/b/c"], "NAMESPACE/NAME"),
+        (&["explain", "web", "-A"], "use -n in place of -A"),
         (&["adopt", "unknown/a b?"], r#"there is no Service "a b?""#),
         (
             &["release", "nowhere/web"],

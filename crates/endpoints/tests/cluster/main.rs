@@ -1,6 +1,7 @@
 //! `trimtab-endpoints` on real API servers.
 
 mod behaviour;
+mod commands;
 mod credentials;
 mod decoding;
 mod differential;
@@ -12,6 +13,7 @@ mod process;
 mod promise;
 mod random;
 mod reports;
+mod traffic;
 
 use std::{ops::Deref, path::Path, process::Command, sync::LazyLock};
 
@@ -20,6 +22,8 @@ use trimtab_lab::{fixtures::*, kinds::*, *};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-endpoints");
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+const OURS: &str = "endpoints.trimtab.dev";
+const UPSTREAMS: &str = "endpointslice-controller.k8s.io";
 
 fn cluster_with_node() -> Cluster {
     let cluster = Cluster::start();
@@ -185,4 +189,9 @@ fn managers(ns: &Client, service: &str) -> Vec<String> {
         .collect();
     managers.sort();
     managers
+}
+
+/// Leaves the Service `web` with only this selector annotation.
+fn select(ns: &Client, selector: Option<&str>) {
+    ns.patch(SERVICE, "web", json!({ "metadata": { "annotations": { "trimtab.dev/selector": selector } }, "spec": { "selector": null } }));
 }

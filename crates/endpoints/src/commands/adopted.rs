@@ -1,0 +1,58 @@
+//! The Services that Trimtab keeps under its own name, or has left something of.
+
+use serde::Serialize;
+use trimtab_common::{Api, Key};
+
+use super::{lookup, snapshot};
+use crate::{
+    model::{Cluster, Manager, PodSource, Service},
+    plan::{Controller, needs::NeededKinds},
+};
+
+#[derive(Serialize)]
+pub struct Adopted {
+    #[serde(flatten)]
+    pub service: Key,
+    /// The selector in force.
+    pub selector: Option<String>,
+    /// What keeps it from being simply adopted.
+    pub problem: Option<String>,
+}
+
+/// The namespace "" stands for all.
+pub async fn list(api: &Api, namespace: &str) -> anyhow::Result<Vec<Adopted>> {
+    lookup::check_namespace(api, namespace).await?;
+    // Services, Endpoints and slices, which is all that mirroring reads too.
+    let kinds = NeededKinds(&[Controller::Mirror]);
+    let cluster = snapshot::read(api, &[namespace], &kinds, |_| {}).await?;
+    let mut keys = cluster.keys();
+    keys.sort();
+    let services = keys.iter().filter_map(|key| cluster.service(key));
+    Ok(services
+        .filter_map(|it| Adopted::of(&cluster, it))
+        .collect())
+}
+
+impl Adopted {
+    fn of(cluster: &Cluster, service: &Service) -> Option<Self> {
+        let has_own_slices = !cluster.slices(&service.key, Manager::Trimtab).is_empty();
+        let problem = match (&service.source, cluster.selector_fault(&service.key)) {
+            _ if service.external_name => return None,
+            (_, Some(fault)) => Some(fault.to_string()),
+            (PodSource::Annotation(_), None) if has_own_slices => None,
+            (PodSource::Annotation(_), None) => Some("Trimtab has written no slice for it".into()),
+            (PodSource::Spec(_), None) if service.adopting => {
+                Some("adopt has not finished: run it again, or run release".into())
+            }
+            (PodSource::Spec(_), None) if has_own_slices => {
+                Some("spec.selector is back, but Trimtab's slices remain: run release".into())
+            }
+            _ => return None,
+        };
+        Some(Self {
+            service: service.key.clone(),
+            selector: cluster.selector_of(service).map(ToString::to_string),
+            problem,
+        })
+    }
+}
