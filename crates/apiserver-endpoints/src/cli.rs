@@ -11,8 +11,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 use trimtab_common::{
-    cli,
     cli::{Program, SharedArgs},
+    command::{Namespaces, Output},
     connection,
     leader::Timing,
     process,
@@ -48,7 +48,13 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show each member, its health, its Lease's age and whether it is published
-    Status,
+    Status {
+        // Where the instances' Leases are.
+        #[command(flatten)]
+        namespaces: Namespaces,
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 #[derive(Args)]
@@ -297,16 +303,16 @@ impl Program for Cli {
     }
 
     async fn run(self) -> anyhow::Result<ExitCode> {
-        if let Some(Command::Status) = self.command {
+        if let Some(Command::Status { namespaces, output }) = &self.command {
             let api = connection::connect(&self.shared, NAME).await?;
             let named = status::StaticHosts {
                 hosts: &self.options.address,
                 port: self.options.secure_port,
                 checked: self.options.health_checks,
             };
-            cli::print(
-                status::report(&api, self.shared.leader_elect_namespace.as_deref(), &named).await?,
-            );
+            let namespace =
+                namespaces.or(self.shared.leader_elect_namespace.as_deref().unwrap_or(""));
+            output.print(&status::report(&api, namespace, &named).await?)?;
             return Ok(ExitCode::SUCCESS);
         }
         let mode = self.options.mode()?;
@@ -323,7 +329,7 @@ impl Program for Cli {
         };
         let outcome = process::serve_with_timing(NAME, &shared, self.timing, set_up).await;
         if let Some(cleanup) = cleanup {
-            cleanup.give_up_lease().await;
+            cleanup.run().await;
         }
         outcome.map(|()| ExitCode::SUCCESS)
     }

@@ -1,17 +1,20 @@
 //! `status`: each member, its health, its Lease's age and whether it is published.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeSet, fmt, net::SocketAddr};
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Endpoints};
+use k8s_openapi::api::{
+    coordination::v1::Lease, core::v1::Endpoints, discovery::v1::EndpointSlice,
+};
 use kube::ResourceExt;
+use serde::Serialize;
 use tracing::warn;
 use trimtab_common::{Api, table::table, text::one_line};
 
 use crate::model::{
     address::{Host, resolve},
     collections,
-    collections::{ENDPOINTS, KUBERNETES},
-    member::Member,
+    collections::{BRIDGE, ENDPOINTS, KUBERNETES, SLICES},
+    member::{ANNOUNCES_FOR, Member},
     probe::checker,
     published,
 };
@@ -23,103 +26,151 @@ pub struct StaticHosts<'a> {
     pub checked: bool,
 }
 
-#[derive(Default)]
-struct Row {
-    published: bool,
-    renewed: Option<jiff::Timestamp>,
-    /// Instances that find it answering.
-    reported_by: usize,
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    live_instances: usize,
+    members: Vec<Row>,
 }
 
-pub async fn report(
-    api: &Api,
-    namespace: Option<&str>,
-    named: &StaticHosts<'_>,
-) -> anyhow::Result<String> {
-    let leases = match api
-        .list::<Lease>(&collections::member_leases(namespace.unwrap_or_default()))
-        .await
-    {
-        Err(error) if namespace.is_none() && error.code() == Some(403) => {
-            api.list(&collections::member_leases(api.namespace())).await
-        }
-        outcome => outcome,
-    };
-    let mut rows = BTreeMap::<SocketAddr, Row>::new();
-    let mut live = Vec::new();
-    let now = jiff::Timestamp::now();
-    for lease in leases? {
-        let skip = |error: &anyhow::Error| {
-            warn!(
-                "{}",
-                one_line(&format!("skipping Lease {}: {error}", lease.name_any()))
-            );
-        };
-        let Ok(member) = Member::from_lease(&lease).inspect_err(skip) else {
-            continue;
-        };
-        let renewed = lease
-            .spec
-            .and_then(|spec| spec.renew_time)
-            .map(|time| time.0);
-        let row = rows.entry(member.server).or_default();
-        row.renewed = row.renewed.max(renewed);
-        if renewed.is_some_and(|time| now.duration_since(time).as_secs() < 15) {
-            live.push(member);
-        }
-    }
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    server: SocketAddr,
+    published: bool,
+    /// It is in the slice that Trimtab keeps beside upstream's.
+    bridged: bool,
+    lease_age_seconds: Option<u64>,
+    ready_for_instances: usize,
+    health: String,
+}
+
+/// A Lease, and the seconds since its renewal.
+struct Instance {
+    member: Member,
+    age: Option<u64>,
+}
+
+/// `namespace` is that of the Leases, where "" stands for wherever the user may look.
+pub async fn report(api: &Api, namespace: &str, named: &StaticHosts<'_>) -> anyhow::Result<Report> {
+    let instances = instances(api, namespace).await?;
+    let is_live = |it: &&Instance| it.age.is_some_and(|age| age < ANNOUNCES_FOR.as_secs());
+    let live: Vec<_> = instances.iter().filter(is_live).collect();
     let endpoints = api.get::<Endpoints>(&ENDPOINTS, &KUBERNETES.name).await?;
+    let bridge = match api.list::<EndpointSlice>(&SLICES.named(&BRIDGE.name)).await {
+        // The rights that an earlier release needed do not cover it.
+        Err(error) if error.code() == Some(403) => Vec::new(),
+        outcome => outcome?,
+    };
     let port = endpoints
         .as_ref()
         .and_then(published::port)
         .unwrap_or(named.port);
-    for ip in endpoints.iter().flat_map(published::in_endpoints) {
-        rows.entry(SocketAddr::new(ip, port)).or_default().published = true;
-    }
+    let on_port = |ip| SocketAddr::new(ip, port);
+    let listed: BTreeSet<_> = endpoints
+        .iter()
+        .flat_map(published::in_endpoints)
+        .map(on_port)
+        .collect();
+    let bridged: BTreeSet<_> = bridge
+        .iter()
+        .flat_map(published::in_slice)
+        .map(on_port)
+        .collect();
+
+    let mut servers = &listed | &bridged;
+    servers.extend(instances.iter().map(|it| it.member.server));
     for host in named.hosts {
-        for ip in resolve(host)
-            .await
-            .inspect_err(|error| warn!("{error}"))
-            .unwrap_or_default()
-        {
-            rows.entry(SocketAddr::new(ip, named.port)).or_default();
-        }
+        let found = resolve(host).await.inspect_err(|error| warn!("{error}"));
+        servers.extend(
+            found
+                .into_iter()
+                .flatten()
+                .map(|ip| SocketAddr::new(ip, named.port)),
+        );
     }
-    for server in live.iter().flat_map(|member| &member.answering) {
-        rows.entry(*server).and_modify(|row| row.reported_by += 1);
-    }
-    let lines = rows.iter().map(async |(&server, row)| {
-        let health = if named.checked {
+    let rows = servers.iter().map(async |&server| Row {
+        server,
+        published: listed.contains(&server) || bridged.contains(&server),
+        bridged: bridged.contains(&server),
+        lease_age_seconds: instances
+            .iter()
+            .filter(|it| it.member.server == server)
+            .filter_map(|it| it.age)
+            .min(),
+        ready_for_instances: live
+            .iter()
+            .filter(|it| it.member.answering.contains(&server))
+            .count(),
+        health: if named.checked {
             checker(api, server)()
                 .await
                 .map_or_else(|why| format!("down: {why}"), |()| "ready".into())
         } else {
             "not checked".into()
-        };
-        let age = row.renewed.map_or("none".into(), |time| {
-            format!("{}s", now.duration_since(time).as_secs().max(0))
-        });
-        let reported_by = if live.is_empty() {
-            "-".into()
-        } else {
-            format!("{} of {}", row.reported_by, live.len())
-        };
-        [
-            server.to_string(),
-            if row.published { "yes" } else { "no" }.into(),
-            age,
-            reported_by,
-            health,
-        ]
+        },
     });
-    Ok(table(
-        [
+    Ok(Report {
+        live_instances: live.len(),
+        members: futures::future::join_all(rows).await,
+    })
+}
+
+async fn instances(api: &Api, namespace: &str) -> anyhow::Result<Vec<Instance>> {
+    let leases: Vec<Lease> = match api.list(&collections::member_leases(namespace)).await {
+        Err(error) if namespace.is_empty() && error.code() == Some(403) => {
+            api.list(&collections::member_leases(api.namespace()))
+                .await?
+        }
+        outcome => outcome?,
+    };
+    let now = jiff::Timestamp::now();
+    let mut instances = Vec::new();
+    for lease in leases {
+        match Member::from_lease(&lease) {
+            Ok(member) => {
+                let renewed = lease.spec.and_then(|spec| spec.renew_time);
+                let age = renewed
+                    .map(|time| now.duration_since(time.0).as_secs().try_into().unwrap_or(0));
+                instances.push(Instance { member, age });
+            }
+            Err(error) => warn!(
+                "{}",
+                one_line(&format!("skipping Lease {}: {error}", lease.name_any()))
+            ),
+        }
+    }
+    Ok(instances)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.members.iter().map(|row| {
+            let published = match (row.bridged, row.published) {
+                (true, _) => "by the bridge",
+                (false, true) => "yes",
+                (false, false) => "no",
+            };
+            let ready_for = match self.live_instances {
+                0 => "-".into(),
+                live => format!("{} of {live}", row.ready_for_instances),
+            };
+            [
+                row.server.to_string(),
+                published.into(),
+                row.lease_age_seconds
+                    .map_or("none".into(), |age| format!("{age}s")),
+                ready_for,
+                row.health.clone(),
+            ]
+        });
+        let header = [
             "MEMBER",
             "PUBLISHED",
             "LEASE AGE",
             "READY FOR INSTANCES",
             "HEALTH FROM HERE",
-        ],
-        futures::future::join_all(lines).await,
-    ))
+        ];
+        f.write_str(&table(header, rows))
+    }
 }

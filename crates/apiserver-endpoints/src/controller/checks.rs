@@ -1,11 +1,17 @@
 //! Asks each server's `/readyz`, again and again.
 
-use std::{net::SocketAddr, time::Instant};
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use tracing::{info, warn};
 
 use super::{context::Context, key::ReconcileKey, metrics, state::State};
 use crate::model::probe::{DEADLINE, PERIOD, checker};
+
+/// Bounds the rate of checks, however often Leases change.
+const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Gives a task to exactly the servers that the last plan wants checked.
 pub fn start_and_stop(context: &Context, state: &mut State) {
@@ -25,6 +31,9 @@ pub fn start_and_stop(context: &Context, state: &mut State) {
 
 async fn keep_checking(context: Context, server: SocketAddr) {
     let check = checker(context.process.api(), server);
+    let mut recheck = context.state.lock().recheck.subscribe();
+    // Losing our own connection is the earliest sign that a server has died.
+    let mut failovers = context.process.api().server_changes();
     loop {
         let started = Instant::now();
         let outcome = check().await;
@@ -32,7 +41,12 @@ async fn keep_checking(context: Context, server: SocketAddr) {
         if outcome.is_ok() || started.elapsed() < DEADLINE + PERIOD * 2 {
             record(&context, server, outcome);
         }
-        tokio::time::sleep(PERIOD.saturating_sub(started.elapsed())).await;
+        tokio::time::sleep(LEAST_PAUSE).await;
+        tokio::select! {
+            () = tokio::time::sleep(PERIOD.saturating_sub(started.elapsed())) => {}
+            Ok(()) = recheck.changed() => {}
+            Ok(()) = failovers.changed() => {}
+        }
     }
 }
 

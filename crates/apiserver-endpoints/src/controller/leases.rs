@@ -1,11 +1,8 @@
-//! This instance's Lease: renewing it, giving it up, and deleting those of instances that have gone.
+//! This instance's Lease: renewing it, and deleting those of instances that have gone.
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::ResourceExt;
-use tracing::warn;
-use trimtab_common::{Api, ApiError, Key, Write, Writer, write::Body};
+use trimtab_common::{ApiError, Write, Writer, write::Body};
 
 use super::context::Context;
 use crate::{
@@ -67,46 +64,4 @@ pub(super) async fn renew_lease(
         writer.write(delete).await?;
     }
     Ok(Some(RENEW_PERIOD.saturating_sub(started.elapsed())))
-}
-
-/// Deletes this instance's Lease once it has stopped. Its server stays published while it answers.
-pub struct LeaseCleanup {
-    api: Api,
-    lease: Key,
-}
-
-impl LeaseCleanup {
-    pub(super) fn new(context: &Context) -> Self {
-        Self {
-            api: context.process.api().clone(),
-            lease: context.own_lease(),
-        }
-    }
-
-    pub async fn give_up_lease(self) {
-        let leases = member_leases(&self.lease.namespace);
-        let delete = async {
-            for lease in self
-                .api
-                .list::<Lease>(&leases.named(&self.lease.name))
-                .await?
-            {
-                let write = Write::delete(
-                    &leases,
-                    &self.lease,
-                    &lease.uid().unwrap_or_default(),
-                    None,
-                    "this instance is stopping",
-                );
-                Writer::for_command(&self.api, false).write(write).await?;
-            }
-            anyhow::Ok(())
-        };
-        if let Err(error) = tokio::time::timeout(Duration::from_secs(3), delete)
-            .await
-            .unwrap_or_else(|elapsed| Err(elapsed.into()))
-        {
-            warn!("leaving the Lease for another instance to delete: {error}");
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 mod authentication;
 mod checks;
+mod cleanup;
 mod context;
 mod key;
 mod leases;

@@ -1,10 +1,10 @@
-//! Keeps the Endpoints and the slice.
+//! Keeps the Endpoints and the slices.
 
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use tracing::info;
+use tracing::{debug, info};
 use trimtab_common::{Writer, events, events::Event, metrics::level};
 
 use super::{checks, context::Context, metrics, state::State};
@@ -79,7 +79,22 @@ fn make_plan(context: &Context, writer: &Writer) -> Plan {
             .set(level(count));
     }
     report_warnings(&mut state, &plan.decision, writer);
+    if matches!(*context.mode, Mode::Beside { .. }) {
+        offer_as_fallbacks(context, &plan);
+    }
     plan
+}
+
+/// An instance usually talks to the server beside it, and must go on writing when that one dies.
+fn offer_as_fallbacks(context: &Context, plan: &Plan) {
+    let urls = plan
+        .answering
+        .iter()
+        .map(|server| format!("https://{server}"));
+    let urls: Vec<_> = urls.filter_map(|url| url.parse().ok()).collect();
+    if let Err(error) = context.process.api().add_fallbacks(&urls) {
+        debug!("cannot prepare to fail over to the other servers: {error}");
+    }
 }
 
 /// Sets each warning's gauge, and records an Event when one comes into force.

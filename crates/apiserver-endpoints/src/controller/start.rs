@@ -7,12 +7,12 @@ use k8s_openapi::api::core::v1::Service;
 use trimtab_common::{Process, Queue, permissions, reconciler::WorkerOptions, watch::Source};
 
 use super::{
-    authentication, authentication::TrustFiles, context::Context, leases::LeaseCleanup, metrics,
-    names, reconciler::ServersReconciler, state::State,
+    authentication, authentication::TrustFiles, cleanup::Cleanup, context::Context,
+    key::ReconcileKey, metrics, names, reconciler::ServersReconciler, state::State,
 };
 use crate::model::{
     collections,
-    collections::{AUTHENTICATION, CONFIG_MAPS, ENDPOINTS, KUBERNETES, SERVICES, SLICES},
+    collections::{AUTHENTICATION, BRIDGE, CONFIG_MAPS, ENDPOINTS, KUBERNETES, SERVICES, SLICES},
     mode::Mode,
 };
 
@@ -23,13 +23,13 @@ const WORKER_OPTIONS: WorkerOptions = WorkerOptions {
     resync: Duration::from_mins(1),
 };
 
-/// Returns what gives this instance's Lease up, if it has one.
+/// Returns what is to be done once the instance has stopped. A dry run leaves nothing behind.
 pub async fn set_up(
     process: &Process,
     mode: Mode,
     trust: Option<TrustFiles>,
     dry_run: bool,
-) -> anyhow::Result<Option<LeaseCleanup>> {
+) -> anyhow::Result<Option<Cleanup>> {
     check_family(process, &mode).await?;
     metrics::declare();
     let context = Context {
@@ -45,6 +45,7 @@ pub async fn set_up(
         State::on_endpoints,
     );
     context.watch(Source::objects(SLICES.named(name)), State::on_slice);
+    watch_bridge(&context);
     for kind in [&*SERVICES, &ENDPOINTS, &SLICES] {
         process.require(permissions::on(kind, &["create"]));
     }
@@ -64,15 +65,16 @@ pub async fn set_up(
         context.state.lock().trust = trust.current();
         process.spawn(authentication::follow_files(context.clone(), trust));
     }
-    let mut cleanup = None;
+    let cleanup = if dry_run {
+        None
+    } else {
+        Some(Cleanup::new(&context))
+    };
     match &*context.mode {
         Mode::Beside { .. } => {
             let leases = collections::member_leases(process.lease_namespace());
             process.require(permissions::on(&leases, &["create", "patch", "delete"]));
             context.watch(Source::objects(leases), State::on_lease);
-            if !dry_run {
-                cleanup = Some(LeaseCleanup::new(&context));
-            }
         }
         Mode::Static { hosts, .. } => {
             hosts
@@ -86,6 +88,23 @@ pub async fn set_up(
         WORKER_OPTIONS,
     );
     Ok(cleanup)
+}
+
+/// Readiness does not depend on it, so the rights that an earlier release needed are still enough.
+fn watch_bridge(context: &Context) {
+    let own = context.clone();
+    let watch = context.process.watch_while_held(
+        context.process.api(),
+        Source::objects(SLICES.named(&BRIDGE.name)),
+        move |event| {
+            own.state.lock().on_bridge(event);
+            own.queue.add(ReconcileKey::Publish);
+        },
+    );
+    context.process.spawn(async move {
+        let _held = watch;
+        std::future::pending::<()>().await;
+    });
 }
 
 /// Refuses an address that the Service could not lead to. If the cluster cannot say, the watches will

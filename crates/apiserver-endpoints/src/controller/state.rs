@@ -13,13 +13,19 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 use trimtab_common::{Cache, Key, text::one_line, watch::Event};
 
 use super::key::ReconcileKey;
 use crate::{
-    model::{collections, collections::KUBERNETES, member::Member, warning::Warning},
+    model::{
+        collections,
+        collections::{BRIDGE, KUBERNETES},
+        member::Member,
+        warning::Warning,
+    },
     plan::{
         authentication::Trust,
         observed::{Observed, Peer},
@@ -33,11 +39,14 @@ pub struct State {
     pub service: Cache<Service>,
     endpoints: Cache<Endpoints>,
     slice: Cache<EndpointSlice>,
+    bridge: Cache<EndpointSlice>,
     pub config_map: WholeConfigMap,
     leases: Cache<Lease>,
     pub observed: Observed,
     /// A check ends when its task is dropped.
     pub check_tasks: BTreeMap<SocketAddr, AbortOnDropHandle<Option<()>>>,
+    /// Has every server checked at once.
+    pub recheck: watch::Sender<()>,
     /// The warnings that are in force.
     pub warned: BTreeSet<Warning>,
     pub trust: Trust,
@@ -69,6 +78,12 @@ impl State {
         &[ReconcileKey::Publish]
     }
 
+    pub fn on_bridge(&mut self, event: Event<EndpointSlice>) {
+        self.observed.bridge.is_known |= matches!(event, Event::InitDone);
+        self.bridge.apply(event);
+        self.observed.bridge.slice = self.bridge.get(&BRIDGE).cloned();
+    }
+
     pub fn on_endpoints(&mut self, event: Event<Endpoints>) -> &'static [ReconcileKey] {
         let is_first =
             !matches!(event, Event::Apply(_)) && self.endpoints.get(&KUBERNETES).is_none();
@@ -83,17 +98,11 @@ impl State {
             };
             let now = Instant::now();
             match upstream::author_of(new) {
-                // A write from before this process started may be from before the API servers' flag was changed.
-                Author::Upstream if is_first => {
-                    warn!(
-                        "kube-apiserver last wrote default/kubernetes: every API server needs --endpoint-reconciler-type=none"
-                    );
-                }
                 Author::Upstream => {
                     _ = self
                         .observed
                         .upstream
-                        .update(Some(UpstreamList::of(new, now)));
+                        .update(Some(UpstreamList::of(new, now, is_first)));
                 }
                 Author::Nobody => _ = self.observed.upstream.update(None),
                 Author::Trimtab => {
@@ -136,6 +145,8 @@ impl State {
             };
         }
         if has_changed {
+            // A server stays until every instance has found it down, so follow a peer's news without delay.
+            self.recheck.send_replace(());
             &[ReconcileKey::Publish]
         } else {
             &[]

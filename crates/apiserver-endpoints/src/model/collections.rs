@@ -15,6 +15,8 @@ use super::member;
 
 /// The name of the Service, its Endpoints and its slice.
 pub static KUBERNETES: LazyLock<Key> = LazyLock::new(|| Key::new("default", "kubernetes"));
+/// The slice that carries the servers which upstream's list lacks.
+pub static BRIDGE: LazyLock<Key> = LazyLock::new(|| Key::new("default", "kubernetes-trimtab"));
 pub static AUTHENTICATION: LazyLock<Key> =
     LazyLock::new(|| Key::new("kube-system", "extension-apiserver-authentication"));
 

@@ -33,6 +33,7 @@ impl Health {
 pub struct CheckHistory {
     checked: Option<Instant>,
     passing_since: Option<Instant>,
+    failing_since: Option<Instant>,
     last_passed: Option<Instant>,
     last_failure: Option<Instant>,
     failures: u32,
@@ -43,6 +44,11 @@ impl CheckHistory {
     pub fn observe(&mut self, passed: bool, now: Instant) -> bool {
         let differs = self.checked.is_none() || passed != self.passing_since.is_some();
         self.checked = Some(now);
+        self.failing_since = if passed {
+            None
+        } else {
+            self.failing_since.or(Some(now))
+        };
         if passed {
             self.passing_since.get_or_insert(now);
             self.last_passed = Some(now);
@@ -75,6 +81,10 @@ impl CheckHistory {
             Some(since) if now - since < hold => Health::Recovering,
             Some(_) => Health::Up,
         }
+    }
+
+    pub fn failing_since(&self) -> Option<Instant> {
+        self.failing_since
     }
 
     pub fn last_passed(&self) -> Option<Instant> {

@@ -1,6 +1,7 @@
 //! The rules. No client, no clock.
 
 pub mod authentication;
+pub mod bridge;
 pub mod conflicts;
 pub mod health;
 pub mod members;

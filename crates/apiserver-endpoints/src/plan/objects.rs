@@ -1,17 +1,19 @@
-//! The three objects, in upstream's exact shape.
+//! The three objects, in upstream's exact shape, and the bridge slice.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
-use trimtab_common::{Collection, Write, write::Body};
+use trimtab_common::{Collection, Key, Write, write::Body};
 
 use crate::model::{
     address::Addresses,
-    collections::{ENDPOINTS, KUBERNETES, SERVICES, SLICES},
+    collections::{BRIDGE, ENDPOINTS, KUBERNETES, SERVICES, SLICES},
     published::{in_endpoints, in_slice},
 };
+
+const SERVICE_NAME: (&str, &str) = ("kubernetes.io/service-name", "kubernetes");
 
 pub fn create_service(cluster_ip: IpAddr, port: u16) -> Write {
     let service = json!({
@@ -31,7 +33,7 @@ pub fn create_service(cluster_ip: IpAddr, port: u16) -> Write {
 
 /// What the Endpoints and the slice should say.
 pub struct Desired<'a> {
-    /// Not empty, and of one family.
+    /// Of one family, and empty only for the bridge.
     pub members: &'a Addresses,
     pub port: u16,
 }
@@ -47,14 +49,44 @@ impl Desired<'_> {
         let reason = self.reason(current.map(in_endpoints));
         converge(
             &ENDPOINTS,
+            &KUBERNETES,
             current,
-            ("endpointslice.kubernetes.io/skip-mirror", "true"),
+            &[("endpointslice.kubernetes.io/skip-mirror", "true")],
             content,
             reason,
         )
     }
 
     pub fn slice(&self, current: Option<&EndpointSlice>) -> Option<Write> {
+        self.slice_named(&KUBERNETES, &[SERVICE_NAME], current)
+    }
+
+    pub fn bridge(&self, current: Option<&EndpointSlice>) -> Option<Write> {
+        if self.members.is_empty() {
+            let slice = current.filter(|it| it.metadata.deletion_timestamp.is_none())?;
+            let revision = slice.resource_version();
+            let reason = "no server that answers is left out of the main slice";
+            return Some(Write::delete(
+                &SLICES,
+                &BRIDGE,
+                &slice.uid()?,
+                revision.as_deref(),
+                reason,
+            ));
+        }
+        let managed_by = (
+            "endpointslice.kubernetes.io/managed-by",
+            "apiserver-endpoints.trimtab.dev",
+        );
+        self.slice_named(&BRIDGE, &[SERVICE_NAME, managed_by], current)
+    }
+
+    fn slice_named(
+        &self,
+        key: &Key,
+        labels: &[(&str, &str)],
+        current: Option<&EndpointSlice>,
+    ) -> Option<Write> {
         let family = if self.members.iter().all(IpAddr::is_ipv4) {
             "IPv4"
         } else {
@@ -67,7 +99,7 @@ impl Desired<'_> {
             }
             return slice
                 .uid()
-                .map(|uid| Write::delete(&SLICES, &KUBERNETES, &uid, None, reason));
+                .map(|uid| Write::delete(&SLICES, key, &uid, None, reason));
         }
         let endpoints: Vec<_> = self
             .ordered()
@@ -78,8 +110,9 @@ impl Desired<'_> {
             json!({ "addressType": family, "endpoints": endpoints, "ports": self.ports() });
         converge(
             &SLICES,
+            key,
             current,
-            ("kubernetes.io/service-name", "kubernetes"),
+            labels,
             content,
             self.reason(current.map(in_slice)),
         )
@@ -119,30 +152,29 @@ impl Desired<'_> {
     }
 }
 
-/// The write that gives an object exactly this one label and these fields, and leaves the rest.
+/// The write that gives an object exactly these labels and these fields, and leaves the rest.
 fn converge<K>(
     kind: &Collection,
+    key: &Key,
     current: Option<&K>,
-    label: (&str, &str),
+    labels: &[(&str, &str)],
     mut content: Value,
     reason: String,
 ) -> Option<Write>
 where
     K: Resource<DynamicType = ()> + k8s_openapi::serde::Serialize,
 {
+    let labels: BTreeMap<String, String> = labels
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect();
     let Some(current) = current else {
         content["apiVersion"] = K::api_version(&()).into();
         content["kind"] = K::kind(&()).into();
-        content["metadata"] = json!({ "name": KUBERNETES.name, "labels": { label.0: label.1 } });
-        return Some(Write::create(
-            kind,
-            &KUBERNETES,
-            Body::Json(content),
-            reason,
-        ));
+        content["metadata"] = json!({ "name": key.name, "labels": labels });
+        return Some(Write::create(kind, key, Body::Json(content), reason));
     };
     let stored = json!(current);
-    let labels = BTreeMap::from([(label.0.to_owned(), label.1.to_owned())]);
     if *current.labels() == labels
         && content
             .as_object()?
@@ -156,10 +188,12 @@ where
         .keys()
         .map(|key| (key.clone(), Value::Null))
         .collect();
-    content["metadata"]["labels"][label.0] = label.1.into();
+    for (name, value) in labels {
+        content["metadata"]["labels"][name] = value.into();
+    }
     Some(Write::patch(
         kind,
-        &KUBERNETES,
+        key,
         &current.resource_version()?,
         content,
         reason,

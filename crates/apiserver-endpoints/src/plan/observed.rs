@@ -11,6 +11,7 @@ use k8s_openapi::api::{core::v1::Endpoints, discovery::v1::EndpointSlice};
 use trimtab_common::{upstream::UpstreamGuard, watch::Revision};
 
 use super::{
+    bridge::Bridge,
     conflicts::{Entry, PeerConflicts, entries},
     health::CheckHistory,
     upstream::UpstreamList,
@@ -24,6 +25,7 @@ use crate::model::{
 pub struct Observed {
     pub endpoints: Option<Arc<Endpoints>>,
     pub slice: Option<Arc<EndpointSlice>>,
+    pub bridge: Bridge,
     /// The instances, this one included, by the names of their Leases.
     pub peers: BTreeMap<String, Peer>,
     /// The servers that are to be checked, and the results so far.

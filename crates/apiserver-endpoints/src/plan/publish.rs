@@ -9,6 +9,7 @@ use std::{
 use trimtab_common::Write;
 
 use super::{
+    bridge::Servers,
     conflicts::{Entry, entries},
     health::Health,
     members::{self, Decision, View},
@@ -40,6 +41,8 @@ pub struct Plan {
     pub removed: BTreeSet<Entry>,
     pub decision: Decision,
     pub counts: Counts,
+    /// The servers that this instance finds answering.
+    pub answering: BTreeSet<SocketAddr>,
 }
 
 /// Numbers of servers, for the metrics.
@@ -89,9 +92,44 @@ pub fn plan(observed: &mut Observed, instance: &Instance, now: Instant) -> Plan 
             published: view.published.len(),
         },
         decision,
+        answering: answering
+            .iter()
+            .map(|ip| SocketAddr::new(*ip, port))
+            .collect(),
     };
     add_writes(observed, port, &mut plan);
+    // An instance that reaches no member knows too little to change the bridge.
+    if observed.bridge.is_known && !plan.decision.members.is_disjoint(&answering) {
+        add_bridge(observed, &view, port, now, &mut plan);
+    }
+    let is_inherited = observed
+        .upstream
+        .evidence()
+        .is_some_and(|it| it.is_inherited);
+    plan.decision.provisional |=
+        is_inherited && view.published.iter().any(|ip| !answering.contains(ip));
     plan
+}
+
+fn add_bridge(observed: &mut Observed, view: &View, port: u16, now: Instant, plan: &mut Plan) {
+    let mut addable = Addresses::new();
+    if observed.upstream.is_running() {
+        let up = view.health.iter().filter(|(_, it)| **it == Health::Up);
+        addable.extend(up.map(|(ip, _)| *ip));
+    }
+    let servers = Servers {
+        members: &plan.decision.members,
+        in_main_slice: &observed
+            .slice
+            .as_deref()
+            .map(published::in_slice)
+            .unwrap_or_default(),
+        addable: &addable,
+    };
+    let members = &observed.bridge.wanted(&servers, now);
+    plan.writes
+        .extend(Desired { members, port }.bridge(observed.bridge.slice.as_deref()));
+    plan.decision.provisional |= observed.bridge.is_waiting(now);
 }
 
 /// An empty list is never written. While upstream runs, only an empty one is written over.
@@ -158,6 +196,7 @@ fn view(observed: &Observed, instance: &Instance, port: u16, now: Instant) -> Vi
         .as_deref()
         .map(published::in_slice)
         .unwrap_or_default();
+    let mut in_bridge = observed.bridge.listed();
     let is_malformed =
         endpoints.is_some_and(|it| it.subsets.as_ref().is_some_and(|all| all.len() > 1));
     if view.count.is_some() && is_malformed {
@@ -167,10 +206,15 @@ fn view(observed: &Observed, instance: &Instance, port: u16, now: Instant) -> Vi
         .cluster_ip
         .or(instance.mode.literal_addresses().1.pop());
     let is_ipv4 = sample.is_none_or(|ip| ip.is_ipv4());
-    for list in [&mut in_endpoints, &mut in_slice, &mut view.candidates] {
+    for list in [
+        &mut in_endpoints,
+        &mut in_slice,
+        &mut in_bridge,
+        &mut view.candidates,
+    ] {
         list.retain(|ip| ip.is_ipv4() == is_ipv4 && publishable(*ip));
     }
-    let listed = &in_endpoints | &in_slice;
+    let listed = &(&in_endpoints | &in_slice) | &in_bridge;
     view.published = &listed & &view.candidates;
     view.published
         .extend(listed.difference(&view.candidates).take(MOST_UNANNOUNCED));
@@ -286,6 +330,7 @@ mod tests {
             observed.upstream.update(Some(UpstreamList {
                 servers: [[10, 0, 0, 2].into()].into(),
                 seen: now,
+                is_inherited: false,
             }));
         }
         let instance = Instance {

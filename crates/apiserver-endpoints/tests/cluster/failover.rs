@@ -68,6 +68,24 @@ fn a_leader_rides_out_each_kind_of_loss_and_returns_to_the_balancer() {
 }
 
 #[test]
+fn an_instance_that_was_told_only_of_its_own_server_turns_to_a_peers() {
+    in_private_network(|| {
+        let site = Site::start(2, &[]);
+        let instances = [1, 2].map(|number| {
+            let address = host(number).to_string();
+            let url = format!("https://{address}:6443");
+            let args = ["--advertise-address", &address, "--api-server", &url];
+            Controller::start(BINARY, &site.cluster.kubeconfig("trimtab"), &args)
+        });
+        await_hosts(&site.via(2), &[1, 2]);
+        await_checks(&instances[0], 6);
+        site.server(1).kill();
+        eventually(|| instances[0].count("trimtab_api_server_position", &[]), 1);
+        await_hosts(&site.via(2), &[2]);
+    });
+}
+
+#[test]
 fn at_start_it_waits_for_any_server_and_says_why() {
     in_private_network(|| {
         let site = Site::start(1, &[]);

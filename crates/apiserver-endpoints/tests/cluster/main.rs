@@ -34,6 +34,7 @@ impl Site {
         let cluster = Cluster::start_with(Options {
             addresses,
             flags,
+            service_range: format!("{},fd00:96::/108", traffic::SERVICE_RANGE),
             ..Options::default()
         });
         let balancer = Balancer::start(

@@ -1,77 +1,111 @@
 //! From upstream's reconciler to Trimtab and back, a server at a time, as the manual describes it.
 
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use trimtab_lab::traffic::{KUBERNETES_IP, KubeProxy, Requests};
+
 use super::*;
+
+const LEASE_RECONCILER: &str = "--endpoint-reconciler-type=lease";
+const NO_RECONCILER: &str = "--endpoint-reconciler-type=none";
 
 fn roll(site: &mut Site, number: usize, reconciler: &str) {
     site.server(number).terminate();
-    site.cluster.restart_server(
-        number - 1,
-        &[&format!("--endpoint-reconciler-type={reconciler}")],
+    site.cluster.restart_server(number - 1, &[reconciler]);
+}
+
+/// Waits until upstream lists only `listed`, and the slices together have the first two hosts.
+#[track_caller]
+fn await_bridge(client: &Client, listed: u8) {
+    eventually(|| client.listed("kubernetes"), [host(listed).to_string()]);
+    eventually(
+        || client.published("kubernetes"),
+        [1, 2].map(|number| host(number).to_string()),
     );
 }
 
+/// Replays a watch on the slices.
+fn assert_never_all_empty(watch: &Watch) {
+    let mut sizes = BTreeMap::new();
+    for seen in watch.drain() {
+        let size = match &*seen.change {
+            "DELETED" => 0,
+            _ => items(&seen.object["endpoints"]).count(),
+        };
+        sizes.insert(name(&seen.object).to_owned(), size);
+        assert!(sizes.values().any(|size| *size > 0), "{}", seen.object);
+    }
+    assert_eq!(sizes.len(), 2, "the watch saw no bridge");
+}
+
 #[test]
-fn a_live_cluster_moves_to_trimtab_and_back() {
+fn a_live_cluster_moves_to_trimtab_and_back_and_loses_no_request() {
     in_private_network(|| {
-        let mut site = Site::start(
-            3,
-            &[
-                "--endpoint-reconciler-type=lease",
-                "--shutdown-delay-duration=1s",
-            ],
-        );
-        await_hosts(&site.via(1), &[1, 2, 3]);
-        let instances = [1, 2, 3].map(|number| site.beside(number, &[]));
-        instances[0].wait_for_log("--endpoint-reconciler-type=none");
+        // The delay is long enough for a busy machine.
+        let mut site = Site::start(3, &["--shutdown-delay-duration=8s"]);
+        for position in [0, 1] {
+            site.cluster.restart_server(position, &[LEASE_RECONCILER]);
+        }
+        // The third server is never published or restarted: it serves kube-proxy and this test.
+        let client = site.via(3);
+        await_hosts(&client, &[1, 2]);
+        let user = site
+            .cluster
+            .credentials("kube-proxy", Some("system:masters"));
+        let kubeconfig = site
+            .cluster
+            .write_kubeconfig(&site.cluster.servers[2].url(), &user);
+        let _proxy = KubeProxy::start(&site.cluster, &kubeconfig);
+        let requests = Requests::start(SocketAddr::new(KUBERNETES_IP.parse().unwrap(), 443));
+        let slices = client.watch(SLICE);
+
+        let instances = [1, 2].map(|number| site.beside(number, &[]));
+        let upstreams_seen = || instances.each_ref().map(|it| gauge(it, "upstream_running"));
+        let advice = client.wait_for_event("kubernetes", "UpstreamReconcilerRunning");
+        assert!(advice.contains(NO_RECONCILER));
         site.assert_still(&instances[0], 10);
 
-        roll(&mut site, 1, "none");
-        roll(&mut site, 2, "none");
-        // While upstream runs, its list stands, though it leaves out servers that answer.
-        await_hosts(&site.via(1), &[3]);
-        eventually(
-            || instances.each_ref().map(|it| gauge(it, "upstream_running")),
-            [1; 3],
-        );
-        site.assert_still(&instances[0], 40);
+        roll(&mut site, 1, NO_RECONCILER);
+        await_bridge(&client, 2);
+        assert_eq!(upstreams_seen(), [1; 2]);
+        // The last server empties upstream's list as it stops.
+        roll(&mut site, 2, NO_RECONCILER);
+        await_hosts(&client, &[1, 2]);
+        eventually(upstreams_seen, [0; 2]);
+
+        roll(&mut site, 1, LEASE_RECONCILER);
+        await_bridge(&client, 1);
+        eventually(upstreams_seen, [1; 2]);
+        roll(&mut site, 2, LEASE_RECONCILER);
+        await_hosts(&client, &[1, 2]);
+        for instance in &instances {
+            assert!(instance.terminate().success());
+        }
+        requests.assert_none_lost();
+        assert_never_all_empty(&slices);
+        assert_eq!(client.list(SLICE).len(), 1);
+        assert_eq!(client.list(LEASE), [Value::Null; 0]);
+    });
+}
+
+#[test]
+fn an_instance_that_starts_in_mid_move_leaves_upstreams_objects_alone() {
+    in_private_network(|| {
+        let mut site = Site::start(2, &[]);
+        site.cluster.restart_server(1, &[LEASE_RECONCILER]);
+        let client = site.via(1);
+        await_hosts(&client, &[2]);
+        let instance = site.beside(1, &[]);
+        await_bridge(&client, 2);
+        await_checks(&instance, 20);
+        let writes = site.cluster.writes("trimtab");
         assert!(
-            site.via(1)
-                .wait_for_event("kubernetes", "UpstreamReconcilerRunning")
-                .contains("--endpoint-reconciler-type=none")
+            writes.iter().all(|write| write.name != "kubernetes"),
+            "{writes:?}"
         );
 
-        // The last server empties the list as it stops.
-        site.server(3).terminate();
-        await_hosts(&site.via(1), &[1, 2]);
-        roll(&mut site, 3, "none");
-        await_hosts(&site.via(1), &[1, 2, 3]);
-        eventually(
-            || instances.each_ref().map(|it| gauge(it, "upstream_running")),
-            [0; 3],
-        );
-
-        let watch = site.via(3).watch(ENDPOINTS);
-        roll(&mut site, 1, "lease");
-        await_hosts(&site.via(3), &[1]);
-        eventually(
-            || instances.each_ref().map(|it| gauge(it, "upstream_running")),
-            [1; 3],
-        );
-        let ours = |site: &Site| site.writes();
-        let before = ours(&site);
-        roll(&mut site, 2, "lease");
-        assert!(
-            watch
-                .drain()
-                .all(|seen| !addresses(&seen.object).is_empty())
-        );
-        roll(&mut site, 3, "lease");
-        await_hosts(&site.via(1), &[1, 2, 3]);
-        assert!(
-            instances
-                .iter()
-                .all(|instance| instance.terminate().success())
-        );
-        assert_eq!((ours(&site), site.via(1).list(LEASE).len()), (before, 0));
+        // With no instance left, nobody would keep the bridge true.
+        assert!(instance.terminate().success());
+        await_hosts(&client, &[2]);
     });
 }

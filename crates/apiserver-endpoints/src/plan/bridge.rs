@@ -1,0 +1,109 @@
+//! A second slice, for the servers that answer while upstream's list leaves them out.
+//!
+//! kube-proxy merges a Service's slices. So when the last server that runs upstream's reconciler empties that list
+//! as it stops, requests still have somewhere to go.
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+
+use crate::model::{address::Addresses, published};
+
+/// A server that is stopping leaves upstream's list before a check finds it unready.
+const ADDED_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Bridge {
+    /// False until the watch has listed, which it never does under the rights of an earlier release.
+    pub is_known: bool,
+    pub slice: Option<Arc<EndpointSlice>>,
+    unlisted_since: BTreeMap<IpAddr, Instant>,
+}
+
+pub struct Servers<'a> {
+    pub members: &'a Addresses,
+    pub in_main_slice: &'a Addresses,
+    /// Those that this instance may add.
+    pub addable: &'a Addresses,
+}
+
+impl Bridge {
+    pub fn listed(&self) -> Addresses {
+        self.slice
+            .as_deref()
+            .map(published::in_slice)
+            .unwrap_or_default()
+    }
+
+    /// What it should list. As in the main slice, one instance's evidence adds, and only that of all removes.
+    pub fn wanted(&mut self, servers: &Servers, now: Instant) -> Addresses {
+        let unlisted = servers.members - servers.in_main_slice;
+        let addable = &unlisted & servers.addable;
+        self.unlisted_since.retain(|ip, _| addable.contains(ip));
+        let mut wanted = &self.listed() & &unlisted;
+        for ip in addable {
+            if now - *self.unlisted_since.entry(ip).or_insert(now) >= ADDED_AFTER {
+                wanted.insert(ip);
+            }
+        }
+        wanted
+    }
+
+    /// Whether time alone will add a server.
+    pub fn is_waiting(&self, now: Instant) -> bool {
+        self.unlisted_since
+            .values()
+            .any(|since| now - *since < ADDED_AFTER)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn hosts(numbers: &[u8]) -> Addresses {
+        numbers.iter().map(|&it| [10, 0, 0, it].into()).collect()
+    }
+
+    /// What a bridge that lists host 1 wants, at once and a second later.
+    fn wanted(members: &[u8], in_main_slice: &[u8], addable: &[u8]) -> [Addresses; 2] {
+        let slice = json!({ "addressType": "IPv4", "endpoints": [{ "addresses": ["10.0.0.1"] }] });
+        let mut bridge = Bridge {
+            slice: Some(Arc::new(serde_json::from_value(slice).unwrap())),
+            ..Bridge::default()
+        };
+        let servers = Servers {
+            members: &hosts(members),
+            in_main_slice: &hosts(in_main_slice),
+            addable: &hosts(addable),
+        };
+        let start = Instant::now();
+        [start, start + ADDED_AFTER].map(|now| bridge.wanted(&servers, now))
+    }
+
+    #[test]
+    fn a_server_is_added_once_upstream_has_left_it_out_for_a_second() {
+        assert_eq!(
+            wanted(&[1, 2, 3], &[3], &[1, 2, 3]),
+            [hosts(&[1]), hosts(&[1, 2])]
+        );
+    }
+
+    #[test]
+    fn a_member_stays_although_this_instance_could_not_add_it() {
+        assert_eq!(wanted(&[1, 2], &[], &[]), [hosts(&[1]), hosts(&[1])]);
+    }
+
+    #[test]
+    fn a_server_goes_when_it_is_no_member_or_the_main_slice_has_it() {
+        assert_eq!(wanted(&[3], &[3], &[3])[0], hosts(&[]));
+        assert_eq!(wanted(&[1, 3], &[1, 3], &[1, 3])[0], hosts(&[]));
+    }
+}
