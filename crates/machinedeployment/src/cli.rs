@@ -7,6 +7,7 @@ use regex::Regex;
 use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
+    command::Output,
     leader::Timing,
     names::is_label_value,
     process,
@@ -14,7 +15,7 @@ use trimtab_common::{
 
 use crate::{
     NAME,
-    commands::{check, plan, rollout},
+    commands::{check, plan, rollout, status},
     controller,
     plan::{
         machine::node::AdditionalSync,
@@ -38,18 +39,40 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show who leads, whether Cluster API's manager runs too, each rollout, and what is stalled
+    Status(Survey),
     /// Show what applying a manifest would do to the machines, without applying it
     Plan(plan::Args),
     /// Follow, inspect, undo, pause or resume a rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Say whether Trimtab can take over from Cluster API's manager. Exits 0 if so, 1 if not, 2 on an error
-    Check,
+    Check(Survey),
+}
+
+/// The flags of a subcommand that looks at many objects.
+#[derive(Args)]
+struct Survey {
+    /// Look at every namespace, whatever --namespace says
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Survey {
+    fn settings(&self, options: &Options) -> Settings {
+        let mut settings = options.settings();
+        if self.all_namespaces {
+            settings.namespace.clear();
+        }
+        settings
+    }
 }
 
 #[derive(Args, Clone)]
 pub(crate) struct Options {
-    /// Keep to one namespace. Default: all of them, or for a subcommand the client's own
+    /// Keep to one namespace. Default: all of them, or for plan and rollout the client's own
     #[arg(long, short, global = true, value_name = "NAME", value_parser = cli::namespace)]
     pub namespace: Option<String>,
 
@@ -156,7 +179,16 @@ impl Program for Cli {
                     .run(&self.shared, self.options.namespace.as_deref())
                     .await
             }
-            Some(Command::Check) => check::run(&self.shared, &self.options.settings()).await,
+            Some(Command::Status(survey)) => {
+                let report = status::run(&self.shared, &survey.settings(&self.options)).await?;
+                survey.output.print(&report)?;
+                Ok(ExitCode::SUCCESS)
+            }
+            Some(Command::Check(survey)) => {
+                let report = check::run(&self.shared, &survey.settings(&self.options)).await?;
+                survey.output.print(&report)?;
+                Ok(ExitCode::from(u8::from(!report.can_take_over)))
+            }
             None => {
                 let set_up = async |process: &process::Process| {
                     controller::set_up(process, self.options.settings());

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
+    command::{Namespaces, Output},
     connection,
     leader::Timing,
     process,
@@ -43,7 +44,13 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show how full each range and each family is
-    Status,
+    Status {
+        // As in kubectl, these are taken for cluster-scoped kinds too, and change nothing.
+        #[command(flatten)]
+        _namespaces: Namespaces,
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,8 +83,9 @@ impl Program for Cli {
             controller::set_up(process, default, self.once).await
         };
         match self.command {
-            Some(Command::Status) => {
-                cli::print(status::report(&connection::connect(&self.shared, NAME).await?).await?);
+            Some(Command::Status { output, .. }) => {
+                let api = connection::connect(&self.shared, NAME).await?;
+                output.print(&status::report(&api).await?)?;
             }
             None if self.once => {
                 process::serve_until_ready(

@@ -1,17 +1,15 @@
 //! `check`: whether Trimtab can take a management cluster over, and what stands in the way.
 
-use std::process::ExitCode;
+use std::fmt;
 
 use anyhow::ensure;
 use kube::ResourceExt;
+use serde::Serialize;
 use trimtab_common::{
-    Api, ApiError, Key, cli,
-    cli::SharedArgs,
-    connection,
-    table::table,
-    watch::{Event, Source},
+    Api, ApiError, Key, cli::SharedArgs, connection, table::table, watch::Source,
 };
 
+use super::list::list;
 use crate::{
     NAME,
     model::{
@@ -31,13 +29,24 @@ struct Inventory {
     extensions: Vec<Unsupported>,
 }
 
-#[derive(Default)]
-struct Report {
-    rows: Vec<[String; 4]>,
-    obstacles: usize,
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub can_take_over: bool,
+    checked: String,
+    findings: Vec<Finding>,
 }
 
-pub async fn run(shared: &SharedArgs, settings: &Settings) -> anyhow::Result<ExitCode> {
+#[derive(Serialize)]
+struct Finding {
+    /// `obstacle` or `warning`.
+    severity: &'static str,
+    object: String,
+    reason: String,
+    message: String,
+}
+
+pub async fn run(shared: &SharedArgs, settings: &Settings) -> anyhow::Result<Report> {
     let api = connection::connect(shared, NAME).await?;
     let inventory = Inventory::read(&api, &settings.namespace).await?;
     let has_clusters = inventory
@@ -48,39 +57,10 @@ pub async fn run(shared: &SharedArgs, settings: &Settings) -> anyhow::Result<Exi
         has_clusters,
         "the CRD clusters.cluster.x-k8s.io is not installed, so this is no management cluster"
     );
-    let (report, subject) = match &settings.watch_filter {
+    Ok(match &settings.watch_filter {
         Some(filter) => inventory.beside_manager(filter),
         None => inventory.in_place_of_manager(settings.webhooks_only),
-    };
-    if !report.rows.is_empty() {
-        cli::print(format_args!(
-            "{}\n",
-            table(["FINDING", "OBJECT", "REASON", "MESSAGE"], report.rows)
-        ));
-    }
-    if report.obstacles == 0 {
-        cli::print(format_args!("Trimtab can take over. Checked: {subject}."));
-        Ok(ExitCode::SUCCESS)
-    } else {
-        cli::print(format_args!(
-            "Trimtab cannot take over until each obstacle has gone. Checked: {subject}."
-        ));
-        Ok(ExitCode::FAILURE)
-    }
-}
-
-/// A kind that is not served has no objects. Where that matters, its CRD shows it.
-async fn list<T: 'static>(api: &Api, source: Source<T>) -> Result<Vec<T>, ApiError> {
-    let mut all = Vec::new();
-    let keep = |event| {
-        if let Event::InitApply(object) = event {
-            all.push(object);
-        }
-    };
-    match source.list(api, keep).await {
-        Err(error) if !error.is_not_found() => Err(error),
-        _ => Ok(all),
-    }
+    })
 }
 
 impl Inventory {
@@ -99,8 +79,8 @@ impl Inventory {
         })
     }
 
-    fn in_place_of_manager(&self, keeps_webhooks: bool) -> (Report, String) {
-        let mut report = Report::default();
+    fn in_place_of_manager(&self, keeps_webhooks: bool) -> Report {
+        let mut report = Report::new(format!("{} Clusters", self.clusters.len()));
         let installation = Installation {
             core_crds: self.crds.iter().filter(|crd| crd.is_core()).collect(),
             extensions: self.extensions.iter().collect(),
@@ -140,18 +120,21 @@ impl Inventory {
                 takeover::deployment_warning(deployment),
             );
         }
-        (report, format!("{} Clusters", self.clusters.len()))
+        report
     }
 
     /// Only the deployments that are handed over matter: the manager keeps the rest.
-    fn beside_manager(&self, filter: &str) -> (Report, String) {
-        let mut report = Report::default();
+    fn beside_manager(&self, filter: &str) -> Report {
         let is_chosen = |it: &&MachineDeployment| {
             it.labels()
                 .get(names::WATCH_FILTER)
                 .is_some_and(|value| value == filter)
         };
         let chosen: Vec<_> = self.deployments.iter().filter(is_chosen).collect();
+        let mut report = Report::new(format!(
+            "{} MachineDeployments with the watch-filter label",
+            chosen.len()
+        ));
         for deployment in &chosen {
             report.add(
                 &describe(deployment),
@@ -159,13 +142,7 @@ impl Inventory {
                 takeover::deployment_warning(deployment),
             );
         }
-        (
-            report,
-            format!(
-                "{} MachineDeployments with the watch-filter label",
-                chosen.len()
-            ),
-        )
+        report
     }
 }
 
@@ -174,25 +151,56 @@ fn describe(deployment: &MachineDeployment) -> String {
 }
 
 impl Report {
+    fn new(checked: String) -> Self {
+        Self {
+            can_take_over: true,
+            checked,
+            findings: Vec::new(),
+        }
+    }
+
     fn add(
         &mut self,
         object: &str,
         obstacles: impl IntoIterator<Item = Problem>,
         warnings: impl IntoIterator<Item = Problem>,
     ) {
-        let row = |finding: &str, problem: Problem| {
-            [
-                finding.into(),
-                object.into(),
-                problem.reason.to_string(),
-                problem.message,
-            ]
+        let finding = |severity, problem: Problem| Finding {
+            severity,
+            object: object.into(),
+            reason: problem.reason.to_string(),
+            message: problem.message,
         };
         for problem in obstacles {
-            self.obstacles += 1;
-            self.rows.push(row("obstacle", problem));
+            self.can_take_over = false;
+            self.findings.push(finding("obstacle", problem));
         }
-        self.rows
-            .extend(warnings.into_iter().map(|problem| row("warning", problem)));
+        self.findings.extend(
+            warnings
+                .into_iter()
+                .map(|problem| finding("warning", problem)),
+        );
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.findings.is_empty() {
+            let rows = self
+                .findings
+                .iter()
+                .map(|it| [it.severity, &it.object, &it.reason, &it.message].map(String::from));
+            writeln!(
+                f,
+                "{}\n",
+                table(["FINDING", "OBJECT", "REASON", "MESSAGE"], rows)
+            )?;
+        }
+        let verdict = if self.can_take_over {
+            "Trimtab can take over"
+        } else {
+            "Trimtab cannot take over until each obstacle has gone"
+        };
+        write!(f, "{verdict}. Checked: {}.", self.checked)
     }
 }

@@ -1,6 +1,9 @@
 //! The subcommands.
 
 pub mod check;
+mod history;
+mod list;
 pub mod plan;
 pub mod rollout;
+pub mod status;
 mod tree;

@@ -1,11 +1,14 @@
 //! `plan`: what applying a manifest would do, by the controller's own planner.
 
-use std::{io::Read, path::PathBuf};
+use std::{collections::BTreeSet, fmt, io::Read, path::PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use kube::ResourceExt;
+use serde::Serialize;
 use serde_json::Value;
-use trimtab_common::{Key, cli, cli::SharedArgs, connection, table::table, text::one_line};
+use trimtab_common::{
+    Key, cli::SharedArgs, command::Output, connection, table::table, text::one_line,
+};
 
 use super::tree::DeploymentTree;
 use crate::{
@@ -14,7 +17,7 @@ use crate::{
     plan::{
         deployment::{
             for_rollout,
-            preview::{MOST_REPLICAS, changes_in_place, steps},
+            preview::{MOST_REPLICAS, Step, changes_in_place, steps},
             rollout,
             rollout::Mode,
         },
@@ -29,6 +32,28 @@ pub struct Args {
     /// YAML or JSON, with any number of documents; - for standard input. Repeatable
     #[arg(long = "filename", short, value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    deployments: Vec<Preview>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Preview {
+    #[serde(flatten)]
+    key: Key,
+    is_new: bool,
+    replaced_machines: usize,
+    /// The changes that replace them.
+    causes: BTreeSet<String>,
+    changed_in_place: Vec<String>,
+    /// What bounds or holds the rollout.
+    note: String,
+    steps: Vec<Step>,
 }
 
 pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> anyhow::Result<()> {
@@ -50,6 +75,7 @@ pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> a
         }
         outcome => outcome?,
     };
+    let mut previews = Vec::new();
     for (manifest, mut deployment) in deployments {
         if deployment.namespace().is_none_or(|name| name.is_empty()) {
             let default = namespace.filter(|name| !name.is_empty());
@@ -59,13 +85,11 @@ pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> a
             .with_context(|| format!("MachineDeployment {}", one_line(&deployment.name_any())))?;
         let key = Key::of(&deployment);
         let live = DeploymentTree::find(&api, &key).await?;
-        cli::print(format_args!(
-            "MachineDeployment {}\n{}\n",
-            one_line(&key.to_string()),
-            preview(deployment, live.as_ref()).with_context(|| key.to_string())?
-        ));
+        previews.push(preview(deployment, live.as_ref()).with_context(|| key.to_string())?);
     }
-    Ok(())
+    args.output.print(&Report {
+        deployments: previews,
+    })
 }
 
 /// The API server would drop a misspelt field, and the plan would then be for another change than was meant.
@@ -124,7 +148,10 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<(Value, MachineDeployment)>> {
         .collect()
 }
 
-fn preview(mut wanted: MachineDeployment, live: Option<&DeploymentTree>) -> anyhow::Result<String> {
+fn preview(
+    mut wanted: MachineDeployment,
+    live: Option<&DeploymentTree>,
+) -> anyhow::Result<Preview> {
     let now = jiff::Timestamp::now();
     if let Some(DeploymentTree { deployment, .. }) = live {
         ensure!(
@@ -161,23 +188,6 @@ fn preview(mut wanted: MachineDeployment, live: Option<&DeploymentTree>) -> anyh
             .map(|(_, family)| family)
     };
 
-    let mut lines = vec![match old().map(|(_, machines)| machines.len()).sum() {
-        0 if live.is_none() => "It is new.".to_owned(),
-        0 => "No machine is replaced.".to_owned(),
-        count => format!("{count} machines are replaced, because of:"),
-    }];
-    let causes: std::collections::BTreeSet<_> = old()
-        .flat_map(|(set, _)| template::outdated_by(set, &wanted, now))
-        .collect();
-    lines.extend(causes.iter().map(|cause| format!("  {}", one_line(cause))));
-    let in_place = live
-        .map(|tree| changes_in_place(&tree.deployment, &wanted))
-        .unwrap_or_default();
-    if !in_place.is_empty() {
-        lines.push("Changed in place:".to_owned());
-        lines.extend(in_place.iter().map(|line| format!("  {}", one_line(line))));
-    }
-
     let (mode, note) = match (wanted.spec.paused == Some(true), wanted.spec.is_on_delete()) {
         (true, _) => (
             Mode::Held,
@@ -209,13 +219,62 @@ fn preview(mut wanted: MachineDeployment, live: Option<&DeploymentTree>) -> anyh
             ..rollout::Set::default()
         });
     }
-    let steps = steps(mode, bounds, sets);
-    lines.push(note);
-    if !steps.is_empty() {
-        lines.push(table(
-            ["STEP", "OLD", "NEW", "TOTAL", "AVAILABLE", "WHAT HAPPENS"],
-            steps,
-        ));
+    Ok(Preview {
+        key: Key::of(&wanted),
+        is_new: live.is_none(),
+        replaced_machines: old().map(|(_, machines)| machines.len()).sum(),
+        causes: old()
+            .flat_map(|(set, _)| template::outdated_by(set, &wanted, now))
+            .collect(),
+        changed_in_place: live
+            .map(|tree| changes_in_place(&tree.deployment, &wanted))
+            .unwrap_or_default(),
+        note,
+        steps: steps(mode, bounds, sets),
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.deployments
+            .iter()
+            .try_for_each(|it| writeln!(f, "{it}"))
     }
-    Ok(lines.join("\n"))
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "MachineDeployment {}", one_line(&self.key.to_string()))?;
+        match self.replaced_machines {
+            0 if self.is_new => writeln!(f, "It is new.")?,
+            0 => writeln!(f, "No machine is replaced.")?,
+            count => writeln!(f, "{count} machines are replaced, because of:")?,
+        }
+        for cause in &self.causes {
+            writeln!(f, "  {}", one_line(cause))?;
+        }
+        if !self.changed_in_place.is_empty() {
+            writeln!(f, "Changed in place:")?;
+        }
+        for change in &self.changed_in_place {
+            writeln!(f, "  {}", one_line(change))?;
+        }
+        writeln!(f, "{}", self.note)?;
+        if self.steps.is_empty() {
+            return Ok(());
+        }
+        let rows = self.steps.iter().zip(1..).map(|(step, number)| {
+            let counts = [
+                number,
+                step.old,
+                step.new,
+                step.old + step.new,
+                step.available,
+            ];
+            let [number, old, new, total, available] = counts.map(|it| it.to_string());
+            [number, old, new, total, available, step.action.clone()]
+        });
+        let header = ["STEP", "OLD", "NEW", "TOTAL", "AVAILABLE", "WHAT HAPPENS"];
+        writeln!(f, "{}", table(header, rows))
+    }
 }

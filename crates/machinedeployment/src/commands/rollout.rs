@@ -8,14 +8,18 @@ use kube::ResourceExt;
 use serde::{Serialize, de::IgnoredAny};
 use tokio::time::Instant;
 use trimtab_common::{
-    Api, ApiError, Key, Writer, cli, cli::SharedArgs, connection, table::table, text::one_line,
+    Api, ApiError, Key, Writer, cli,
+    cli::SharedArgs,
+    command::{Outcome, Output},
+    connection,
+    text::one_line,
     watch::Event,
 };
 
 use super::tree::DeploymentTree;
 use crate::{
     NAME,
-    model::{Crd, DEPLOYMENTS, MachineDeployment, MachineSpec, Map, names, owners::Object},
+    model::{Crd, DEPLOYMENTS, MachineDeployment, Map, names, owners::Object},
     plan::{
         deployment::{history, rollout_status::progress},
         providers, writes,
@@ -59,6 +63,8 @@ pub struct Target {
     /// The MachineDeployment
     #[arg(value_name = "[NAMESPACE/]NAME")]
     name: String,
+    #[command(flatten)]
+    output: Output,
 }
 
 impl Command {
@@ -74,10 +80,14 @@ impl Command {
         | Self::Pause { target, .. }
         | Self::Resume(target)) = self;
         // kubectl's habit is KIND/NAME.
-        let name = ["machinedeployment/", "md/"]
-            .iter()
-            .find_map(|kind| target.name.strip_prefix(kind))
-            .unwrap_or(&target.name);
+        let name = [
+            "machinedeployment/",
+            "md/",
+            "machinedeployment.cluster.x-k8s.io/",
+        ]
+        .iter()
+        .find_map(|kind| target.name.strip_prefix(kind))
+        .unwrap_or(&target.name);
         let key = name
             .parse()
             .unwrap_or_else(|_| Key::new(namespace.unwrap_or(api.namespace()), name));
@@ -85,8 +95,15 @@ impl Command {
         for _ in 0..20 {
             let tree = DeploymentTree::read(&api, &key).await?;
             let outcome = match *self {
-                Self::Status { timeout, .. } => return follow(&api, &key, timeout).await,
-                Self::History(_) => list_history(&api, &tree).await,
+                Self::Status { timeout, .. } => {
+                    return follow(&api, &key, timeout, target.output).await;
+                }
+                Self::History(_) => {
+                    target
+                        .output
+                        .print(&super::history::read(&api, &tree).await?)?;
+                    return Ok(ExitCode::SUCCESS);
+                }
                 Self::Undo { to_revision, .. } => undo(&writer, &tree, to_revision).await,
                 Self::Pause { full, .. } => pause(&writer, &tree, full)
                     .await
@@ -99,11 +116,10 @@ impl Command {
                 .as_ref()
                 .is_err_and(|error| error.downcast_ref().is_some_and(ApiError::is_conflict))
             {
-                cli::print(format_args!(
-                    "{}{}",
-                    outcome?,
-                    if shared.dry_run { " (dry run)" } else { "" }
-                ));
+                let suffix = if shared.dry_run { " (dry run)" } else { "" };
+                target
+                    .output
+                    .print(&Outcome::new(&key, outcome? + suffix))?;
                 return Ok(ExitCode::SUCCESS);
             }
         }
@@ -111,7 +127,12 @@ impl Command {
     }
 }
 
-async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Result<ExitCode> {
+async fn follow(
+    api: &Api,
+    key: &Key,
+    timeout: Option<Duration>,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let mut last_line = String::new();
     let mut first_rollback = None;
@@ -132,62 +153,20 @@ async fn follow(api: &Api, key: &Key, timeout: Option<Duration>) -> anyhow::Resu
             line = format!("timed out: {line}");
             outcome = Some(false);
         }
+        if let Some(succeeded) = outcome {
+            output.print(&Outcome::new(key, line))?;
+            return Ok(ExitCode::from(u8::from(!succeeded)));
+        }
         if line != last_line {
-            cli::print(one_line(&line));
+            if output.is_text() {
+                cli::print(one_line(&line));
+            } else {
+                eprintln!("{}", one_line(&line));
+            }
             last_line = line;
         }
-        match outcome {
-            Some(succeeded) => return Ok(ExitCode::from(u8::from(!succeeded))),
-            None => tokio::time::sleep(Duration::from_millis(250)).await,
-        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
     }
-}
-
-async fn list_history(api: &Api, tree: &DeploymentTree) -> anyhow::Result<String> {
-    let revisions = tree.history(api).await?;
-    let present = history::name(&tree.deployment);
-    let rows = revisions.iter().filter_map(|revision| {
-        let spec = history::restore(&MachineSpec::default(), revision)?;
-        let state = if history::is_completed(revision) {
-            "completed"
-        } else {
-            "not completed"
-        };
-        let bootstrap = spec
-            .bootstrap
-            .config_ref
-            .map(|config| config.name)
-            .or(spec.bootstrap.data_secret_name)
-            .unwrap_or_default();
-        let number = format!(
-            "{}{}",
-            history::number(revision),
-            if revision.name_any() == present {
-                " (present)"
-            } else {
-                ""
-            }
-        );
-        Some([
-            number,
-            spec.version.unwrap_or_default(),
-            spec.infrastructure_ref.name,
-            bootstrap,
-            spec.failure_domain.unwrap_or_default(),
-            state.into(),
-        ])
-    });
-    Ok(table(
-        [
-            "REVISION",
-            "VERSION",
-            "INFRASTRUCTURE",
-            "BOOTSTRAP",
-            "FAILURE DOMAIN",
-            "ROLLOUT",
-        ],
-        rows,
-    ))
 }
 
 async fn undo(

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use trimtab_common::{
-    Collection, Key, Process, Reconciler, permissions, reconciler::WorkerOptions, watch::Source,
+    Collection, Key, Process, Reconciler, cli, permissions, reconciler::WorkerOptions,
+    watch::Source,
 };
 
 use super::{
@@ -35,6 +36,7 @@ const HOW_TO_INSTALL: &str =
 
 pub fn set_up(process: &Process, settings: Settings) {
     metrics::declare();
+    process.report_mode(mode(&settings));
     let context = Context::new(process, settings);
     start_watches(&context);
     manager::watch_for_manager(&context);
@@ -44,6 +46,27 @@ pub fn set_up(process: &Process, settings: Settings) {
     });
     unreadable::watch_for_unreadable(&context);
     start_reconcilers(&context);
+}
+
+/// The flags that decide what this process keeps.
+fn mode(settings: &Settings) -> String {
+    let mut flags = vec![format!(
+        "--controllers={}",
+        cli::list_of(&settings.controllers)
+    )];
+    if !settings.namespace.is_empty() {
+        flags.push(format!("--namespace={}", settings.namespace));
+    }
+    flags.extend(
+        settings
+            .watch_filter
+            .iter()
+            .map(|it| format!("--watch-filter={it}")),
+    );
+    if settings.webhooks_only {
+        flags.push("--upstream-manager=webhooks-only".into());
+    }
+    flags.join(" ")
 }
 
 /// `parent` is the kind that passes fields down to the objects, if any does.

@@ -1,4 +1,4 @@
-//! Stalled rollouts, `rollout` and `plan`.
+//! Stalled rollouts, `status`, `rollout` and `plan`.
 
 use super::*;
 
@@ -56,6 +56,47 @@ fn a_stalled_rollout_names_its_blocker_and_is_rolled_back_once() {
         lab.await_reason(DEPLOYMENT, "md", "Stalled", "ProgressDeadlineExceeded")
             .contains("rolled back once")
     );
+}
+
+#[test]
+fn status_lists_each_rollout_and_what_is_stalled() {
+    let lab = Lab::new("overview");
+    lab.deploy(1, json!({}));
+    lab.switch_to("lost");
+    lab.await_reason(DEPLOYMENT, "md", "Stalled", "TemplateNotFound");
+    let report: Value =
+        serde_json::from_str(&lab.command(&["status", "-o", "json"]).succeeded()).unwrap();
+    assert_eq!(report["deployments"][0]["name"], "md");
+    let stalled = &report["stalled"][0];
+    assert_eq!(
+        [&stalled["kind"], &stalled["name"], &stalled["reason"]],
+        ["MachineDeployment", "md", "TemplateNotFound"]
+    );
+    let everywhere = lab.command(&["status", "-A"]).succeeded();
+    assert!(
+        everywhere.contains("MachineDeployment overview/md"),
+        "{everywhere}"
+    );
+}
+
+#[test]
+fn each_command_prints_one_document_when_asked_for_json() {
+    let lab = Lab::new("documents");
+    lab.deploy(2, json!({}));
+    let path = scratch_dir().join("manifest");
+    std::fs::write(&path, upgrade().to_string()).unwrap();
+    for args in [
+        &["rollout", "status", "md"][..],
+        &["rollout", "history", "md"],
+        &["rollout", "pause", "md"],
+        &["rollout", "resume", "md"],
+        &["plan", "-f", path.to_str().unwrap()],
+        &["check"],
+    ] {
+        let output = lab.command(&[args, &["-o", "json"]].concat());
+        let document = serde_json::from_str::<Value>(&output.stdout);
+        assert!(output.code < 2 && document.is_ok(), "{args:?}: {output:?}");
+    }
 }
 
 #[test]

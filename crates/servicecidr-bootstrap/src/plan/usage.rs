@@ -8,7 +8,7 @@ use crate::{
     },
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Usage {
     /// Addresses that a Service can get.
     pub size: u128,

@@ -132,6 +132,13 @@ fn blocks_avoid_what_is_taken_and_an_exhausted_pool_says_so() {
         cluster.within("default").create(SERVICE, service);
     }
 
+    for form in ["json", "yaml"] {
+        let document = command(&cluster, &["status", "-o", form]).succeeded();
+        assert!(
+            document.contains("ranges") && document.contains("leaving"),
+            "{document}"
+        );
+    }
     let status = command(&cluster, &["status"]).succeeded();
     let words = |start: &str| {
         status

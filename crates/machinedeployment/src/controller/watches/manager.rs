@@ -77,6 +77,10 @@ impl ManagerDetector {
         };
         metrics::MANAGER.set(problem.is_some().into());
         state.scope.beside_manager = evidence.is_some();
+        let described = evidence
+            .as_ref()
+            .map(|it| format!("Cluster API's manager ({it})"));
+        self.context.process.report_upstream(described);
         let transition = state.upstream.update(evidence);
         let is_new_problem = self.check.report(problem.clone());
         // Each of the manager's writes names another object, and one line is enough.

@@ -1,5 +1,7 @@
 //! What `plan` shows: the changes in place, and the steps of a rollout in which nothing fails.
 
+use serde::Serialize;
+
 use super::{
     rollout,
     rollout::{ActiveMachine, Mode, SizedFor},
@@ -10,6 +12,15 @@ use crate::{
 };
 
 pub const MOST_REPLICAS: usize = 10_000;
+
+/// One step of a rollout, and the Machines that there are after it.
+#[derive(Serialize)]
+pub struct Step {
+    pub old: usize,
+    pub new: usize,
+    pub available: usize,
+    pub action: String,
+}
 
 pub fn changes_in_place(old: &MachineDeployment, new: &MachineDeployment) -> Vec<String> {
     let mut lines = Vec::new();
@@ -28,7 +39,7 @@ pub fn changes_in_place(old: &MachineDeployment, new: &MachineDeployment) -> Vec
 }
 
 /// Runs the planner to its end, with every new machine becoming available before the next step.
-pub fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[String; 6]> {
+pub fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<Step> {
     let mut steps = Vec::new();
     for round in 0..MOST_REPLICAS * 4 {
         let resizes = rollout::plan(mode, bounds, &sets);
@@ -65,18 +76,15 @@ pub fn steps(mode: Mode, bounds: Bounds, mut sets: Vec<rollout::Set>) -> Vec<[St
                 .sum::<usize>()
         };
         let available = sets.iter().map(|set| set.available_at(set.wanted)).sum();
-        let [step, old, new, total, available] = [
-            steps.len() + 1,
-            count(false),
-            count(true),
-            count(false) + count(true),
-            available,
-        ]
-        .map(|it| it.to_string());
-        match actions.is_empty() {
-            false => steps.push([step, old, new, total, available, actions.join(", ")]),
-            true if round > 0 => break,
-            true => {}
+        if !actions.is_empty() {
+            steps.push(Step {
+                old: count(false),
+                new: count(true),
+                available,
+                action: actions.join(", "),
+            });
+        } else if round > 0 {
+            break;
         }
         sets.iter_mut()
             .filter(|set| set.is_current)
