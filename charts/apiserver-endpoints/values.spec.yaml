@@ -32,7 +32,7 @@ authentication.requestHeaderClientCAFile:
   default: ""
   pattern: *path
 apiServers:
-  description: API servers to prefer, such as the load balancer. After them comes the Node's own, or for static each of the addresses.
+  description: API servers to prefer, such as the load balancer. Without a kubeconfig, after them comes the Node's own, or for static each of the addresses.
 replicas:
   description: For static. One leads, and the others stand by.
 nodeSelector:

@@ -1,5 +1,20 @@
 # The values of every chart. `cargo xtask docs` makes values.yaml, values.schema.json and docs/reference/values.md from
 # this file and the chart's own. An entry is a JSON schema whose type is that of its default.
+# `helm upgrade --reuse-values` leaves out every value that the installed release lacked. So mark a scalar that was added
+# after the first release `optional`, and have the templates do without it.
+enabled:
+  description: For use as a subchart. With false, nothing is installed.
+  default: true
+  optional: true
+fullnameOverride:
+  description: The name of the release's objects. Empty for the chart's and the release's names.
+  default: ""
+  optional: true
+  pattern: ^([a-z]([a-z0-9-]{0,61}[a-z0-9])?)?$
+commonLabels:
+  description: More labels for every object but the CRDs.
+  default: {}
+  additionalProperties: {type: string}
 image.repository:
   description: The image, without a tag.
   default: trimtab.dev/CONTROLLER
@@ -86,6 +101,12 @@ podAnnotations:
   description: Annotations for the Pods.
   default: {}
   additionalProperties: {type: string}
+podSecurityContext:
+  description: The Pods' security context. A field that you set joins these, and null removes one. No user is named, so OpenShift can assign one.
+  default: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+securityContext:
+  description: The container's, in the same way.
+  default: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 extraArgs:
   description: More flags, each as --name=value.
   default: []
@@ -105,7 +126,12 @@ extraVolumeMounts:
 rbac.create:
   description: Grants the ServiceAccount what the other values need, and no more.
   default: true
+rbac.user:
+  description: For a hosted cluster. Installs no Pods, only the rights and any CRDs, and grants those rights to this user.
+  default: ""
+  optional: true
 flowSchema.enabled:
+  optional: true
   description: Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
   default: false
 serviceAccount.create:

@@ -15,9 +15,11 @@ clusterController:
   description: Also runs the Cluster controller, for workers that join a control plane that exists already.
   default: false
 allControllers:
+  optional: true
   description: Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers too.
   default: false
 upstreamManager:
+  optional: true
   description: Set to webhooks-only where Cluster API's manager stays, pinned to an empty namespace, to serve its webhooks.
   default: ""
   enum: ["", webhooks-only]

@@ -31,6 +31,15 @@ crds:
 # Only logs what it would write, with read-only rights.
 dryRun: false
 
+# For use as a subchart. With false, nothing is installed.
+enabled: true
+
+# The name of the release's objects. Empty for the chart's and the release's names.
+fullnameOverride: ''
+
+# More labels for every object but the CRDs.
+commonLabels: {}
+
 image:
   # The image, without a tag.
   repository: trimtab.dev/machinedeployment
@@ -105,6 +114,20 @@ podLabels: {}
 # Annotations for the Pods.
 podAnnotations: {}
 
+# The Pods' security context. A field that you set joins these, and null removes one. No user is named, so OpenShift can assign one.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+
+# The container's, in the same way.
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop:
+    - ALL
+  readOnlyRootFilesystem: true
+
 # More flags, each as --name=value.
 extraArgs: []
 
@@ -120,6 +143,8 @@ extraVolumeMounts: []
 rbac:
   # Grants the ServiceAccount what the other values need, and no more.
   create: true
+  # For a hosted cluster. Installs no Pods, only the rights and any CRDs, and grants those rights to this user.
+  user: ''
 
 flowSchema:
   # Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.

@@ -5,5 +5,7 @@ type: application
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.33.0-0"
+annotations:
+  trimtab.dev/controller: trimtab-servicecidr-bootstrap
 dependencies:
   - {name: common, version: "*"}

@@ -1,4 +1,4 @@
-{{- define "controller.pod" -}}
+{{- define "trimtab-apiserver-endpoints.pod" -}}
 {{- $static := eq .Values.reconciler "static" }}
 {{- if ne $static (not (empty .Values.addresses)) }}
 {{- fail "addresses is required when reconciler is static, and must be empty otherwise" }}
@@ -10,7 +10,8 @@
 {{- fail "healthChecks can be false only when reconciler is static" }}
 {{- end }}
 {{- $files := dict "client-ca-file" .Values.authentication.clientCAFile "requestheader-client-ca-file" .Values.authentication.requestHeaderClientCAFile -}}
-hostNetwork: true
+# The Pod network may need the Service that this controller keeps, unless that is another cluster's.
+hostNetwork: {{ not (and $static .Values.kubeconfig.secretName) }}
 daemonSet: {{ not $static }}
 args:
   - --reconciler={{ .Values.reconciler }}
@@ -34,6 +35,7 @@ args:
   - --{{ $flag }}={{ $path }}
   {{- end }}
   {{- end }}
+{{- if not .Values.kubeconfig.secretName }}
 # Never the in-cluster address, which leads nowhere until this controller has written.
 apiServers:
   {{- range .Values.apiServers }}
@@ -44,6 +46,7 @@ apiServers:
   {{- else }}
   - "https://[$(HOST_IP)]:{{ int .Values.securePort }}"
   {{- end }}
+{{- end }}
 {{- if not $static }}
 nodeSelector: {node-role.kubernetes.io/control-plane: ""}
 env:
@@ -60,12 +63,12 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
-{{- define "controller.rules" -}}
+{{- define "trimtab-apiserver-endpoints.rules" -}}
 {{- $static := eq .Values.reconciler "static" }}
 {{- $authentication := values .Values.authentication | compact -}}
 - {namespace: default, apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
 - {namespace: default, apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
-- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [list, watch]}
+- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes, kubernetes-trimtab], verbs: [list, watch]}
 # It gives the address of a Service that must be made again.
 - {apiGroups: [networking.k8s.io], resources: [servicecidrs], resourceNames: [kubernetes], verbs: [get]}
 {{- if not $static }}
@@ -79,7 +82,7 @@ volumeMounts:
 - {namespace: default, apiGroups: [""], resources: [services, endpoints], verbs: [create]}
 - {namespace: default, apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [patch]}
 - {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create]}
-- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [patch, delete]}
+- {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes, kubernetes-trimtab], verbs: [patch, delete]}
 - {namespace: default, apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- if $static }}
 {{ include "trimtab.electionRules" . }}

@@ -1,1 +1,3 @@
+{{- if include "trimtab.enabled" . }}
 {{ include "trimtab.rbac" . }}
+{{- end }}

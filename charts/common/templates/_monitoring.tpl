@@ -15,7 +15,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ include "trimtab.name" . }}
+  name: {{ include "trimtab.name" . | quote }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{ include "trimtab.labelsWith" (list . .Values.metrics.serviceMonitor.labels) }}
 spec:
@@ -31,13 +31,13 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ include "trimtab.name" . }}
+  name: {{ include "trimtab.name" . | quote }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{ include "trimtab.labelsWith" (list . .Values.metrics.prometheusRule.labels) }}
 spec:
   groups:
     {{- range $alerts.groups }}
-    {{- if has .name (list "trimtab" $.Chart.Name) }}
+    {{- if has .name (list "trimtab" (include "trimtab.controller" $)) }}
     {{- list . | toYaml | nindent 4 }}
     {{- end }}
     {{- end }}

@@ -1,11 +1,15 @@
 {{/*
-The Deployment or DaemonSet. A chart defines "controller.pod" with what is its own: `args`, and optionally `env`,
-`apiServers`, `volumes`, `volumeMounts`, `nodeSelector`, `hostNetwork` and `daemonSet`.
+The Deployment or DaemonSet. A chart defines "<its name>.pod" with what is its own: `args`, and optionally `env`,
+`apiServers`, `volumes`, `volumeMounts`, `nodeSelector`, `hostNetwork` and `daemonSet`. Subcharts share one set of
+template names, so each chart's must differ.
 
 Users' values go through toJson. toYaml can leave a Unicode line separator bare, and what follows it is not indented.
 */}}
 {{- define "trimtab.workload" -}}
-{{- $own := include "controller.pod" . | fromYaml -}}
+{{- $own := include (print (include "trimtab.controller" .) ".pod") . | fromYaml -}}
+{{- /* The defaults of values.spec.yaml again, for an upgrade with --reuse-values from a release that lacked these values. */ -}}
+{{- $podSecurity := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 {{- $selector := include "trimtab.selector" . | fromYaml -}}
 apiVersion: apps/v1
 kind: {{ if $own.daemonSet }}DaemonSet{{ else }}Deployment{{ end }}
@@ -37,9 +41,7 @@ spec:
       # The cluster's DNS needs the kubernetes Service.
       dnsPolicy: Default
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ ternary .Values.podSecurityContext $podSecurity (kindIs "map" .Values.podSecurityContext) | toJson }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default $own.nodeSelector | default dict) | toJson }}
       {{- range $field, $value := pick .Values "priorityClassName" "imagePullSecrets" "tolerations" "affinity" }}
       {{- with $value }}
@@ -102,10 +104,7 @@ spec:
             periodSeconds: 5
           resources: {{ .Values.resources | default dict | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{ ternary .Values.securityContext $security (kindIs "map" .Values.securityContext) | toJson }}
 {{- if and .Values.podDisruptionBudget.enabled (not $own.daemonSet) }}
 ---
 apiVersion: policy/v1

@@ -1,4 +1,4 @@
-{{- define "controller.pod" -}}
+{{- define "trimtab-endpoints.pod" -}}
 {{- if and (eq .Values.mode "annotated") (not (without .Values.controllers "mirroring")) }}
 {{- fail "controllers: mirroring alone has nothing to do in mode annotated" }}
 {{- end -}}
@@ -8,7 +8,7 @@ args:
   - --max-endpoints-per-slice={{ int .Values.maxEndpointsPerSlice }}
 {{- end }}
 
-{{- define "controller.rules" -}}
+{{- define "trimtab-endpoints.rules" -}}
 {{- $endpoints := has "endpoints" .Values.controllers }}
 {{- $slices := has "endpointslice" .Values.controllers }}
 {{- $mirroring := and (has "mirroring" .Values.controllers) (ne .Values.mode "annotated") -}}

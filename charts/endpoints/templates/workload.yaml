@@ -1,1 +1,3 @@
+{{- if include "trimtab.runs" . }}
 {{ include "trimtab.workload" . }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- define "controller.pod" -}}
+{{- define "trimtab-machinedeployment.pod" -}}
 args:
   {{- if .Values.allControllers }}
   - --controllers=all
@@ -26,7 +26,7 @@ args:
   {{- end }}
 {{- end }}
 
-{{- define "controller.rules" -}}
+{{- define "trimtab-machinedeployment.rules" -}}
 {{- $scope := printf "namespace: %q" .Values.watchNamespace }}
 {{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
 {{- $addons := printf "%s, apiGroups: [addons.cluster.x-k8s.io]" $scope }}

@@ -1,4 +1,4 @@
-{{- define "controller.pod" -}}
+{{- define "trimtab-servicecidr-bootstrap.pod" -}}
 args:
   {{- with .Values.serviceClusterIPRange }}
   {{- if and (eq (len .) 2) (eq (contains ":" (first .)) (contains ":" (last .))) }}
@@ -11,7 +11,7 @@ args:
   {{- end }}
 {{- end }}
 
-{{- define "controller.rules" -}}
+{{- define "trimtab-servicecidr-bootstrap.rules" -}}
 - {apiGroups: [networking.k8s.io], resources: [servicecidrs, ipaddresses], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [servicecidrs], resourceNames: [kubernetes], verbs: [get]}
 - {apiGroups: [trimtab.dev], resources: [servicecidrpools], verbs: [list, watch]}

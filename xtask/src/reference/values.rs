@@ -133,7 +133,8 @@ fn schema(entries: &[Entry]) -> Value {
             Value::String(_) | Value::Null => "string",
         };
         // `null` removes a value. That empties a list or a map, but would leave a template without a scalar.
-        let is_required = !["array", "object"].contains(&kind) || schema["minItems"].is_number();
+        let is_required = (!["array", "object"].contains(&kind) || schema["minItems"].is_number())
+            && schema["optional"] != true;
         let leaf = path.split('.').fold(&mut root, |parent, key| {
             *parent = merged(parent.take(), closed.clone());
             let mut required = parent["required"].as_array().cloned().unwrap_or_default();
@@ -143,7 +144,7 @@ fn schema(entries: &[Entry]) -> Value {
             }
             &mut parent["properties"][key]
         });
-        *leaf = schema.clone();
+        *leaf = merged(schema.clone(), json!({ "optional": null }));
         leaf["type"] = kind.into();
     }
     root

@@ -1,5 +1,6 @@
 //! An installed chart, and its Pod run as a kubelet would run it.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use trimtab_lab::network::{configure, host};
 
 use super::*;
@@ -82,13 +83,35 @@ impl<'a> Release<'a> {
         format!("system:serviceaccount:{NAMESPACE}:trimtab-{}", self.chart)
     }
 
-    fn pod(&self) -> Value {
+    pub fn pod(&self) -> Value {
         let mut workloads: Vec<_> = WORKLOADS
             .iter()
             .flat_map(|&kind| self.objects(kind))
             .collect();
         assert_eq!(workloads.len(), 1);
         workloads[0]["spec"]["template"].take()
+    }
+
+    /// Writes the keys of each mounted Secret to a scratch folder, and points the arguments there.
+    fn mount_secrets(&self, spec: &Value, args: &mut [String]) {
+        for volume in items(&spec["volumes"]).filter(|it| it["secret"].is_object()) {
+            let source = &volume["secret"];
+            let secret = self
+                .cluster
+                .within(NAMESPACE)
+                .get(SECRET, text(&source["secretName"]));
+            let folder = scratch_dir();
+            for item in items(&source["items"]) {
+                let content = BASE64_STANDARD.decode(text(&secret["data"][text(&item["key"])]));
+                fs::write(folder.join(text(&item["path"])), content.unwrap()).unwrap();
+            }
+            let mount = items(&spec["containers"][0]["volumeMounts"])
+                .find(|mount| mount["name"] == volume["name"])
+                .unwrap();
+            for arg in &mut *args {
+                *arg = arg.replace(text(&mount["mountPath"]), folder.to_str().unwrap());
+            }
+        }
     }
 
     /// Runs the binary with the Pod's arguments and its ServiceAccount's token, on a Node at host 2.
@@ -111,6 +134,7 @@ impl<'a> Release<'a> {
         let mut args: Vec<_> = items(&container["args"])
             .map(|arg| text(arg).to_owned())
             .collect();
+        self.mount_secrets(&spec, &mut args);
         for variable in items(&container["env"]) {
             assert_eq!(
                 variable["valueFrom"]["fieldRef"]["fieldPath"],

@@ -104,6 +104,8 @@ fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
         || [ns.published("web"), ns.listed("web")],
         [["10.1.0.1 unready"]; 2],
     );
+    let forget = json!({ "metadata": { "labels": { "trimtab.dev/forget-selector": "true" } } });
+    ns.patch(SERVICE, "web", forget);
     for count in 1..=2 {
         ns.patch(SERVICE, "web", selecting(Some("app=web")));
         eventually(|| ns.published("web").len(), 1);
@@ -120,6 +122,20 @@ fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
     audit.expect(unseen);
     audit.expect_needed(unseen, begin, finish);
     assert!(trimtab.terminate().success());
+}
+
+/// A main slice that cannot be replaced while its finalizer stays, and a bridge slice without a port.
+fn leave_wrong_slices(default: &Client) {
+    let held = json!({ "name": "kubernetes", "finalizers": ["example.com/hold"] });
+    default.create(
+        SLICE,
+        json!({ "metadata": held, "addressType": "IPv6", "endpoints": [] }),
+    );
+    let endpoints = json!([{ "addresses": [host(2)] }]);
+    default.create(
+        SLICE,
+        json!({ "metadata": { "name": "kubernetes-trimtab" }, "addressType": "IPv4", "endpoints": endpoints }),
+    );
 }
 
 #[test]
@@ -148,12 +164,17 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
             ));
             default.delete(SLICE, "kubernetes");
             default.delete(ENDPOINTS, "kubernetes");
-            default.create(
-                SLICE,
-                json!({ "metadata": { "name": "kubernetes" }, "addressType": "IPv6", "endpoints": [] }),
-            );
+            leave_wrong_slices(&default);
             let audit = Audit::begin(&release);
             let trimtab = release.run_pod();
+            wait_until("the bridge to be mended", || {
+                default.get(SLICE, "kubernetes-trimtab")["ports"][0]["port"] == 6443
+            });
+            default.patch(
+                SLICE,
+                "kubernetes",
+                json!({ "metadata": { "finalizers": null } }),
+            );
             let await_list = || {
                 eventually(
                     || {
