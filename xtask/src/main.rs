@@ -9,6 +9,7 @@ mod fetch;
 mod generated;
 mod images;
 mod lint;
+mod node;
 mod reference;
 mod report;
 mod test;
