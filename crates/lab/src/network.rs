@@ -110,11 +110,11 @@ pub fn in_private_network(test: impl FnOnce()) {
     let child =
         Child::spawn(private_self().args(["--exact", name, "--nocapture", "--test-threads=2"]));
     child.finish();
-    let log = child.log();
+    let log = child.log().replace("test result:", "inner result:");
+    eprintln!("{log}");
     assert!(
-        log.contains("test result: ok. 1 passed"),
-        "{}",
-        log.replace("test result:", "inner result:")
+        log.contains("inner result: ok. 1 passed"),
+        "it failed in the private network"
     );
 }
 

@@ -137,9 +137,13 @@ fn roll(core: &Contender) -> Figures {
         core.measure(|| {
             cluster.patch(DEPLOYMENT, machine_spec(&json!({ "version": version })));
             wait_long(|| {
-                ns.is_rolled_out("large")
-                    .then_some(())
-                    .ok_or("the rollout".into())
+                // The manager reports a new generation before its counts have caught up with it.
+                let is_new = |machine: &Value| machine["spec"]["version"] == version;
+                if ns.is_rolled_out("large") && cluster.workers().iter().all(is_new) {
+                    Ok(())
+                } else {
+                    Err("the rollout".into())
+                }
             });
         })
     };

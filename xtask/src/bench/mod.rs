@@ -94,7 +94,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                     .try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
             }
             Benchmark::WideEndpoints => wide_endpoints::run()?,
-            Benchmark::Planner => planner::run(&args.planner_pods)?,
+            Benchmark::Planner if chosen.len() == 1 => planner::run(&args.planner_pods)?,
+            // It measures its own process, in which another benchmark would have left free heap.
+            Benchmark::Planner => {
+                let sizes = args
+                    .planner_pods
+                    .iter()
+                    .map(|it| format!("--planner-pods={it}"));
+                let mut alone = Command::new(std::env::current_exe()?);
+                cargo::finish(alone.args(["bench", "planner"]).args(sizes))?;
+            }
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
             Benchmark::ApiserverEndpoints => {
                 cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;

@@ -105,7 +105,7 @@ fn shell(script: &str) -> std::io::Result<String> {
 /// The programs, the images, and the script that starts them.
 fn second_disk(cluster: &Cluster) -> PathBuf {
     let files = scratch_dir();
-    let copy = |from: &Path, name: &str| drop(fs::copy(from, files.join(name)).unwrap());
+    let copy = |from: &Path, name: &str| fs::copy(from, files.join(name)).unwrap();
     for program in ["kubelet", "kube-proxy"] {
         copy(&tools::find(program), program);
     }
