@@ -35,9 +35,14 @@ pub enum Author {
 }
 
 pub fn author_of(old: Option<&Meta>, new: &Meta) -> Author {
-    if new.upstream_wrote > old.and_then(|old| old.upstream_wrote) {
+    let upstream_before = old.and_then(|old| old.upstream_wrote);
+    let trimtab_before = old.and_then(|old| old.trimtab_wrote);
+    // Stamps are whole seconds, so a quick undo leaves upstream's as it was. It takes our fields, and our stamp with them.
+    let is_undone =
+        trimtab_before.is_some() && new.trimtab_wrote.is_none() && new.upstream_wrote.is_some();
+    if new.upstream_wrote > upstream_before || is_undone {
         Author::Upstream
-    } else if new.trimtab_wrote > old.and_then(|old| old.trimtab_wrote) {
+    } else if new.trimtab_wrote > trimtab_before {
         Author::Trimtab
     } else {
         Author::Other
@@ -173,5 +178,19 @@ mod tests {
         };
         assert_eq!(author_of(Some(&stamped(1)), &stamped(2)), Author::Upstream);
         assert_eq!(author_of(Some(&stamped(2)), &stamped(2)), Author::Other);
+    }
+
+    #[test]
+    fn upstream_is_seen_to_undo_a_write_within_the_second_of_its_last() {
+        let stamped = |trimtab_wrote| Meta {
+            upstream_wrote: Some(1),
+            trimtab_wrote,
+            ..Meta::default()
+        };
+        let upstreams = stamped(None);
+        let ours = stamped(Some(1));
+        assert_eq!(author_of(Some(&upstreams), &ours), Author::Trimtab);
+        assert_eq!(author_of(Some(&ours), &upstreams), Author::Upstream);
+        assert_eq!(author_of(Some(&ours), &Meta::default()), Author::Other);
     }
 }

@@ -305,14 +305,18 @@ fn where_the_two_disagree_upstream_has_the_last_word_for_a_while() {
     let addresses = json!([{ "ip": "10.9.0.1" }, { "ip": "10.9.0.2" }]);
     hand_made(ns, json!({ "subsets": [{ "addresses": addresses }] }));
     eventually(|| ns.published("db").len(), 1);
+    let started = Instant::now();
     trimtab.signal(Signal::CONT);
     trimtab.wait_for_log("Add -endpointslice-mirroring-controller");
 
     // The first try comes soon. Once that is undone, the second must wait.
-    let landed = || lab.written().iter().filter(|it| it.code < 300).count();
-    let started = Instant::now();
-    let before = landed();
-    wait_until("Trimtab to try again", || landed() >= before + 2);
+    let tries = || {
+        lab.written()
+            .iter()
+            .filter(|it| it.verb == "update" && it.code < 300)
+            .count()
+    };
+    wait_until("Trimtab to try again", || tries() >= 2);
     assert!(
         started.elapsed() > Duration::from_secs(8),
         "{:?}",
