@@ -16,6 +16,8 @@ use crate::model::{address::Addresses, published};
 
 /// A server that is stopping leaves upstream's list before a check finds it unready.
 const ADDED_AFTER: Duration = Duration::from_secs(1);
+/// A server that is stopping empties the Endpoints first and the main slice second, so it may undo a quick refill.
+const REMOVED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Bridge {
@@ -23,6 +25,7 @@ pub struct Bridge {
     pub is_known: bool,
     pub slice: Option<Arc<EndpointSlice>>,
     unlisted_since: BTreeMap<IpAddr, Instant>,
+    in_both_since: BTreeMap<IpAddr, Instant>,
 }
 
 pub struct Servers<'a> {
@@ -51,14 +54,23 @@ impl Bridge {
                 wanted.insert(ip);
             }
         }
+        let in_both = &(&self.listed() & servers.members) & servers.in_main_slice;
+        self.in_both_since.retain(|ip, _| in_both.contains(ip));
+        for ip in in_both {
+            if now - *self.in_both_since.entry(ip).or_insert(now) < REMOVED_AFTER {
+                wanted.insert(ip);
+            }
+        }
         wanted
     }
 
-    /// Whether time alone will add a server.
+    /// Whether time alone will add or remove a server.
     pub fn is_waiting(&self, now: Instant) -> bool {
-        self.unlisted_since
-            .values()
-            .any(|since| now - *since < ADDED_AFTER)
+        let is_any_within = |times: &BTreeMap<IpAddr, Instant>, period| {
+            times.values().any(|since| now - *since < period)
+        };
+        is_any_within(&self.unlisted_since, ADDED_AFTER)
+            || is_any_within(&self.in_both_since, REMOVED_AFTER)
     }
 }
 
@@ -72,13 +84,17 @@ mod tests {
         numbers.iter().map(|&it| [10, 0, 0, it].into()).collect()
     }
 
-    /// What a bridge that lists host 1 wants, at once and a second later.
-    fn wanted(members: &[u8], in_main_slice: &[u8], addable: &[u8]) -> [Addresses; 2] {
+    fn bridge_with_host_1() -> Bridge {
         let slice = json!({ "addressType": "IPv4", "endpoints": [{ "addresses": ["10.0.0.1"] }] });
-        let mut bridge = Bridge {
+        Bridge {
             slice: Some(Arc::new(serde_json::from_value(slice).unwrap())),
             ..Bridge::default()
-        };
+        }
+    }
+
+    /// What a bridge that lists host 1 wants, at once and a second later.
+    fn wanted(members: &[u8], in_main_slice: &[u8], addable: &[u8]) -> [Addresses; 2] {
+        let mut bridge = bridge_with_host_1();
         let servers = Servers {
             members: &hosts(members),
             in_main_slice: &hosts(in_main_slice),
@@ -102,8 +118,29 @@ mod tests {
     }
 
     #[test]
-    fn a_server_goes_when_it_is_no_member_or_the_main_slice_has_it() {
+    fn a_server_that_is_no_member_goes_at_once() {
         assert_eq!(wanted(&[3], &[3], &[3])[0], hosts(&[]));
-        assert_eq!(wanted(&[1, 3], &[1, 3], &[1, 3])[0], hosts(&[]));
+        assert_eq!(wanted(&[3], &[1, 3], &[3])[0], hosts(&[]));
+    }
+
+    #[test]
+    fn a_member_goes_once_the_main_slice_has_had_it_for_five_seconds_without_a_break() {
+        let mut bridge = bridge_with_host_1();
+        let start = Instant::now();
+        for (second, in_main_slice, wanted) in [
+            (0, &[1][..], &[1][..]),
+            (1, &[], &[1]),
+            (2, &[1], &[1]),
+            (6, &[1], &[1]),
+            (7, &[1], &[]),
+        ] {
+            let servers = Servers {
+                members: &hosts(&[1]),
+                in_main_slice: &hosts(in_main_slice),
+                addable: &hosts(&[]),
+            };
+            let now = start + Duration::from_secs(second);
+            assert_eq!(bridge.wanted(&servers, now), hosts(wanted), "at {second} s");
+        }
     }
 }
