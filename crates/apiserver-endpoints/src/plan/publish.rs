@@ -15,6 +15,7 @@ use super::{
     members::{self, Decision, View},
     objects::Desired,
     observed::Observed,
+    upstream::{Author, author_of},
 };
 use crate::model::{
     address::{Addresses, publishable},
@@ -202,6 +203,12 @@ fn view(observed: &Observed, instance: &Instance, port: u16, now: Instant) -> Vi
     if view.count.is_some() && is_malformed {
         in_endpoints.clear();
     }
+    // Two instances that race for the last place can win one object each, and both lists together would exceed the
+    // count for good. So the Endpoints decides, unless somebody else has edited it.
+    let is_ours = endpoints.is_some_and(|it| matches!(author_of(it), Author::Trimtab));
+    if view.count.is_some() && is_ours {
+        in_slice.retain(|ip| in_endpoints.contains(ip));
+    }
     let sample = observed
         .cluster_ip
         .or(instance.mode.literal_addresses().1.pop());
@@ -306,7 +313,7 @@ fn add_health(observed: &mut Observed, mode: &Mode, view: &mut View, port: u16, 
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::{num::NonZeroUsize, sync::Arc};
 
     use serde_json::json;
 
@@ -348,6 +355,44 @@ mod tests {
             observed
                 .checks
                 .contains_key(&"10.0.0.2:6443".parse().unwrap())
+        );
+    }
+
+    /// The members under a count of one, when `author` has put 10.0.0.2 in the Endpoints and the slice has our server.
+    fn members_of_differing_lists(author: &str) -> Vec<String> {
+        let now = Instant::now();
+        let own = OWN.parse().unwrap();
+        let managed = json!([{ "manager": author, "fieldsV1": { "f:subsets": {} } }]);
+        let endpoints = json!({
+            "metadata": { "managedFields": managed },
+            "subsets": [{ "addresses": [{ "ip": "10.0.0.2" }] }],
+        });
+        let slice = json!({ "addressType": "IPv4", "endpoints": [{ "addresses": ["10.0.0.1"] }] });
+        let mut observed = Observed {
+            endpoints: Some(Arc::new(serde_json::from_value(endpoints).unwrap())),
+            slice: Some(Arc::new(serde_json::from_value(slice).unwrap())),
+            ..Observed::default()
+        };
+        observed.checks.entry(own).or_default().observe(true, now);
+        let count = NonZeroUsize::new(1);
+        let instance = Instance {
+            mode: &Mode::Beside { own, count },
+            lease: "own",
+        };
+        let members = plan(&mut observed, &instance, now).decision.members;
+        members.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn the_instance_that_wins_the_endpoints_has_the_last_place() {
+        assert_eq!(members_of_differing_lists(crate::NAME), ["10.0.0.2"]);
+    }
+
+    #[test]
+    fn an_edit_of_the_endpoints_takes_no_place_from_a_server_in_the_slice() {
+        assert_eq!(
+            members_of_differing_lists("kubectl-edit"),
+            ["10.0.0.1", "10.0.0.2"]
         );
     }
 
