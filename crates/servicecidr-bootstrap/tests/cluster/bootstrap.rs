@@ -200,6 +200,7 @@ fn once_exits_0_when_services_can_be_created_and_otherwise_says_why() {
     (0..4).for_each(|number| {
         drop(default.create(SERVICE, fixtures::service(&format!("more-{number}"))));
     });
+    assert_eq!(cluster.list(IP_ADDRESS).len(), 6);
     for (server, reason) in [
         (
             &*cluster.servers[0].url(),

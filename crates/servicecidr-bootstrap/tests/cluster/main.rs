@@ -11,10 +11,18 @@ use trimtab_lab::{kinds::*, *};
 const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-servicecidr-bootstrap");
 
 fn cluster(service_range: &str) -> Cluster {
-    Cluster::start_with(Options {
+    let cluster = Cluster::start_with(Options {
         service_range: service_range.into(),
         ..Options::default()
-    })
+    });
+    // The API server creates its own Service after it is ready, and that takes an address that the tests count.
+    wait_until("the kubernetes Service", || {
+        !cluster
+            .within("default")
+            .get(SERVICE, "kubernetes")
+            .is_null()
+    });
+    cluster
 }
 
 fn trimtab(cluster: &Cluster, args: &[&str]) -> Controller {
