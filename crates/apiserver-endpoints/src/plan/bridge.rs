@@ -24,8 +24,30 @@ pub struct Bridge {
     /// False until the watch has listed, which it never does under the rights of an earlier release.
     pub is_known: bool,
     pub slice: Option<Arc<EndpointSlice>>,
-    unlisted_since: BTreeMap<IpAddr, Instant>,
-    in_both_since: BTreeMap<IpAddr, Instant>,
+    unlisted: Timers,
+    in_both: Timers,
+}
+
+/// Since when each address has met a condition without a break.
+#[derive(Default)]
+struct Timers(BTreeMap<IpAddr, Instant>);
+
+impl Timers {
+    /// Keeps a timer for exactly these addresses.
+    fn track(&mut self, addresses: &Addresses, now: Instant) {
+        self.0.retain(|ip, _| addresses.contains(ip));
+        for ip in addresses {
+            self.0.entry(*ip).or_insert(now);
+        }
+    }
+
+    fn younger_than(&self, period: Duration, now: Instant) -> Addresses {
+        self.0
+            .iter()
+            .filter(|(_, since)| now - **since < period)
+            .map(|(ip, _)| *ip)
+            .collect()
+    }
 }
 
 pub struct Servers<'a> {
@@ -45,32 +67,23 @@ impl Bridge {
 
     /// What it should list. As in the main slice, one instance's evidence adds, and only that of all removes.
     pub fn wanted(&mut self, servers: &Servers, now: Instant) -> Addresses {
+        let listed = self.listed();
         let unlisted = servers.members - servers.in_main_slice;
         let addable = &unlisted & servers.addable;
-        self.unlisted_since.retain(|ip, _| addable.contains(ip));
-        let mut wanted = &self.listed() & &unlisted;
-        for ip in addable {
-            if now - *self.unlisted_since.entry(ip).or_insert(now) >= ADDED_AFTER {
-                wanted.insert(ip);
-            }
-        }
-        let in_both = &(&self.listed() & servers.members) & servers.in_main_slice;
-        self.in_both_since.retain(|ip, _| in_both.contains(ip));
-        for ip in in_both {
-            if now - *self.in_both_since.entry(ip).or_insert(now) < REMOVED_AFTER {
-                wanted.insert(ip);
-            }
-        }
+        let in_both = &(&listed & servers.members) & servers.in_main_slice;
+        self.unlisted.track(&addable, now);
+        self.in_both.track(&in_both, now);
+
+        let mut wanted = &listed & &unlisted;
+        wanted.extend(&addable - &self.unlisted.younger_than(ADDED_AFTER, now));
+        wanted.extend(self.in_both.younger_than(REMOVED_AFTER, now));
         wanted
     }
 
     /// Whether time alone will add or remove a server.
     pub fn is_waiting(&self, now: Instant) -> bool {
-        let is_any_within = |times: &BTreeMap<IpAddr, Instant>, period| {
-            times.values().any(|since| now - *since < period)
-        };
-        is_any_within(&self.unlisted_since, ADDED_AFTER)
-            || is_any_within(&self.in_both_since, REMOVED_AFTER)
+        !self.unlisted.younger_than(ADDED_AFTER, now).is_empty()
+            || !self.in_both.younger_than(REMOVED_AFTER, now).is_empty()
     }
 }
 
