@@ -6,6 +6,7 @@ use std::{
     num::NonZeroUsize,
     path::PathBuf,
     process::ExitCode,
+    str::FromStr,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -14,6 +15,7 @@ use trimtab_common::{
     cli::{Program, SharedArgs},
     command::{Namespaces, Output},
     connection,
+    hosts::address,
     leader::Timing,
     process,
 };
@@ -23,10 +25,7 @@ use crate::{
     commands::status,
     controller,
     controller::TrustSettings,
-    model::{
-        address::{Host, publishable},
-        mode::Mode,
-    },
+    model::{address::Host, mode::Mode},
 };
 
 /// Keeps default/kubernetes leading to the API servers that answer, and only to them.
@@ -76,7 +75,7 @@ struct Options {
     apiserver_count: Option<NonZeroUsize>,
 
     /// An IP or a DNS name to publish, for static. Repeatable
-    #[arg(long, global = true, value_name = "HOST", value_delimiter = ',', value_parser = host)]
+    #[arg(long, global = true, value_name = "HOST", value_delimiter = ',', value_parser = Host::from_str)]
     address: Vec<Host>,
 
     /// Check each address on /readyz. Turn it off, for static, where this process cannot reach what it publishes
@@ -146,46 +145,6 @@ enum Reconciler {
     MasterCount,
     /// One elected instance publishes each --address
     Static,
-}
-
-pub fn address(text: &str) -> Result<IpAddr, &'static str> {
-    let ip = text
-        .trim()
-        .trim_matches(['[', ']'])
-        .parse::<IpAddr>()
-        .map_err(|_| "expected an IP address")?
-        .to_canonical();
-    if publishable(ip) {
-        Ok(ip)
-    } else {
-        Err("a loopback, link-local, multicast or unspecified address cannot be an endpoint")
-    }
-}
-
-pub fn host(text: &str) -> Result<Host, &'static str> {
-    let name = text.trim().to_ascii_lowercase();
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-    };
-    // A last label of digits is a mistyped IP, which the resolver would read in its own way.
-    let labels: Vec<_> = name.strip_suffix('.').unwrap_or(&name).split('.').collect();
-    let is_name = name.len() <= 254
-        && labels.iter().all(|it| is_label(it))
-        && labels.last().is_some_and(|it| it.parse::<u64>().is_err());
-    match address(&name) {
-        Ok(ip) => Ok(Host::Ip(ip)),
-        Err(_) if labels.last() == Some(&"localhost") => {
-            Err("a loopback address cannot be an endpoint")
-        }
-        Err(_) if is_name => Ok(Host::Name(name)),
-        Err("expected an IP address") => {
-            Err("expected an IP address or a DNS name, without a scheme or a port")
-        }
-        Err(why) => Err(why),
-    }
 }
 
 pub fn count(text: &str) -> Result<NonZeroUsize, &'static str> {

@@ -1,17 +1,12 @@
 //! Asks each server's `/readyz`, again and again.
 
-use std::{
-    net::SocketAddr,
-    time::{Duration, Instant},
-};
+use std::{net::SocketAddr, time::Instant};
 
 use tracing::{info, warn};
+use trimtab_common::probe::Schedule;
 
 use super::{context::Context, key::ReconcileKey, metrics, state::State};
 use crate::model::probe::{DEADLINE, PERIOD, checker};
-
-/// Bounds the rate of checks, however often Leases change.
-const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Gives a task to exactly the servers that the last plan wants checked.
 pub fn start_and_stop(context: &Context, state: &mut State) {
@@ -31,23 +26,26 @@ pub fn start_and_stop(context: &Context, state: &mut State) {
 
 async fn keep_checking(context: Context, server: SocketAddr) {
     let check = checker(context.process.api(), server);
-    let mut recheck = context.state.lock().recheck.subscribe();
+    let recheck = context.state.lock().recheck.subscribe();
     // Losing our own connection is the earliest sign that a server has died.
-    let mut failovers = context.process.api().server_changes();
-    loop {
-        let started = Instant::now();
-        let outcome = check().await;
-        // A failure that took longer than any deadline shows that this process was paused, not that the server is down.
-        if outcome.is_ok() || started.elapsed() < DEADLINE + PERIOD * 2 {
-            record(&context, server, outcome);
-        }
-        tokio::time::sleep(LEAST_PAUSE).await;
+    let failovers = context.process.api().server_changes();
+    // Kept from one pause to the next, so that a signal during a check is not missed.
+    let signals = tokio::sync::Mutex::new((recheck, failovers));
+    let hurry = async || {
+        let (recheck, failovers) = &mut *signals.lock().await;
         tokio::select! {
-            () = tokio::time::sleep(PERIOD.saturating_sub(started.elapsed())) => {}
             Ok(()) = recheck.changed() => {}
             Ok(()) = failovers.changed() => {}
+            else => std::future::pending().await,
         }
-    }
+    };
+    let schedule = Schedule {
+        period: PERIOD,
+        deadline: DEADLINE,
+    };
+    schedule
+        .repeat(check, hurry, |outcome| record(&context, server, outcome))
+        .await;
 }
 
 fn record(context: &Context, server: SocketAddr, outcome: Result<(), String>) {

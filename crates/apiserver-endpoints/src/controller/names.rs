@@ -6,15 +6,16 @@ use anyhow::ensure;
 use tracing::{info, warn};
 
 use super::{context::Context, key::ReconcileKey, metrics};
-use crate::model::address::{Host, resolve};
+use crate::model::address::{Addresses, Host, only_publishable};
 
 const PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) async fn follow_name(context: Context, host: Host) {
     let name = host.to_string();
     let mut failing = false;
-    loop {
-        let outcome = resolve(&host).await.and_then(|mut addresses| {
+    let record = |found: anyhow::Result<Addresses>| {
+        let outcome = found.and_then(|found| {
+            let mut addresses = only_publishable(&host, found)?;
             let family = context
                 .state
                 .lock()
@@ -49,9 +50,6 @@ pub(super) async fn follow_name(context: Context, host: Host) {
             Err(error) if !was_failing => warn!("{error}; keeping its last addresses"),
             Err(_) => {}
         }
-        if matches!(host, Host::Ip(_)) {
-            return;
-        }
-        tokio::time::sleep(PERIOD).await;
-    }
+    };
+    host.follow(PERIOD, record).await;
 }

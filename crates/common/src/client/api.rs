@@ -34,6 +34,7 @@ use super::{
     progress::{Revision, Unreadable, Watches},
     server_url::ServerUrl,
     servers::ApiServers,
+    streams::ConnectionNumber,
     transport::{Route, Timeouts},
 };
 use crate::{metrics, proto};
@@ -301,7 +302,18 @@ impl Api {
 
     /// Starts a list or a watch. The caller puts deadlines on the body.
     pub(crate) async fn open(&self, url: &str, accept: &'static str) -> Result<Incoming, ApiError> {
-        let request = get(url, accept)?;
+        self.open_on(ConnectionNumber::default(), url, accept).await
+    }
+
+    /// As [`Self::open`], on a connection that has a stream reserved for it.
+    pub(crate) async fn open_on(
+        &self,
+        connection: ConnectionNumber,
+        url: &str,
+        accept: &'static str,
+    ) -> Result<Incoming, ApiError> {
+        let mut request = get(url, accept)?;
+        request.extensions_mut().insert(connection);
         timeout(READ_DEADLINE, self.exchange(&request))
             .await
             .map_err(|_| ApiError::timed_out(READ_DEADLINE))?

@@ -9,6 +9,7 @@ mod failover;
 pub(crate) mod progress;
 mod server_url;
 mod servers;
+pub(crate) mod streams;
 mod transport;
 
 #[cfg(test)]

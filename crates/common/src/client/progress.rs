@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use prometheus::IntGauge;
 use tokio::sync::watch;
 
+use super::streams::Streams;
 use crate::{Collection, Key, metrics};
 
 /// A resourceVersion. Those of one kind are integers that grow, which Kubernetes' conformance tests
@@ -25,6 +26,8 @@ pub(crate) struct Watches {
     pub recheck_requests: watch::Sender<()>,
     /// Signals that the server's revisions have gone back.
     pub rewinds: watch::Sender<()>,
+    /// The places of watches by name on the connections.
+    pub streams: Streams,
     /// Only the watches that have set an object aside.
     with_unreadable: Arc<Mutex<Vec<Weak<Progress>>>>,
 }

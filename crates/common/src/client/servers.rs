@@ -1,6 +1,6 @@
 //! The API servers of one client, each with its connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::hash_map::Entry, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -17,6 +17,7 @@ use super::{
     ApiError, Refusal, ServerUrl,
     credentials::Credentials,
     failover::Servers,
+    streams::ConnectionNumber,
     transport::{self, Route, Timeouts, Transport},
 };
 
@@ -39,6 +40,8 @@ struct Server {
 
 struct Connection {
     transport: Transport,
+    /// Further connections, each made when a watch first needs it.
+    for_watches: foldhash::HashMap<ConnectionNumber, Transport>,
     /// The settings that it was last built from, and when.
     config: Arc<Config>,
     built: Instant,
@@ -53,6 +56,7 @@ impl Server {
     ) -> Result<Arc<Self>, BoxError> {
         let connection = Connection {
             transport: transport::build(&config, url, timeouts, route)?,
+            for_watches: foldhash::HashMap::default(),
             config,
             built: Instant::now(),
         };
@@ -62,6 +66,24 @@ impl Server {
             route,
             connection: Mutex::new(connection),
         }))
+    }
+
+    fn transport(
+        &self,
+        connection: &mut Connection,
+        number: ConnectionNumber,
+    ) -> Result<Transport, BoxError> {
+        if number == ConnectionNumber::default() {
+            return Ok(connection.transport.clone());
+        }
+        Ok(match connection.for_watches.entry(number) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                let new =
+                    transport::build(&connection.config, &self.url, self.timeouts, self.route)?;
+                place.insert(new).clone()
+            }
+        })
     }
 }
 
@@ -142,7 +164,10 @@ impl ApiServers {
             if !Arc::ptr_eq(&connection.config, &self.credentials.config()) {
                 self.rebuild(server, &mut connection);
             }
-            connection.transport.clone()
+            let number = request.extensions().get().copied().unwrap_or_default();
+            server
+                .transport(&mut connection, number)
+                .map_err(|error| transport::classify(&error))?
         };
         let outcome = transport
             .oneshot(request)
@@ -177,7 +202,10 @@ impl ApiServers {
             server.timeouts,
             server.route,
         ) {
-            Ok(transport) => connection.transport = transport,
+            Ok(transport) => {
+                connection.transport = transport;
+                connection.for_watches.clear();
+            }
             Err(error) => debug!("keeping the credentials in use: {error}"),
         }
     }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Api, ApiError, Key,
-    client::{Refusal, progress::Progress},
+    client::{Refusal, progress::Progress, streams::ConnectionNumber},
     log, metrics,
 };
 
@@ -52,10 +52,19 @@ static UNREADABLE: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     )
 });
 
+static FORBIDDEN: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    metrics::gauge(
+        "trimtab_kind_forbidden",
+        "1 while a kind of policy is installed, but ignored because Trimtab may not list it.",
+        &["resource"],
+    )
+});
+
 struct Session<'a, T, H> {
     source: &'a Source<T>,
     api: &'a Api,
     progress: Arc<Progress>,
+    connection: ConnectionNumber,
     handle: H,
 }
 
@@ -90,6 +99,10 @@ pub(crate) async fn run<T: 'static>(
         recheck_requests: watches.recheck_requests.subscribe(),
         rewinds: watches.rewinds.subscribe(),
     };
+    let reservation = source
+        .collection()
+        .name()
+        .map(|_| watches.streams.reserve());
     let state = WatchState::new(
         source.collection().to_string(),
         liveness,
@@ -101,6 +114,10 @@ pub(crate) async fn run<T: 'static>(
             source,
             api,
             progress,
+            connection: reservation
+                .as_ref()
+                .map(|it| it.connection)
+                .unwrap_or_default(),
             handle,
         },
         &mut interruptions,
@@ -170,10 +187,20 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
             }
             tracker.saw(&identity, Some(Change::Listed));
         };
+        let mut is_hidden = false;
         let revision = match source.read_list(self.api, since, each).await {
             Err(error) if source.optional && error.is_not_found() => None,
+            Err(error) if source.may_be_forbidden && error.code() == Some(403) => {
+                is_hidden = source.warn_if_served(self.api, &error).await?;
+                None
+            }
             outcome => Some(outcome?),
         };
+        if source.may_be_forbidden {
+            FORBIDDEN
+                .with_label_values(&[&source.collection().resource().plural])
+                .set(is_hidden.into());
+        }
         // Before the cache drops them, so that nothing takes them for deleted.
         progress.replace_set_aside(unreadable);
         handle(Event::InitDone);
@@ -231,7 +258,8 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
             ("timeoutSeconds", &seconds),
         ];
         self.api
-            .open(
+            .open_on(
+                self.connection,
                 &self.source.collection().selection_url(&query)?,
                 self.source.encoding.media_type(),
             )
