@@ -12,7 +12,13 @@ pub fn files() -> anyhow::Result<Vec<File>> {
         .into_iter()
         .map(|crd| manifest("crds/cluster-api", &crd));
     of_cluster_api
-        .chain([manifest("crds", &json!(ServiceCIDRPool::crd()))])
+        .chain(
+            [
+                json!(ServiceCIDRPool::crd()),
+                trimtab_endpoints::policy_crd(),
+            ]
+            .map(|crd| manifest("crds", &crd)),
+        )
         .collect()
 }
 

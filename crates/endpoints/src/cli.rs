@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use clap::{Args, Parser, builder::RangedU64ValueParser};
+use ipnet::IpNet;
 use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
@@ -15,7 +16,7 @@ use crate::{
     NAME,
     commands::Command,
     controller,
-    plan::{Controller, Scope, Settings},
+    plan::{Controller, Scope, Settings, outage::GuardSettings, policy::AllowedRanges},
 };
 
 /// Keeps every Service's Endpoints and EndpointSlices following its Pods.
@@ -51,6 +52,18 @@ pub(crate) struct Options {
     #[arg(long, global = true, value_name = "N", default_value_t = 1000, value_parser = up_to_1000())]
     mirroring_max_endpoints_per_subset: usize,
 
+    /// A range in which EndpointPolicies may publish and check outside addresses. Repeatable. Default: none
+    #[arg(long, global = true, value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    external_cidr: Vec<IpNet>,
+
+    /// While more than this share of the Nodes is Ready=Unknown, keep their Pods published. From 1 to 99. Default: off
+    #[arg(long, global = true, value_name = "PERCENT", value_parser = percent)]
+    node_outage_guard: Option<usize>,
+
+    /// The longest that the Node outage guard holds
+    #[arg(long, global = true, value_name = "DURATION", default_value = "15m", value_parser = cli::duration)]
+    node_outage_timeout: Duration,
+
     /// Services in progress at once, for each controller, from 1 to 1000
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = up_to_1000())]
     workers: usize,
@@ -68,7 +81,35 @@ fn up_to_1000() -> RangedU64ValueParser<usize> {
     (1..=1000).into()
 }
 
+fn range(text: &str) -> Result<IpNet, String> {
+    let range: IpNet = text.trim().parse().map_err(
+        |_| "expected a range such as 203.0.113.0/24, or 203.0.113.7/32 for one address",
+    )?;
+    if range != range.trunc() {
+        return Err(format!(
+            "it has host bits set: write {}, or {} for that one address",
+            range.trunc(),
+            IpNet::from(range.addr())
+        ));
+    }
+    Ok(range)
+}
+
+fn percent(text: &str) -> Result<usize, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|it| (1..=99).contains(it))
+        .ok_or("expected a whole percentage from 1 to 99")
+}
+
 impl Options {
+    pub fn guard(&self) -> Option<GuardSettings> {
+        self.node_outage_guard.map(|percent| GuardSettings {
+            percent,
+            timeout: self.node_outage_timeout,
+        })
+    }
+
     pub fn settings(&self) -> Settings {
         Settings {
             scope: self.services,
@@ -111,6 +152,7 @@ impl Program for Cli {
                     &self.shared,
                     &self.options.controllers(),
                     self.options.settings(),
+                    self.options.guard(),
                 )
                 .await;
         }
@@ -121,6 +163,8 @@ impl Program for Cli {
                 &controller::Config {
                     controllers: options.controllers(),
                     settings: options.settings(),
+                    guard: options.guard(),
+                    allowed: AllowedRanges(options.external_cidr.clone()),
                     workers: WorkerOptions {
                         workers: options.workers(),
                         resync: options.resync_period,

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! Service ──selects──▶ Pod ──runs on──▶ Node (zone, CPU)
+//!    ├── same name ──▶ EndpointPolicy ──chooses among──▶ Pods and outside hosts
 //!    ├── same name ──▶ Endpoints ──mirrored, if the Service has no selector──▶ EndpointSlice
 //!    └── by label ───▶ EndpointSlice
 //! ```
@@ -16,7 +17,7 @@ mod deprecated;
 pub mod model;
 pub mod plan;
 
-pub use crate::cli::Cli;
+pub use crate::{cli::Cli, model::policy_resource::crd as policy_crd};
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-endpoints";

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Client, items, kinds::*, text};
+use crate::{Client, items, kinds::*, merged, text};
 
 /// The label that gives a Node's zone.
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -26,6 +26,26 @@ pub fn service(name: &str) -> Value {
         "metadata": { "name": name },
         "spec": { "selector": { "app": name }, "ports": [{ "name": "http", "port": 80, "targetPort": 8080 }] },
     })
+}
+
+/// A Service without a selector, from port 80 to 8080.
+pub fn bare_service(name: &str) -> Value {
+    merged(service(name), json!({ "spec": { "selector": null } }))
+}
+
+/// An EndpointPolicy whose one backend, `primary`, has the Pods labelled `app=<name>` and these further `rules`.
+pub fn pod_policy(name: &str, rules: Value) -> Value {
+    let pods = merged(
+        json!({ "selector": { "matchLabels": { "app": name } } }),
+        rules,
+    );
+    json!({ "metadata": { "name": name }, "spec": { "backends": [{ "name": "primary", "pods": pods }] } })
+}
+
+/// A Lease that `holder` has just renewed, for an hour.
+pub fn lease(name: &str, holder: &str) -> Value {
+    let now = jiff::Timestamp::now().strftime("%FT%T%.6fZ").to_string();
+    json!({ "metadata": { "name": name }, "spec": { "holderIdentity": holder, "leaseDurationSeconds": 3600, "renewTime": now } })
 }
 
 /// A ready Pod labelled `app=<app>`.

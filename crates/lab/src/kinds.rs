@@ -68,6 +68,8 @@ pub const POOL: Kind = Kind::new(
     "ServiceCIDRPool",
     "servicecidrpools",
 );
+pub const ENDPOINT_POLICY: Kind =
+    Kind::new("trimtab.dev/v1alpha1", "EndpointPolicy", "endpointpolicies");
 pub const DEPLOYMENT: Kind = Kind::new(
     "cluster.x-k8s.io/v1beta2",
     "MachineDeployment",

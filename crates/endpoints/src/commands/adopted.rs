@@ -3,7 +3,7 @@
 use serde::Serialize;
 use trimtab_common::{Api, Key};
 
-use super::{lookup, snapshot};
+use super::{lookup, snapshot::Snapshot};
 use crate::{
     model::{Cluster, Manager, PodSource, Service},
     plan::{Controller, needs::NeededKinds},
@@ -24,7 +24,7 @@ pub async fn list(api: &Api, namespace: &str) -> anyhow::Result<Vec<Adopted>> {
     lookup::check_namespace(api, namespace).await?;
     // Services, Endpoints and slices, which is all that mirroring reads too.
     let kinds = NeededKinds(&[Controller::Mirror]);
-    let cluster = snapshot::read(api, &[namespace], &kinds, |_| {}).await?;
+    let Snapshot { cluster, .. } = Snapshot::take(api, &[namespace], &kinds, None, |_| {}).await?;
     let mut keys = cluster.keys();
     keys.sort();
     let services = keys.iter().filter_map(|key| cluster.service(key));

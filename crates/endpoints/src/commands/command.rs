@@ -15,12 +15,12 @@ use trimtab_common::{
 use super::{adopt, adopted, diff, explain, handover::Handover, lookup, release, status};
 use crate::{
     NAME,
-    plan::{Controller, Settings},
+    plan::{Controller, Settings, outage::GuardSettings},
 };
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show who leads, whether kube-controller-manager runs too, and which Services are adopted or differ
+    /// Show who leads, whether kube-controller-manager runs too, which Services are adopted or differ, and each policy
     Status(Common),
     /// Compare the cluster with what Trimtab would write. Exit status: 0 the same, 1 different, 2 failed
     Diff(Common),
@@ -74,22 +74,31 @@ impl Command {
         shared: &SharedArgs,
         controllers: &[Controller],
         settings: Settings,
+        guard: Option<GuardSettings>,
     ) -> anyhow::Result<ExitCode> {
         let api = connection::connect(shared, NAME).await?;
         match self {
             Self::Status(Common { namespaces, output }) => {
-                let report = status::run(&api, shared, namespaces.or(""), controllers, settings);
+                let report = status::run(
+                    &api,
+                    shared,
+                    namespaces.or(""),
+                    controllers,
+                    settings,
+                    guard,
+                );
                 output.print(&report.await?)?;
             }
             Self::Diff(Common { namespaces, output }) => {
-                let report = diff::run(&api, namespaces.or(""), controllers, settings).await?;
+                let report =
+                    diff::run(&api, namespaces.or(""), controllers, settings, guard).await?;
                 eprintln!("{}", report.summary());
                 output.print(&report)?;
                 return Ok(ExitCode::from(u8::from(!report.services.is_empty())));
             }
             Self::Explain { service, common } => {
                 let key = lookup::service_key(&api, &service, &common.namespaces).await?;
-                let report = explain::run(&api, &key, settings).await?;
+                let report = explain::run(&api, &key, settings, guard).await?;
                 common.output.print(&report)?;
             }
             Self::Adopt { service, options } => {

@@ -13,12 +13,12 @@ use trimtab_common::{Api, Collection, Key, text::one_line};
 use super::{
     differences,
     differences::{Difference, Side},
-    lookup, snapshot,
+    lookup,
+    snapshot::Snapshot,
 };
 use crate::{
-    model::Cluster,
     plan,
-    plan::{Controller, Settings, needs::NeededKinds},
+    plan::{Controller, Settings, needs::NeededKinds, outage::GuardSettings},
 };
 
 const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
@@ -56,6 +56,7 @@ pub async fn run(
     namespace: &str,
     controllers: &[Controller],
     settings: Settings,
+    guard: Option<GuardSettings>,
 ) -> anyhow::Result<Report> {
     lookup::check_namespace(api, namespace).await?;
 
@@ -75,9 +76,9 @@ pub async fn run(
                 eprintln!("{prefix}: {} objects, now {kind}", progress.position());
             }
         };
-        snapshot::read(api, namespaces, &NeededKinds(controllers), tick).await
+        Snapshot::take(api, namespaces, &NeededKinds(controllers), guard, tick).await
     };
-    let compare = |cluster: &Cluster, key: &Key| -> BTreeSet<_> {
+    let compare = |Snapshot { cluster, policies }: &Snapshot, key: &Key| -> BTreeSet<_> {
         controllers
             .iter()
             .flat_map(|&controller| {
@@ -88,18 +89,23 @@ pub async fn run(
                 fact: fault.to_string(),
                 change: Side::Remove,
             }))
+            .chain(policies.fault(cluster, key).map(|fact| Difference {
+                kind: "EndpointPolicy",
+                fact,
+                change: Side::Remove,
+            }))
             .collect()
     };
 
     let everything = [namespace];
-    let cluster = read("reading", &everything).await?;
-    let keys = cluster.keys();
+    let snapshot = read("reading", &everything).await?;
+    let keys = snapshot.cluster.keys();
     let mut found: BTreeMap<_, _> = keys
         .iter()
-        .map(|key| (key.clone(), compare(&cluster, key)))
+        .map(|key| (key.clone(), compare(&snapshot, key)))
         .collect();
     found.retain(|_, differences| !differences.is_empty());
-    drop(cluster);
+    drop(snapshot);
     if !found.is_empty() {
         tokio::time::sleep(SECOND_LOOK_AFTER).await;
         let namespaces = Vec::from_iter(
@@ -108,7 +114,7 @@ pub async fn run(
                 .map(|key| &*key.namespace)
                 .collect::<BTreeSet<_>>(),
         );
-        let cluster = read(
+        let snapshot = read(
             "looking again",
             if namespaces.len() > NAMESPACES_READ_SINGLY {
                 &everything
@@ -118,7 +124,7 @@ pub async fn run(
         )
         .await?;
         found.retain(|key, differences| {
-            *differences = &*differences & &compare(&cluster, key);
+            *differences = &*differences & &compare(&snapshot, key);
             !differences.is_empty()
         });
     }

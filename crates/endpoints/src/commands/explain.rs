@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use foldhash::HashSet;
 use serde::Serialize;
 use trimtab_common::{Api, Key, Text, table::table, text::one_line};
 
 use super::{
-    lookup, published,
+    lookup,
+    policy_summary::PolicySummary,
+    published,
     published::{Entry, Listed, Publisher},
-    snapshot,
+    snapshot::Snapshot,
 };
 use crate::{
     model::{
@@ -16,7 +19,10 @@ use crate::{
         names,
     },
     plan,
-    plan::{Controller, Scope, Settings, hints, membership, needs::NeededKinds},
+    plan::{
+        Controller, Scope, Settings, hints, members::Member, membership, needs::NeededKinds,
+        outage::GuardSettings, policy::Decision,
+    },
 };
 
 #[derive(Serialize)]
@@ -25,6 +31,8 @@ pub struct Report {
     service: Key,
     published: Vec<Publisher>,
     selector: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<PolicySummary>,
     pods: Vec<Verdict>,
     hints: Vec<String>,
     notes: Vec<String>,
@@ -42,20 +50,25 @@ struct Verdict {
     reasons: Vec<String>,
 }
 
-pub async fn run(api: &Api, key: &Key, settings: Settings) -> anyhow::Result<Report> {
-    let cluster = snapshot::read(
-        api,
-        &[&key.namespace],
-        &NeededKinds(&Controller::ALL),
-        |_| {},
-    )
-    .await?;
+pub async fn run(
+    api: &Api,
+    key: &Key,
+    settings: Settings,
+    guard: Option<GuardSettings>,
+) -> anyhow::Result<Report> {
+    let needs = NeededKinds(&Controller::ALL);
+    let Snapshot { cluster, policies } =
+        Snapshot::take(api, &[&key.namespace], &needs, guard, |_| {}).await?;
     let Some(service) = cluster.service(key) else {
         return Err(lookup::unknown_service(api, key).await);
     };
     Ok(explain(
         &cluster,
         service,
+        policies
+            .decide(&cluster, key)
+            .filter(|_| cluster.follows_policy(service))
+            .as_ref(),
         Settings {
             scope: Scope::All,
             ..settings
@@ -63,7 +76,12 @@ pub async fn run(api: &Api, key: &Key, settings: Settings) -> anyhow::Result<Rep
     ))
 }
 
-fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
+fn explain(
+    cluster: &Cluster,
+    service: &Service,
+    decision: Option<&Decision>,
+    settings: Settings,
+) -> Report {
     let plans =
         Controller::ALL.map(|controller| plan::plan(controller, cluster, &service.key, settings));
     let notices = plans.iter().flat_map(|plan| &plan.notices);
@@ -88,8 +106,10 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
     }
 
     let mut pods = Vec::new();
-    let selector = cluster.selector_of(service);
-    if let Some(selector) = selector {
+    let selector = cluster.selector_of(service).filter(|_| decision.is_none());
+    if let Some(decision) = decision {
+        pods = by_the_policy(decision, &Listed::of(cluster, service));
+    } else if let Some(selector) = selector {
         let listed = Listed::of(cluster, service);
         for pod in cluster.pods_in(&service.key.namespace) {
             let mut verdict = by_the_rules(cluster, service, selector, pod);
@@ -112,6 +132,7 @@ fn explain(cluster: &Cluster, service: &Service, settings: Settings) -> Report {
         service: service.key.clone(),
         published: published::publishers(cluster, &service.key),
         selector: selector.map(ToString::to_string),
+        policy: cluster.policy(&service.key).map(|it| PolicySummary::of(it)),
         pods,
         hints,
         notes,
@@ -123,7 +144,9 @@ fn overview(cluster: &Cluster, service: &Service, pods: &[Verdict]) -> Option<St
         _ if service.external_name => {
             Some("the Service is an ExternalName: a DNS alias, with no Pods behind it".into())
         }
-        _ if cluster.selector_fault(&service.key).is_some() => None,
+        _ if cluster.selector_fault(&service.key).is_some() || cluster.follows_policy(service) => {
+            None
+        }
         PodSource::None => {
             let mirrored: usize = cluster
                 .slices(&service.key, Manager::Mirror)
@@ -176,6 +199,46 @@ fn missed_by<'a>(pod: &Pod, selector: &'a Selector) -> Vec<&'a Requirement> {
     all.filter(|it| !it.matches(&pod.labels)).collect()
 }
 
+/// A verdict for each Pod that a backend selects. The active backend has the first word.
+fn by_the_policy(decision: &Decision, listed: &Listed) -> Vec<Verdict> {
+    let routing = decision.routing.as_ref();
+    let is_active = |backend: &Text| routing.is_some_and(|it| it.backend == *backend);
+    let mut backends: Vec<_> = decision.pods.iter().collect();
+    backends.sort_by_key(|(name, _)| !is_active(name));
+    let mut seen = HashSet::default();
+    let mut verdicts = Vec::new();
+    for (name, backend) in backends {
+        for candidate in backend
+            .candidates
+            .iter()
+            .filter(|it| seen.insert(&it.pod.key))
+        {
+            let pod = candidate.pod;
+            let routed =
+                routing.and_then(|routing| routing.pods.iter().find(|it| it.pod.key == pod.key));
+            let ready = routed.is_some_and(|it| it.ready && !pod.terminating);
+            let reason = match &candidate.exclusion {
+                Some(why) if ready => format!("{why}, but failOpen keeps it"),
+                Some(why) => why.to_string(),
+                None if is_active(name) => format!("it is ready, and chosen in backend {name}"),
+                None => format!("it is on standby: its backend {name} is not the active one"),
+            };
+            let mut verdict = Verdict {
+                name: pod.key.name.clone(),
+                selected: true,
+                published: routed.is_some(),
+                ready,
+                addresses: pod.ips.iter().flatten().cloned().collect(),
+                reasons: vec![reason],
+            };
+            verdict.compare_with(&listed.for_pod(pod));
+            verdicts.push(verdict);
+        }
+    }
+    verdicts.sort_by_key(|pod| (!pod.ready, pod.name.clone()));
+    verdicts
+}
+
 /// What the slices should say of a Pod.
 fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod) -> Verdict {
     let missed = missed_by(pod, selector);
@@ -204,9 +267,12 @@ fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: 
         return verdict;
     }
     for &family in &service.families {
-        match membership::endpoint(
+        match membership::member_endpoint(
             service,
-            pod,
+            Member {
+                pod,
+                ready: cluster.is_ready(pod),
+            },
             pod.node.as_ref().and_then(cluster.nodes()),
             family,
         ) {
@@ -222,6 +288,8 @@ fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: 
     if verdict.published && (pod.terminating || !pod.ready) {
         let anyway = if service.publish_not_ready {
             ", but the Service sets publishNotReadyAddresses"
+        } else if verdict.ready {
+            ", but the Node outage guard keeps it"
         } else {
             ""
         };
@@ -276,11 +344,16 @@ impl fmt::Display for Report {
         for publisher in &self.published {
             writeln!(f, "Slices:   {publisher}")?;
         }
-        writeln!(
-            f,
-            "Selector: {}",
-            self.selector.as_deref().unwrap_or("none")
-        )?;
+        if let Some(policy) = &self.policy {
+            write!(f, "{policy}")?;
+        }
+        if self.policy.is_none() || self.selector.is_some() {
+            writeln!(
+                f,
+                "Selector: {}",
+                self.selector.as_deref().unwrap_or("none")
+            )?;
+        }
         self.hints
             .iter()
             .try_for_each(|line| writeln!(f, "Hints:    {line}"))?;

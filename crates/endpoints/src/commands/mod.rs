@@ -8,6 +8,8 @@ mod differences;
 mod explain;
 mod handover;
 mod lookup;
+mod policies;
+mod policy_summary;
 mod published;
 mod release;
 mod snapshot;

@@ -2,20 +2,60 @@
 
 use trimtab_common::{Api, ApiError, Collection, watch::Source};
 
+use super::policies::Policies;
 use crate::{
     model::{
-        Cluster, Endpoints, Node, Pod, Service, Slice,
+        Cluster, Endpoints, Service, Slice,
         collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
+        health::{ReportedNode, ReportedPod},
+        policy::Policy,
     },
-    plan::needs::NeededKinds,
+    plan::{
+        needs::NeededKinds,
+        outage::{Guard, GuardSettings},
+    },
 };
+
+/// A cluster with the policies and the outage guard applied, as the controller would apply them.
+pub struct Snapshot {
+    pub cluster: Cluster,
+    pub policies: Policies,
+}
+
+impl Snapshot {
+    /// As [`read`].
+    pub async fn take(
+        api: &Api,
+        namespaces: &[&str],
+        needs: &NeededKinds<'_>,
+        guard: Option<GuardSettings>,
+        tick: impl Fn(&Collection),
+    ) -> Result<Self, ApiError> {
+        let mut cluster = read(
+            api,
+            namespaces,
+            needs,
+            needs.nodes() || guard.is_some(),
+            tick,
+        )
+        .await?;
+        if let Some(settings) = guard {
+            let guard =
+                Guard::default().next(&cluster, settings, jiff::Timestamp::now().as_second());
+            cluster.set_guarded_nodes(guard.nodes());
+        }
+        let policies = Policies::route(api, &mut cluster).await?;
+        Ok(Self { cluster, policies })
+    }
+}
 
 /// Reads the Nodes and each of `namespaces` once, consistently. The namespace "" stands for all.
 /// `tick` is called for each object.
-pub async fn read(
+async fn read(
     api: &Api,
     namespaces: &[&str],
     needs: &NeededKinds<'_>,
+    with_nodes: bool,
     tick: impl Fn(&Collection),
 ) -> Result<Cluster, ApiError> {
     use trimtab_common::watch::Event::{Apply, InitApply};
@@ -23,7 +63,10 @@ pub async fn read(
     let mut cluster = Cluster::default();
     macro_rules! list {
         ($kind:expr, $decode:expr, $apply:ident) => {
-            let source = Source::protobuf($kind, $decode);
+            list!(Source::protobuf($kind, $decode), $apply);
+        };
+        ($source:expr, $apply:ident) => {
+            let source = $source;
             // A list's end would remove the namespaces that were read before it.
             let listed = source.list(api, |event| {
                 if let InitApply(object) = event {
@@ -34,13 +77,20 @@ pub async fn read(
             listed.await?;
         };
     }
-    if needs.nodes() {
-        list!(NODES.clone(), Node::decode, apply_node);
+    if with_nodes {
+        list!(NODES.clone(), ReportedNode::decode, apply_reported_node);
     }
     for namespace in namespaces {
         list!(SERVICES.within(namespace), Service::decode, apply_service);
+        if needs.policies() {
+            list!(Policy::source(namespace), apply_policy);
+        }
         if needs.pods() {
-            list!(PODS.within(namespace), Pod::decode, apply_pod);
+            list!(
+                PODS.within(namespace),
+                ReportedPod::decode,
+                apply_reported_pod
+            );
         }
         if needs.endpoints() {
             list!(

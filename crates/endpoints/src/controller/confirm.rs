@@ -5,16 +5,24 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use foldhash::HashSet;
 use serde::de::IgnoredAny;
+use tokio::time::Instant;
 use trimtab_common::{Api, ApiError, Key, Text, reconciler::Stale};
 
 use crate::{
     model::{
-        Cluster, Pod, Service,
-        collections::{NODES, PODS, SERVICES},
+        Cluster, Pod, Service, Shared,
+        collections::{LEASES, NODES, PODS, POLICIES, SERVICES},
+        health::{PodHealth, ReportedPod},
+        lease::Lease,
+        policy::Policy,
     },
-    plan::{Controller, Plan},
+    plan::{
+        Controller, Plan,
+        policy::observed::{LeaseSight, Observed},
+    },
 };
 
 /// How many Pods are read again. Each Pod that a stale plan would move differs from the server's, so a few suffice.
@@ -25,8 +33,84 @@ pub struct CachedInputs {
     pub service: Option<Arc<Service>>,
     /// The plan would do harm if the cached Service were out of date.
     hinges_on_service: bool,
-    pods: Vec<(Key, Option<Arc<Pod>>)>,
+    pods: Vec<(Key, Option<CachedPod>)>,
     missing_node: Option<Text>,
+    /// None if the plan does not hinge on what the policy is, or on there being none.
+    policy: Option<CachedPolicy>,
+}
+
+struct CachedPod {
+    pod: Arc<Pod>,
+    health: Option<Shared<PodHealth>>,
+}
+
+struct CachedPolicy {
+    policy: Option<Arc<Policy>>,
+    leases: Vec<CachedLease>,
+}
+
+pub struct CachedLease {
+    name: Text,
+    lease: Option<Lease>,
+    is_expired: bool,
+}
+
+impl CachedLease {
+    pub fn all(observed: &Observed) -> Vec<Self> {
+        let known = observed.leases.iter().filter_map(|(name, sight)| {
+            let lease = match sight {
+                LeaseSight::Unreadable(_) => return None,
+                LeaseSight::Missing => None,
+                LeaseSight::Seen { lease, .. } => Some(lease.clone()),
+            };
+            Some(Self {
+                name: name.clone(),
+                lease,
+                is_expired: sight.is_expired(Instant::now()),
+            })
+        });
+        known.collect()
+    }
+
+    async fn confirm(&self, api: &Api, namespace: &str) -> anyhow::Result<()> {
+        let listed = api
+            .list(&LEASES.within(namespace).named(&self.name))
+            .await?;
+        let live = listed.into_iter().next().map(Lease::from_resource);
+        // A renewal matters only if we have taken its absence for expiry.
+        let agrees = if self.is_expired {
+            live == self.lease
+        } else {
+            live.as_ref().map(Lease::pod_name) == self.lease.as_ref().map(Lease::pod_name)
+        };
+        anyhow::ensure!(agrees, Stale(format!("Lease {namespace}/{}", self.name)));
+        Ok(())
+    }
+}
+
+impl CachedPolicy {
+    async fn confirm(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
+        let live = match api
+            .list(&POLICIES.within(&key.namespace).named(&key.name))
+            .await
+        {
+            Err(error) if error.is_not_found() => None,
+            outcome => outcome
+                .context("its endpoints come from an EndpointPolicy")?
+                .into_iter()
+                .next()
+                .map(Policy::from_resource),
+        };
+        let agrees = match (&live, &self.policy) {
+            (Some(live), Some(cached)) => live.has_spec_of(cached),
+            (live, cached) => live.is_none() && cached.is_none(),
+        };
+        anyhow::ensure!(agrees, Stale(format!("EndpointPolicy {key}")));
+        for lease in &self.leases {
+            lease.confirm(api, &key.namespace).await?;
+        }
+        Ok(())
+    }
 }
 
 impl CachedInputs {
@@ -36,6 +120,7 @@ impl CachedInputs {
         controller: Controller,
         cluster: &Cluster,
         key: &Key,
+        leases: Vec<CachedLease>,
         may_be_stale: bool,
     ) -> Self {
         let moved = if may_be_stale {
@@ -48,22 +133,39 @@ impl CachedInputs {
             .filter(|pod| pod.namespace == key.namespace)
             .take(MOST_PODS);
         let pods: Vec<_> = moved
-            .map(|pod| (pod.clone(), cluster.pod(&pod).cloned()))
+            .map(|key| {
+                let cached = cluster.pod(&key).map(|pod| CachedPod {
+                    pod: pod.clone(),
+                    health: cluster.health_of(pod).cloned(),
+                });
+                (key, cached)
+            })
             .collect();
         let mut nodes = pods
             .iter()
-            .filter_map(|(_, pod)| pod.as_ref()?.node.clone());
+            .filter_map(|(_, pod)| pod.as_ref()?.pod.node.clone());
+        let policy = cluster.policy(key).cloned();
+        let hinges_on_policy = match &policy {
+            Some(_) => {
+                !plan.changes.is_empty() && (may_be_stale || leases.iter().any(|it| it.is_expired))
+            }
+            None => plan.overwrites_a_policys_work(),
+        };
         Self {
             service: cluster.service(key).cloned(),
             hinges_on_service: plan.hinges_on_service && !plan.changes.is_empty(),
             missing_node: nodes
                 .find(|node| controller == Controller::Slices && cluster.nodes()(node).is_none()),
             pods,
+            policy: hinges_on_policy.then_some(CachedPolicy { policy, leases }),
         }
     }
 
     /// Fails with [`Stale`] if the API server knows better.
     pub async fn confirm(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
+        if let Some(policy) = &self.policy {
+            policy.confirm(api, key).await?;
+        }
         if !self.hinges_on_service && self.pods.is_empty() {
             return Ok(());
         }
@@ -79,7 +181,7 @@ impl CachedInputs {
         };
         let pods = self.pods.iter().map(|(pod, cached)| async move {
             let live = match api
-                .get_protobuf(&PODS.within(&pod.namespace), &pod.name, Pod::decode)
+                .get_protobuf(&PODS.within(&pod.namespace), &pod.name, ReportedPod::decode)
                 .await
             {
                 // A hand-edited reference may hold anything.
@@ -87,7 +189,8 @@ impl CachedInputs {
                 outcome => outcome?,
             };
             anyhow::ensure!(
-                live.as_ref() == cached.as_deref(),
+                live.as_ref().map(|it| (&it.pod, Some(&it.health)))
+                    == cached.as_ref().map(|it| (&*it.pod, it.health.as_ref())),
                 Stale(format!("Pod {pod}"))
             );
             Ok(())

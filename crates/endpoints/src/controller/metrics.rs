@@ -11,7 +11,14 @@ use trimtab_common::{
 
 use crate::{
     model::{Distribution, Service},
-    plan::{Controller, Tally, upstream::upstream_name},
+    plan::{
+        Controller, Tally,
+        policy::{
+            Switch,
+            status::{Readiness, Report},
+        },
+        upstream::upstream_name,
+    },
 };
 
 /// Upstream's buckets.
@@ -30,6 +37,27 @@ pub static SELECTOR_FAULTS: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
         "trimtab_endpoints_selector_faults",
         "Services whose selector annotation does not parse, or has gone. `status` names them.",
+    )
+});
+pub static GUARD_HOLDS: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_endpoints_node_outage_guard",
+        "1 while the Node outage guard keeps the Pods of silent Nodes published.",
+    )
+});
+static POLICIES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "EndpointPolicies, by state: serving from the first backend, failed_over to another, or unready.";
+    gauge("trimtab_endpoints_policies", help, &["state"])
+});
+static SWITCHES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Times that a policy has moved traffic to another backend, or to another Pod under leaderLease or maxActive.";
+    counter("trimtab_endpoints_policy_switches_total", help, &["to"])
+});
+static CHECKS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "trimtab_endpoints_checks_total",
+        "Checks of outside addresses, by result.",
+        &["result"],
     )
 });
 static UPSTREAM_RUNNING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
@@ -156,6 +184,7 @@ fn plain(prefix: &str, name: &str, help: &str, buckets: &[f64]) -> Histogram {
 /// Makes a controller's series present, at zero.
 pub fn declare(controller: Controller) {
     set_upstream_running(controller, false);
+    LazyLock::force(&GUARD_HOLDS);
     SliceMetrics::of(controller);
     match controller {
         Controller::Slices => {
@@ -165,6 +194,9 @@ pub fn declare(controller: Controller) {
                     .map(|it| BY_DISTRIBUTION.with_label_values(&[it.field_value()])),
             );
             CHANGED.with_label_values(&["Disabled", ""]);
+            count_policies(&[]);
+            drop(["backend", "pod"].map(|to| SWITCHES.with_label_values(&[to])));
+            drop(["passed", "failed"].map(|result| CHECKS.with_label_values(&[result])));
         }
         Controller::Mirror => {
             for metric in [&MIRROR_UPDATED, &MIRROR_SKIPPED, &MIRROR_DURATION] {
@@ -179,6 +211,32 @@ pub fn set_upstream_running(controller: Controller, running: bool) {
     UPSTREAM_RUNNING
         .with_label_values(&[upstream_name(controller)])
         .set(running.into());
+}
+
+pub fn count_policies(reports: &[&Report]) {
+    let state_of = |report: &Report| match report.readiness {
+        Readiness::Serving(_) => "serving",
+        Readiness::FailedOver(_) => "failed_over",
+        _ => "unready",
+    };
+    for state in ["serving", "failed_over", "unready"] {
+        let count = reports.iter().filter(|it| state_of(it) == state).count();
+        POLICIES.with_label_values(&[state]).set(level(count));
+    }
+}
+
+pub fn count_switch(switch: &Switch) {
+    let to = match switch {
+        Switch::Backend(_) => "backend",
+        Switch::Pod(_) => "pod",
+    };
+    SWITCHES.with_label_values(&[to]).inc();
+}
+
+pub fn count_check(passed: bool) {
+    CHECKS
+        .with_label_values(&[if passed { "passed" } else { "failed" }])
+        .inc();
 }
 
 pub fn count_change(controller: Controller, verb: &str, dry_run: bool) {

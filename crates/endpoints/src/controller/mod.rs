@@ -1,7 +1,10 @@
 //! The running controller: watches that fill the [`Cluster`] and say which Services to look at.
 
 mod confirm;
+mod controller_state;
 mod metrics;
+mod policy;
+mod policy_record;
 mod reconciler;
 mod start;
 mod state;

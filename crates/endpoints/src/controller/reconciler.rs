@@ -8,9 +8,11 @@ use tokio::time::Instant;
 use trimtab_common::{Key, Reconciler, Writer, events, events::Event};
 
 use super::{
-    confirm::CachedInputs,
+    confirm::{CachedInputs, CachedLease},
+    controller_state::{ControllerState, ServiceRecord},
     metrics,
-    state::{ControllerState, ServiceRecord, State},
+    policy::{Routed, Router},
+    state::State,
     write,
 };
 use crate::{
@@ -29,6 +31,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(5);
 pub struct ServiceReconciler {
     controller: Controller,
     state: Arc<Mutex<State>>,
+    /// The slice controller's alone.
+    router: Option<Router>,
     /// Held while [`Self::note_start`] asks, so that one worker asks for all.
     asking: tokio::sync::Mutex<()>,
 }
@@ -41,6 +45,7 @@ struct Work {
     order: Order,
     subject: ObjectReference,
     again: Option<Duration>,
+    routed: Option<Routed>,
 }
 
 impl Reconciler for ServiceReconciler {
@@ -52,6 +57,9 @@ impl Reconciler for ServiceReconciler {
 
     fn on_started_leading(&self) {
         let mut state = self.state.lock();
+        if self.router.is_some() {
+            state.forget_policies();
+        }
         let Some((own, cluster)) = state.of(self.controller) else {
             return;
         };
@@ -121,15 +129,19 @@ impl Reconciler for ServiceReconciler {
             }
             own.remember_trigger(key, trigger);
         }
-        outcome.map(|()| again)
+        let decide_again = work
+            .routed
+            .and_then(|routed| routed.conclude(&mut self.state.lock(), &outcome, writer));
+        outcome.map(|()| again.into_iter().chain(decide_again).min())
     }
 }
 
 impl ServiceReconciler {
-    pub fn new(controller: Controller, state: Arc<Mutex<State>>) -> Self {
+    pub fn new(controller: Controller, state: Arc<Mutex<State>>, router: Option<Router>) -> Self {
         Self {
             controller,
             state,
+            router,
             asking: tokio::sync::Mutex::new(()),
         }
     }
@@ -165,6 +177,17 @@ impl ServiceReconciler {
     fn prepare(&self, key: &Key, writer: &Writer) -> Option<Work> {
         let mut state = self.state.lock();
         let settings = state.settings;
+        if self.controller == Controller::Endpoints && state.awaits_slices(key) {
+            return None;
+        }
+        let routed = self
+            .router
+            .as_ref()
+            .and_then(|router| router.route(&mut state, key));
+        let leases = routed
+            .as_ref()
+            .and(state.policies.get(key))
+            .map(|it| CachedLease::all(&it.observed));
         let (own, cluster) = state.of(self.controller)?;
         let service = cluster.service(key).cloned();
         if self.controller == Controller::Endpoints
@@ -201,7 +224,14 @@ impl ServiceReconciler {
                         .get(key)
                         .is_none_or(|record| !record.is_verified)
             });
-        let inputs = CachedInputs::of(&plan, self.controller, cluster, key, may_be_stale);
+        let inputs = CachedInputs::of(
+            &plan,
+            self.controller,
+            cluster,
+            key,
+            leases.unwrap_or_default(),
+            may_be_stale,
+        );
         let trigger = service.as_ref().and_then(|service| {
             let record = own.records.entry(key.clone()).or_default();
             record.is_verified = true;
@@ -239,6 +269,7 @@ impl ServiceReconciler {
             order: cluster.order,
             subject,
             again,
+            routed,
         })
     }
 
@@ -268,9 +299,9 @@ impl ServiceReconciler {
     }
 }
 
-/// Whether the Service or its Endpoints cannot be read. The cache's lack of one would pass for its deletion.
+/// Whether the Service, its Endpoints or its policy cannot be read. The cache's lack of one would pass for its deletion.
 fn is_set_aside(key: &Key, writer: &Writer) -> bool {
-    let is_own = |kind: &str| ["Service", "Endpoints"].contains(&kind);
+    let is_own = |kind: &str| ["Service", "Endpoints", "EndpointPolicy"].contains(&kind);
     writer
         .api()
         .unreadable()

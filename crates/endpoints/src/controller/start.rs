@@ -3,23 +3,36 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::warn;
 use trimtab_common::{
     Process, cli, metrics::level, permissions, reconciler::WorkerOptions, watch::Source,
 };
 
-use super::{metrics, reconciler::ServiceReconciler, state::State};
+use super::{
+    metrics,
+    policy::{self, Observers, Router, StatusReconciler},
+    reconciler::ServiceReconciler,
+    state::State,
+};
 use crate::{
     model::{
-        Endpoints, Node, Pod, Service, Slice,
+        Endpoints, Service, Slice,
         collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
+        health::{ReportedNode, ReportedPod},
+        policy::Policy,
     },
-    plan::{Controller, Settings, needs::NeededKinds},
+    plan::{
+        Controller, Settings, needs::NeededKinds, outage::GuardSettings, policy::AllowedRanges,
+    },
 };
 
 /// What the command line tells the running controllers.
 pub struct Config {
     pub controllers: Vec<Controller>,
     pub settings: Settings,
+    pub guard: Option<GuardSettings>,
+    pub allowed: AllowedRanges,
     pub workers: WorkerOptions,
     pub batch_period: Duration,
     pub dry_run: bool,
@@ -30,13 +43,14 @@ pub fn set_up(process: &Process, config: &Config) {
     let state = Arc::new(Mutex::new(State::new(
         controllers,
         config.settings,
+        config.guard,
         config.batch_period,
         config.dry_run,
     )));
     let needs = NeededKinds(controllers);
     if needs.pods() {
         process.watch(
-            Source::protobuf(PODS.clone(), Pod::decode).allow_stale_start(),
+            Source::protobuf(PODS.clone(), ReportedPod::decode).allow_stale_start(),
             &state,
             State::on_pod,
         );
@@ -46,9 +60,9 @@ pub fn set_up(process: &Process, config: &Config) {
         &state,
         State::on_service,
     );
-    if needs.nodes() {
+    if needs.nodes() || config.guard.is_some() {
         process.watch(
-            Source::protobuf(NODES.clone(), Node::decode),
+            Source::protobuf(NODES.clone(), ReportedNode::decode),
             &state,
             State::on_node,
         );
@@ -85,6 +99,10 @@ pub fn set_up(process: &Process, config: &Config) {
     }
     process.require(permissions::for_events(""));
 
+    if needs.policies() {
+        keep_policies(process, &state, config);
+    }
+
     let queues: Vec<_> = state
         .lock()
         .controller_states
@@ -92,9 +110,16 @@ pub fn set_up(process: &Process, config: &Config) {
         .map(|own| (own.controller, own.queue.clone()))
         .collect();
     for (controller, queue) in queues {
+        let router = (controller == Controller::Slices).then_some(Router {
+            observers: Observers {
+                process: process.clone(),
+                state: state.clone(),
+            },
+            allowed: config.allowed.clone(),
+        });
         process.reconcile(
             &queue,
-            ServiceReconciler::new(controller, state.clone()),
+            ServiceReconciler::new(controller, state.clone(), router),
             config.workers,
         );
     }
@@ -105,8 +130,28 @@ pub fn set_up(process: &Process, config: &Config) {
     ));
     let reporter = process.clone();
     process.repeat(Duration::from_secs(1), &state, move |state| {
+        state.review_guard();
         reporter.report_upstream(state.review_upstream());
         metrics::DIFFERING.set(level(state.services_differing()));
         metrics::SELECTOR_FAULTS.set(level(state.cluster.count_selector_faults()));
     });
+}
+
+/// No right to policies is required, so that a role which was written before they existed still serves.
+fn keep_policies(process: &Process, state: &Arc<Mutex<State>>, config: &Config) {
+    process.watch(Policy::source(""), state, State::on_policy);
+    let queue = state.lock().status_queue.clone();
+    process.reconcile(&queue, StatusReconciler(state.clone()), config.workers);
+    process.repeat(Duration::from_secs(1), state, policy::review);
+    // Each check in flight holds a socket, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    ) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
 }

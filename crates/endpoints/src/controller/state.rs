@@ -5,18 +5,21 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tracing::{info, warn};
-use trimtab_common::{
-    Delta, Key, Queue,
-    upstream::{Transition, UpstreamGuard},
-    watch::{Event, Revision},
-};
+use trimtab_common::{Delta, Key, Queue, watch::Event};
 
-use super::metrics;
+use super::{controller_state::ControllerState, metrics, policy_record::PolicyRecord};
 use crate::{
-    model::{Cluster, Endpoints, Manager, Meta, Node, Pod, Service, Slice, names},
+    model::{
+        Cluster, Endpoints, Manager, Meta, Pod, Service, Slice,
+        health::{ReportedNode, ReportedPod},
+        names,
+        policy::Policy,
+    },
     plan::{
-        Controller, Notice, Scope, Settings, Tally, upstream,
-        upstream::{Author, Interventions},
+        Controller, Scope, Settings,
+        outage::{Guard, GuardSettings, Phase},
+        upstream,
+        upstream::Author,
     },
 };
 
@@ -27,45 +30,21 @@ pub struct State {
     pub cluster: Cluster,
     pub settings: Settings,
     pub controller_states: Vec<ControllerState>,
+    pub policies: HashMap<Key, PolicyRecord>,
+    pub status_queue: Queue<Key>,
+    guard: Guard,
+    is_listing_nodes: bool,
+    guard_settings: Option<GuardSettings>,
     batch_period: Duration,
     /// Only a process that writes upstream's objects can conflict with upstream.
     watches_for_upstream: bool,
-}
-
-/// One controller's queue, and what it remembers.
-pub struct ControllerState {
-    pub controller: Controller,
-    pub queue: Queue<Key>,
-    pub records: HashMap<Key, ServiceRecord>,
-    /// Since when each Service has had changes planned that nobody has made.
-    pub differing: HashMap<Key, Instant>,
-    /// Names whose Endpoints is to go if it has no Service. One that is made later may precede its Service.
-    pub orphans: HashSet<Key>,
-    /// The evidence is the Service that upstream has last written for.
-    pub upstream: UpstreamGuard<Key>,
-    pub interventions: Interventions,
-    /// The Pods' revision when this process began to lead. Until the watch gets there, it may lack what a former leader knew.
-    pub pods_at_start: Option<Revision>,
-}
-
-/// What is remembered of a Service from one reconcile to the next. There is none before the first.
-#[derive(Default)]
-pub struct ServiceRecord {
-    /// The earliest change of readiness that has yet to be written, in Unix seconds.
-    pub trigger: Option<i64>,
-    /// Nobody else has written its objects since a plan agreed with them, or was confirmed.
-    pub is_verified: bool,
-    pub reported: Vec<Notice>,
-    pub tally: Tally,
-    /// The revisions that the last plan writes over. The event that follows each is our own write, or one
-    /// that makes ours fail and be planned again, so it needs no reconcile of its own.
-    pub overwritten: Vec<String>,
 }
 
 impl State {
     pub fn new(
         controllers: &[Controller],
         settings: Settings,
+        guard_settings: Option<GuardSettings>,
         batch_period: Duration,
         dry_run: bool,
     ) -> Self {
@@ -77,27 +56,38 @@ impl State {
             cluster: Cluster::default(),
             settings,
             controller_states,
+            policies: HashMap::default(),
+            status_queue: Queue::new("endpoint_policy"),
+            guard: Guard::default(),
+            is_listing_nodes: true,
+            guard_settings,
             batch_period,
             watches_for_upstream: settings.scope == Scope::All && !dry_run,
         }
     }
 
-    pub fn on_pod(&mut self, event: Event<Pod>) {
-        let deltas = self.cluster.apply_pod(event);
+    pub fn on_pod(&mut self, event: Event<ReportedPod>) {
+        let (deltas, health_changed) = self.cluster.apply_reported_pod(event);
         if !self.is_leading() {
             return;
+        }
+        if let Some(pod) = health_changed {
+            if self.cluster.is_guarded(&pod) {
+                self.enqueue_services_of(&pod);
+            } else {
+                self.enqueue_policies_of(&pod);
+            }
         }
         for Delta { old, new } in deltas {
             let before: HashSet<_> = old
                 .iter()
-                .flat_map(|old| self.cluster.services_of(old))
-                .map(|it| &it.key)
+                .flat_map(|old| selecting(&self.cluster, old))
                 .collect();
             let advanced = new.as_ref().map(|new| new.ready_changed)
                 > old.as_ref().map(|old| old.ready_changed);
             let mut concerned: HashMap<_, _> = before.iter().map(|&key| (key, None)).collect();
             if let Some(new) = &new {
-                for Service { key, .. } in self.cluster.services_of(new).map(|service| &**service) {
+                for key in selecting(&self.cluster, new) {
                     let is_trigger = advanced || !before.contains(key);
                     concerned.insert(key, if is_trigger { new.ready_changed } else { None });
                 }
@@ -141,13 +131,40 @@ impl State {
         }
     }
 
-    pub fn on_node(&mut self, event: Event<Node>) {
+    pub fn on_policy(&mut self, event: Event<Policy>) {
+        for Delta { old, new } in self.cluster.apply_policy(event) {
+            let Some(key) = old.as_ref().or(new.as_ref()).map(|policy| &policy.key) else {
+                continue;
+            };
+            self.status_queue.add(key.clone());
+            match (&old, &new) {
+                (Some(old), Some(new)) if old.has_spec_of(new) => continue,
+                (Some(old), Some(new)) if old.uid == new.uid => {}
+                _ => drop(self.policies.remove(key)),
+            }
+            Controller::ALL
+                .iter()
+                .for_each(|&controller| self.enqueue(controller, key));
+        }
+    }
+
+    pub fn on_node(&mut self, event: Event<ReportedNode>) {
+        self.is_listing_nodes = matches!(event, Event::Init | Event::InitApply(_));
+        let is_list_end = matches!(event, Event::InitDone);
+        let capacity = self.cluster.capacity().clone();
+        let (deltas, fault_changed) = self.cluster.apply_reported_node(event);
+        if is_list_end || fault_changed.is_some() {
+            self.review_guard();
+        }
         if !self.is_leading() {
-            self.cluster.apply_node(event);
             return;
         }
-        let capacity = self.cluster.capacity().clone();
-        let deltas = self.cluster.apply_node(event);
+        for pod in fault_changed
+            .iter()
+            .flat_map(|node| self.cluster.pods_on(node))
+        {
+            self.enqueue_policies_of(pod);
+        }
         let Some(own) = self
             .controller_states
             .iter()
@@ -156,15 +173,11 @@ impl State {
             return;
         };
         for delta in deltas {
-            if delta.old.as_ref().map(|node| &node.zone)
-                != delta.new.as_ref().map(|node| &node.zone)
-            {
-                let pods = delta
-                    .both()
-                    .take(1)
-                    .flat_map(|node| self.cluster.pods_on(&node.name));
-                pods.flat_map(|pod| self.cluster.services_of(pod))
-                    .for_each(|service| own.queue.add(service.key.clone()));
+            let has_moved = delta.old.as_ref().map(|node| &node.zone)
+                != delta.new.as_ref().map(|node| &node.zone);
+            let nodes = delta.both().take(1).filter(|_| has_moved);
+            for pod in nodes.flat_map(|node| self.cluster.pods_on(&node.name)) {
+                selecting(&self.cluster, pod).for_each(|service| own.queue.add(service.clone()));
             }
         }
         if capacity != *self.cluster.capacity() {
@@ -287,6 +300,78 @@ impl State {
         ))
     }
 
+    pub fn enqueue(&self, controller: Controller, service: &Key) {
+        if let Some(own) = self
+            .controller_states
+            .iter()
+            .find(|own| own.controller == controller)
+        {
+            own.queue.add(service.clone());
+        }
+    }
+
+    fn enqueue_services_of(&self, pod: &Pod) {
+        for service in selecting(&self.cluster, pod) {
+            self.enqueue(Controller::Slices, service);
+            self.enqueue(Controller::Endpoints, service);
+        }
+    }
+
+    fn enqueue_policies_of(&self, pod: &Pod) {
+        self.cluster
+            .policies_of(pod)
+            .for_each(|service| self.enqueue(Controller::Slices, service));
+    }
+
+    /// What was observed and decided is of no use once another process may have led.
+    pub fn forget_policies(&mut self) {
+        for (key, _) in self.policies.drain() {
+            self.cluster.set_routing(&key, None);
+        }
+    }
+
+    /// Whether the Service follows a policy whose choice is not in the slices yet.
+    pub fn awaits_slices(&self, service: &Key) -> bool {
+        self.cluster
+            .service(service)
+            .is_some_and(|it| self.cluster.follows_policy(it))
+            && self
+                .policies
+                .get(service)
+                .is_none_or(|record| !record.is_published)
+    }
+
+    /// Starts or ends the Node outage guard. A standby does so too, so that it can take over in the middle.
+    pub fn review_guard(&mut self) {
+        // A share of some of the Nodes would mean nothing.
+        let Some(settings) = self.guard_settings.filter(|_| !self.is_listing_nodes) else {
+            return;
+        };
+        let next = self
+            .guard
+            .next(&self.cluster, settings, jiff::Timestamp::now().as_second());
+        let silent = format!(
+            "{} of {} Nodes are Ready=Unknown",
+            next.count_silent(),
+            self.cluster.count_nodes()
+        );
+        match next.phase {
+            phase if phase == self.guard.phase => {}
+            Phase::Holding => warn!("{silent}: the outage guard keeps their Pods published"),
+            Phase::TimedOut => {
+                warn!("{silent}, but --node-outage-timeout has passed: their Pods are withdrawn");
+            }
+            Phase::Idle => info!("{silent}: the outage is over"),
+        }
+        metrics::GUARD_HOLDS.set((next.phase == Phase::Holding).into());
+        for node in self.cluster.set_guarded_nodes(next.nodes()) {
+            self.cluster
+                .pods_on(&node)
+                .for_each(|pod| self.enqueue_services_of(pod));
+        }
+        self.guard = next;
+    }
+
     pub fn services_differing(&self) -> usize {
         let differing = self
             .controller_states
@@ -317,60 +402,15 @@ impl State {
         Some(format!("kube-controller-manager's {}", running.join(", ")))
     }
 
-    fn is_leading(&self) -> bool {
+    pub fn is_leading(&self) -> bool {
         self.controller_states.iter().any(|own| own.queue.is_open())
     }
 }
 
-impl ControllerState {
-    fn new(controller: Controller) -> Self {
-        metrics::declare(controller);
-        let queue = Queue::new(match controller {
-            Controller::Slices => "endpoint_slice",
-            Controller::Endpoints => "endpoint",
-            Controller::Mirror => "endpoint_slice_mirroring",
-        });
-        Self {
-            controller,
-            queue,
-            records: HashMap::default(),
-            differing: HashMap::default(),
-            orphans: HashSet::default(),
-            upstream: UpstreamGuard::default(),
-            interventions: Interventions::default(),
-            pods_at_start: None,
-        }
-    }
-
-    pub fn remember_trigger(&mut self, service: &Key, time: Option<i64>) {
-        if let (Some(record), Some(time)) = (self.records.get_mut(service), time) {
-            record.trigger = Some(record.trigger.map_or(time, |earlier| earlier.min(time)));
-        }
-    }
-
-    pub fn forget(&mut self, service: &Key) {
-        self.differing.remove(service);
-        if let Some(record) = self.records.remove(service) {
-            metrics::move_gauges(self.controller, record.tally, Tally::default());
-        }
-    }
-
-    pub fn set_upstream(&mut self, evidence: Option<Key>) {
-        match self.upstream.update(evidence) {
-            Transition::Appeared => {
-                metrics::set_upstream_running(self.controller, true);
-                warn!("{}", upstream::advice(self.controller));
-            }
-            Transition::Left => {
-                self.interventions = Interventions::default();
-                metrics::set_upstream_running(self.controller, false);
-                let name = upstream::upstream_name(self.controller);
-                info!("kube-controller-manager's {name} has stopped correcting things: resuming");
-                self.differing
-                    .keys()
-                    .for_each(|key| self.queue.add(key.clone()));
-            }
-            Transition::Unchanged => {}
-        }
-    }
+/// The Services that select `pod`, by their own selectors or their policies'.
+fn selecting<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a Key> {
+    cluster
+        .services_of(pod)
+        .map(|service| &service.key)
+        .chain(cluster.policies_of(pod))
 }

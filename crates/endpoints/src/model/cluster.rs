@@ -6,11 +6,18 @@ use foldhash::{HashMap, HashSet};
 use trimtab_common::{Cache, Delta, Key, Text, watch::Event};
 
 use super::{
-    Distribution, Endpoints, Manager, Node, Pod, Selector, Service, Slice, names, order::Order,
+    Distribution, Endpoints, Manager, Node, Pod, PodSource, Selector, Service, Shared, Slice,
+    Target,
+    health::{NodeFault, PodHealth, ReportedNode, ReportedPod},
+    names,
+    order::Order,
+    pod_index::{PodIndexKey, SelectorIndex, cheapest_index_keys, pod_index_keys},
+    policy::Policy,
+    routing::Routing,
     selector_fault::SelectorFault,
 };
 
-/// The observed cluster. It changes only through the `apply_*` methods, which return what really changed.
+/// The observed cluster. Each `apply_*` method returns what really changed.
 pub struct Cluster {
     services: Cache<Service, WantsAutoHints>,
     pods: Cache<Pod, PodIndexKey>,
@@ -20,20 +27,19 @@ pub struct Cluster {
     selectors: SelectorIndex,
     selector_faults: HashMap<Key, SelectorFault>,
     capacity: Capacity,
+    pod_health: HashMap<Shared<Target>, Shared<PodHealth>>,
+    node_faults: HashMap<Text, NodeFault>,
+    /// The Nodes whose Pods the outage guard keeps.
+    guarded_nodes: HashSet<Text>,
+    policies: Cache<Policy>,
+    policy_selectors: SelectorIndex,
+    routings: HashMap<Key, Routing>,
     /// How the cluster's release orders an Endpoints.
     pub order: Order,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct WantsAutoHints;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum PodIndexKey {
-    Namespace(Text),
-    /// Namespace, key, value.
-    Label(Text, Text, Text),
-    Node(Text),
-}
 
 /// The CPU of the Nodes that count for topology hints.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,13 +48,6 @@ pub struct Capacity {
     pub zones: BTreeMap<Text, u64>,
     /// Nodes that lack a zone or CPU.
     pub incomplete_nodes: usize,
-}
-
-/// Finds the Services that may select a Pod. Every Pod that a Service selects has one of that Service's index keys.
-#[derive(Default)]
-struct SelectorIndex {
-    services: HashMap<PodIndexKey, HashSet<Key>>,
-    index_keys: HashMap<Key, Vec<PodIndexKey>>,
 }
 
 impl Default for Cluster {
@@ -69,6 +68,12 @@ impl Default for Cluster {
             selectors: SelectorIndex::default(),
             selector_faults: HashMap::default(),
             capacity: Capacity::default(),
+            pod_health: HashMap::default(),
+            node_faults: HashMap::default(),
+            guarded_nodes: HashSet::default(),
+            policies: Cache::new(|policy| policy.key.clone()),
+            policy_selectors: SelectorIndex::default(),
+            routings: HashMap::default(),
             order: Order::default(),
         }
     }
@@ -119,7 +124,93 @@ impl Cluster {
 
     /// Takes in a Pod event.
     pub fn apply_pod(&mut self, event: Event<Pod>) -> Vec<Delta<Pod>> {
-        without_no_ops(self.pods.apply(event))
+        let deltas = without_no_ops(self.pods.apply(event));
+        for Delta { old, new } in &deltas {
+            if let Some(old) = old
+                && new.as_ref().is_none_or(|new| new.target != old.target)
+            {
+                self.pod_health.remove(&old.target);
+            }
+        }
+        deltas
+    }
+
+    /// As [`Self::apply_pod`]. Also returns the Pod if only its health has changed.
+    pub(crate) fn apply_reported_pod(
+        &mut self,
+        event: Event<ReportedPod>,
+    ) -> (Vec<Delta<Pod>>, Option<Arc<Pod>>) {
+        let mut changed = None;
+        if let Event::Apply(it) | Event::InitApply(it) = &event
+            && self
+                .pod_health
+                .insert(it.pod.target.clone(), it.health.clone())
+                .as_ref()
+                != Some(&it.health)
+        {
+            changed = Some(it.pod.key.clone());
+        }
+        let deltas = self.apply_pod(map_event(event, |it| it.pod));
+        let only_health = changed.filter(|_| deltas.is_empty());
+        (deltas, only_health.and_then(|key| self.pod(&key).cloned()))
+    }
+
+    /// As [`Self::apply_node`]. Also returns the Node's name if its fault has changed.
+    pub(crate) fn apply_reported_node(
+        &mut self,
+        event: Event<ReportedNode>,
+    ) -> (Vec<Delta<Node>>, Option<Text>) {
+        let mut changed = None;
+        if let Event::Apply(it) | Event::InitApply(it) = &event {
+            let name = &it.node.name;
+            let before = match it.fault {
+                Some(fault) => self.node_faults.insert(name.clone(), fault),
+                None => self.node_faults.remove(name),
+            };
+            if before != it.fault {
+                changed = Some(name.clone());
+            }
+        }
+        (self.apply_node(map_event(event, |it| it.node)), changed)
+    }
+
+    pub(crate) fn apply_policy(&mut self, event: Event<Policy>) -> Vec<Delta<Policy>> {
+        let deltas = without_no_ops(self.policies.apply(event));
+        for Delta { old, new } in &deltas {
+            if let (Some(old), Some(new)) = (old, new)
+                && old.has_spec_of(new)
+            {
+                continue;
+            }
+            if let Some(old) = old {
+                self.policy_selectors.remove(&old.key);
+                self.routings.remove(&old.key);
+            }
+            if let Some(new) = new {
+                for rules in new.pod_rules() {
+                    self.policy_selectors.add(&new.key, &rules.selector);
+                }
+            }
+        }
+        deltas
+    }
+
+    /// None leaves the Service's endpoints as they are.
+    pub(crate) fn set_routing(&mut self, service: &Key, routing: Option<Routing>) {
+        match routing {
+            Some(routing) => self.routings.insert(service.clone(), routing),
+            None => self.routings.remove(service),
+        };
+    }
+
+    /// Returns the Nodes for which that is a change.
+    pub(crate) fn set_guarded_nodes(&mut self, nodes: HashSet<Text>) -> Vec<Text> {
+        let changed = nodes
+            .symmetric_difference(&self.guarded_nodes)
+            .cloned()
+            .collect();
+        self.guarded_nodes = nodes;
+        changed
     }
 
     /// Takes in a Node event.
@@ -131,6 +222,9 @@ impl Cluster {
                 .iter()
                 .for_each(|old| self.capacity.count(old, -1));
             delta.new.iter().for_each(|new| self.capacity.count(new, 1));
+            if let (Some(old), None) = (&delta.old, &delta.new) {
+                self.node_faults.remove(&old.name);
+            }
         }
         deltas
     }
@@ -163,11 +257,73 @@ impl Cluster {
     }
 
     pub(crate) fn selector_fault(&self, service: &Key) -> Option<&SelectorFault> {
-        self.selector_faults.get(service)
+        // A policy wins over the annotation, so what is wrong with that does not matter.
+        self.selector_faults
+            .get(service)
+            .filter(|_| self.policy(service).is_none())
+    }
+
+    pub(crate) fn policy(&self, key: &Key) -> Option<&Arc<Policy>> {
+        self.policies.get(key)
+    }
+
+    pub(crate) fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.policies.all()
+    }
+
+    /// Whether the Service has a policy, and nothing that wins over it.
+    pub(crate) fn follows_policy(&self, service: &Service) -> bool {
+        !service.external_name
+            && !matches!(service.source, PodSource::Spec(_))
+            && self.policy(&service.key).is_some()
+    }
+
+    pub(crate) fn routing(&self, service: &Key) -> Option<&Routing> {
+        self.routings.get(service)
+    }
+
+    /// The Services whose policies select `pod`, some perhaps twice.
+    pub(crate) fn policies_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Key> {
+        self.policy_selectors.candidates(pod).filter(|key| {
+            self.policy(key).is_some_and(|policy| {
+                policy
+                    .pod_rules()
+                    .any(|it| it.selector.matches(&pod.labels))
+            })
+        })
+    }
+
+    pub(crate) fn health_of(&self, pod: &Pod) -> Option<&Shared<PodHealth>> {
+        self.pod_health.get(&pod.target)
+    }
+
+    pub(crate) fn node_faults(&self) -> &HashMap<Text, NodeFault> {
+        &self.node_faults
+    }
+
+    pub(crate) fn count_nodes(&self) -> usize {
+        self.nodes.keys().len()
+    }
+
+    /// Whether the outage guard covers the Pod's Node. It never covers a Pod that is being deleted.
+    pub(crate) fn is_guarded(&self, pod: &Pod) -> bool {
+        !pod.terminating
+            && pod
+                .node
+                .as_ref()
+                .is_some_and(|node| self.guarded_nodes.contains(node))
+    }
+
+    /// The Pod's condition, unless the outage guard overrules it.
+    pub(crate) fn is_ready(&self, pod: &Pod) -> bool {
+        pod.ready || (self.is_guarded(pod) && self.health_of(pod).is_some_and(|it| it.passes()))
     }
 
     pub(crate) fn count_selector_faults(&self) -> usize {
-        self.selector_faults.len()
+        self.selector_faults
+            .keys()
+            .filter_map(|key| self.selector_fault(key))
+            .count()
     }
 
     /// Every slice that kube-proxy would merge for a Service, whoever keeps it. It looks at all slices.
@@ -265,11 +421,9 @@ impl Cluster {
 
     /// The few Services whose selectors need be tried on `pod`.
     pub(crate) fn candidates(&self, pod: &Pod) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
-        let indexed = pod_index_keys(pod)
-            .into_iter()
-            .filter_map(|index_key| self.selectors.services.get(&index_key))
-            .flatten();
-        indexed.filter_map(|key| self.service(key))
+        self.selectors
+            .candidates(pod)
+            .filter_map(|key| self.service(key))
     }
 
     /// The Services whose hints follow the zones' CPU.
@@ -277,7 +431,7 @@ impl Cluster {
         self.services.find(&WantsAutoHints)
     }
 
-    /// Every name under which there is a Service, an Endpoints or a mirrored slice.
+    /// Every name under which there is a Service, a policy, an Endpoints or a mirrored slice.
     pub fn keys(&self) -> Vec<Key> {
         let mirrored = self
             .slices
@@ -288,78 +442,26 @@ impl Cluster {
             .services
             .keys()
             .chain(self.endpoints.keys())
+            .chain(self.policies.keys())
             .cloned()
             .chain(mirrored.map(|(key, _)| key));
         keys.collect::<HashSet<_>>().into_iter().collect()
     }
 }
 
+fn map_event<T, U>(event: Event<T>, part: impl FnOnce(T) -> U) -> Event<U> {
+    match event {
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(part(object)),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(object) => Event::Apply(part(object)),
+        Event::Delete(object) => Event::Delete(part(object)),
+    }
+}
+
 fn without_no_ops<T: PartialEq>(mut deltas: Vec<Delta<T>>) -> Vec<Delta<T>> {
     deltas.retain(|delta| delta.old != delta.new);
     deltas
-}
-
-fn pod_index_keys(pod: &Pod) -> Vec<PodIndexKey> {
-    let namespace = &pod.key.namespace;
-    let labels = pod
-        .labels
-        .iter()
-        .map(|(key, value)| PodIndexKey::Label(namespace.clone(), key.clone(), value.clone()));
-    labels
-        .chain([PodIndexKey::Namespace(namespace.clone())])
-        .chain(pod.node.clone().map(PodIndexKey::Node))
-        .collect()
-}
-
-/// Index keys that between them cover all that `selector` matches, each Pod once, at the least total cost.
-fn cheapest_index_keys(
-    namespace: &Text,
-    selector: &Selector,
-    cost: impl Fn(&PodIndexKey) -> usize,
-) -> Vec<PodIndexKey> {
-    let choices = selector.requirements().iter().filter_map(|requirement| {
-        let index_key = |value: &Text| {
-            PodIndexKey::Label(namespace.clone(), requirement.key.clone(), value.clone())
-        };
-        Some(
-            requirement
-                .values()?
-                .iter()
-                .map(index_key)
-                .collect::<Vec<_>>(),
-        )
-    });
-    let cheapest = choices.min_by_key(|index_keys| index_keys.iter().map(&cost).sum::<usize>());
-    cheapest.unwrap_or_else(|| vec![PodIndexKey::Namespace(namespace.clone())])
-}
-
-impl SelectorIndex {
-    /// Picks the label that fewest other Services are indexed by, so that one which they all share (a Helm
-    /// release's, say) does not make each Pod event visit them all.
-    fn add(&mut self, service: &Key, selector: &Selector) {
-        let index_keys = cheapest_index_keys(&service.namespace, selector, |index_key| {
-            self.services.get(index_key).map_or(0, HashSet::len)
-        });
-        for index_key in &index_keys {
-            self.services
-                .entry(index_key.clone())
-                .or_default()
-                .insert(service.clone());
-        }
-        self.index_keys.insert(service.clone(), index_keys);
-    }
-
-    fn remove(&mut self, service: &Key) {
-        for index_key in self.index_keys.remove(service).unwrap_or_default() {
-            if self
-                .services
-                .get_mut(&index_key)
-                .is_some_and(|services| services.remove(service) && services.is_empty())
-            {
-                self.services.remove(&index_key);
-            }
-        }
-    }
 }
 
 impl Capacity {

@@ -6,7 +6,7 @@ use trimtab_common::{
     upstream::Program,
 };
 
-use super::{Labels, Shared, interning::non_empty};
+use super::{Labels, Shared, interning::non_empty, names};
 
 /// Fields that we neither read nor compare, kept so that an update does not drop them: finalizers, say,
 /// or something that a newer server has added.
@@ -120,6 +120,11 @@ impl Meta {
         self.owners.iter().any(|own| {
             (&own.uid, &own.kind, &own.api_version) == (&owner.uid, &owner.kind, &owner.api_version)
         })
+    }
+
+    /// The backend, if the object was made from a policy.
+    pub(crate) fn backend(&self) -> Option<&Text> {
+        self.annotations.get(names::BACKEND)
     }
 
     pub(super) fn decode(message: &[u8]) -> Result<Self, Malformed> {

@@ -1,4 +1,4 @@
-//! Compact records of the five kinds, decoded straight from protobuf.
+//! Compact records of each kind. The five that every Service needs are decoded straight from protobuf.
 //!
 //! Repeated values are interned, so a Pod, its endpoint and its address share their strings, and
 //! comparing two records compares pointers and allocates nothing.
@@ -6,9 +6,11 @@
 mod cluster;
 pub(crate) mod collections;
 mod endpoints;
+pub(crate) mod health;
 mod interning;
 mod ip;
 mod labels;
+pub(crate) mod lease;
 mod meta;
 pub mod names;
 mod node;
@@ -16,6 +18,10 @@ mod openapi;
 pub mod order;
 mod parts;
 mod pod;
+mod pod_index;
+pub(crate) mod policy;
+pub(crate) mod policy_resource;
+pub(crate) mod routing;
 mod selector;
 pub(crate) mod selector_fault;
 mod service;

@@ -35,5 +35,7 @@ pub const TOPOLOGY_AWARE_HINTS: &str = "service.kubernetes.io/topology-aware-hin
 pub const SELECTOR: &str = "trimtab.dev/selector";
 /// Annotation: the selector from which Trimtab made this slice or Endpoints.
 pub const LAST_SELECTOR: &str = "trimtab.dev/last-selector";
+/// Annotation: the backend of an EndpointPolicy from which Trimtab made this slice or Endpoints.
+pub const BACKEND: &str = "trimtab.dev/backend";
 /// Annotation: `adopt` asks for Trimtab's slices beside upstream's, before it removes the selector.
 pub const ADOPTING: &str = "trimtab.dev/adopting";

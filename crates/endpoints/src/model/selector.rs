@@ -7,7 +7,10 @@ use trimtab_common::{
     names::{is_label_key, is_label_value},
 };
 
-use super::Labels;
+use super::{
+    Labels,
+    policy_resource::{Operator, SelectorSpec},
+};
 
 /// The longest selector that is parsed, in bytes.
 const LONGEST: usize = 4096;
@@ -72,6 +75,54 @@ impl Selector {
             test: Test::In(vec![value.clone()]),
         };
         Some(Self(labels.iter().map(equal).collect())).filter(|selector| !selector.0.is_empty())
+    }
+
+    /// A policy's selector.
+    pub(super) fn from_spec(spec: &SelectorSpec) -> Result<Self, SelectorError> {
+        let labels = spec
+            .match_labels
+            .iter()
+            .map(|(key, value)| (key, Operator::In, std::slice::from_ref(value)));
+        let expressions = spec
+            .match_expressions
+            .iter()
+            .map(|it| (&it.key, it.operator, &it.values[..]));
+        let mut requirements = Vec::new();
+        for (key, operator, values) in labels.chain(expressions) {
+            if !is_label_key(key) {
+                return Err(SelectorError(format!("{key:?} cannot be a label's key")));
+            }
+            if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
+                return Err(SelectorError(format!(
+                    "{value:?} cannot be a label's value"
+                )));
+            }
+            let mut values: Vec<Text> = values.iter().map(|value| value.as_str().into()).collect();
+            values.sort();
+            values.dedup();
+            let test = match (operator, values.is_empty()) {
+                (Operator::In, false) => Test::In(values),
+                (Operator::NotIn, false) => Test::NotIn(values),
+                (Operator::Exists, true) => Test::Present,
+                (Operator::DoesNotExist, true) => Test::Absent,
+                _ => {
+                    return Err(SelectorError(format!(
+                        "the values for {key} do not suit {operator:?}"
+                    )));
+                }
+            };
+            requirements.push(Requirement {
+                key: key.as_str().into(),
+                test,
+            });
+        }
+        if requirements.is_empty() {
+            return Err(SelectorError(
+                "it is empty, and would select every Pod".into(),
+            ));
+        }
+        requirements.shrink_to_fit();
+        Ok(Self(requirements))
     }
 
     /// Parses what `kubectl get -l` takes.

@@ -33,6 +33,7 @@ impl SelectorFault {
             .map(|slice| &slice.meta)
             .filter(|meta| meta.is_owned_by(&owner))
             .chain(endpoints.map(|it| &it.meta).filter(|it| is_trimtabs(it)))
+            .filter(|meta| meta.backend().is_none())
             .collect();
         let is_deliberate = service.labels.has(names::FORGET_SELECTOR, "true")
             || endpoints.is_some_and(|it| is_hand_made(&it.meta));

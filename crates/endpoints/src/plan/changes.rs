@@ -202,6 +202,15 @@ impl Plan {
             .collect()
     }
 
+    /// Whether it changes an object that was made from an EndpointPolicy.
+    pub(crate) fn overwrites_a_policys_work(&self) -> bool {
+        let mut before = self.changes.iter().filter_map(|change| match &change.edit {
+            Edit::Endpoints(step) => step.before().map(|it| &it.meta),
+            Edit::Slice(step) => step.before().map(|it| &it.meta),
+        });
+        before.any(|meta| meta.backend().is_some())
+    }
+
     pub(super) fn delete_slices(&mut self, slices: &[&Arc<Slice>], reason: &str) {
         for &slice in slices {
             self.tally.removed += slice.endpoints.len();

@@ -6,13 +6,14 @@ use trimtab_common::Key;
 
 use super::{
     changes::{Change, Edit, Plan, Step},
+    members::{Members, Origin},
     membership,
     membership::{OmittedPods, PortResolver},
     settings::{Scope, Settings},
     subsets,
     subsets::Entry,
 };
-use crate::model::{Cluster, Endpoints, Meta, PodSource, Selector, Service, names};
+use crate::model::{Address, Cluster, Endpoints, Family, Meta, PodSource, Service, names};
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let current = cluster.endpoints(key);
@@ -28,22 +29,33 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         }
         return Plan::default();
     };
+    // Upstream may have just taken it back, for a selector that we have yet to hear of.
+    let publish_as_ours = |members: &Members, origin: Origin| Plan {
+        hinges_on_service: !is_trimtabs,
+        ..publish(cluster, service, members, origin, current)
+    };
+    if cluster.follows_policy(service) {
+        return cluster.routing(key).map_or_else(Plan::default, |routing| {
+            publish_as_ours(&Members::routed(routing), Origin::Backend(&routing.backend))
+        });
+    }
     match (&service.source, cluster.selector_of(service)) {
-        (PodSource::None, _) if is_trimtabs && cluster.selector_fault(key).is_none() => {
-            delete(current, "the Service's selector annotation is gone")
-        }
+        (PodSource::None, _) if is_trimtabs && cluster.selector_fault(key).is_none() => delete(
+            current,
+            "the Service has neither a selector annotation nor an EndpointPolicy",
+        ),
         (_, None) => Plan::default(),
         (PodSource::Spec(_), Some(selector)) => match settings.scope {
-            Scope::All => publish(cluster, service, selector, current),
+            Scope::All => {
+                let members = Members::selected(cluster, service, selector);
+                publish(cluster, service, &members, Origin::Upstream, current)
+            }
             Scope::Annotated => Plan::default(),
         },
-        (_, Some(selector)) => {
-            // Upstream may have just taken it back, for a selector that we have yet to hear of.
-            Plan {
-                hinges_on_service: !is_trimtabs,
-                ..publish(cluster, service, selector, current)
-            }
-        }
+        (_, Some(selector)) => publish_as_ours(
+            &Members::selected(cluster, service, selector),
+            Origin::Selector(selector),
+        ),
     }
 }
 
@@ -60,19 +72,13 @@ fn delete(current: Option<&Arc<Endpoints>>, reason: &str) -> Plan {
     }
 }
 
-fn publish(
-    cluster: &Cluster,
-    service: &Service,
-    selector: &Selector,
-    current: Option<&Arc<Endpoints>>,
-) -> Plan {
-    let mut plan = Plan::default();
+fn entries(service: &Service, members: &Members, plan: &mut Plan) -> Vec<Entry> {
     let mut omitted = OmittedPods::default();
     let mut resolver = PortResolver::default();
     let mut entries = Vec::new();
-    for pod in cluster.select(&service.key.namespace, selector) {
-        let ports = resolver.ports(service, pod);
-        match membership::address(service, pod) {
+    for &member in &members.pods {
+        let ports = resolver.ports(service, member.pod);
+        match membership::member_address(service, member) {
             // A Pod that resolves no port is in no subset, unless the Service has none to resolve.
             Ok(_) if ports.is_empty() && !service.ports.is_empty() => {}
             Ok((address, ready)) => entries.push(Entry {
@@ -81,19 +87,42 @@ fn publish(
                 ports: ports.clone(),
                 origin: 0,
             }),
-            Err(absence) => omitted.add(pod, absence),
+            Err(absence) => omitted.add(member.pod, absence),
         }
     }
-    omitted.report(&mut plan);
+    omitted.report(plan);
+    let hosts = members
+        .hosts
+        .iter()
+        .filter(|it| Family::of(it.ip) == service.primary_family());
+    entries.extend(hosts.map(|host| Entry {
+        address: Address {
+            ip: host.ip.to_string().into(),
+            hostname: None,
+            node: None,
+            target: None,
+        },
+        ready: host.ready || service.publish_not_ready,
+        ports: host.ports.clone(),
+        origin: 0,
+    }));
+    entries
+}
+
+fn publish(
+    cluster: &Cluster,
+    service: &Service,
+    members: &Members,
+    origin: Origin,
+    current: Option<&Arc<Endpoints>>,
+) -> Plan {
+    let mut plan = Plan::default();
+    let entries = entries(service, members, &mut plan);
     let mut subsets = subsets::group(entries);
     let truncated = subsets::truncate(&mut subsets, cluster.order);
 
     let headless = (names::HEADLESS, service.headless.then_some(""));
-    let own_selector = match service.source {
-        PodSource::Spec(_) => None,
-        _ => Some(selector.to_string()),
-    };
-    let labels = if own_selector.is_some() {
+    let labels = if matches!(origin, Origin::Selector(_) | Origin::Backend(_)) {
         service.labels.with(&[
             headless,
             (names::ENDPOINTS_MANAGED_BY, Some(names::TRIMTAB)),
@@ -116,10 +145,9 @@ fn publish(
         |it| it.meta.clone(),
     );
     meta.labels = labels;
-    meta.annotations = meta.annotations.with(&[
-        (names::OVER_CAPACITY, truncated.then_some("truncated")),
-        (names::LAST_SELECTOR, own_selector.as_deref()),
-    ]);
+    meta.annotations = origin
+        .record_in(&meta.annotations)
+        .with(&[(names::OVER_CAPACITY, truncated.then_some("truncated"))]);
 
     let reason = match current {
         None => "it is missing".to_owned(),
@@ -133,7 +161,7 @@ fn publish(
             "its labels should be the Service's".to_owned()
         }
         Some(current) if current.meta.annotations != meta.annotations => {
-            "its over-capacity mark or its recorded selector is wrong".to_owned()
+            "its over-capacity mark or its recorded selector or backend is wrong".to_owned()
         }
         Some(_) => return plan,
     };

@@ -4,10 +4,10 @@ use foldhash::HashMap;
 use smallvec::smallvec;
 use trimtab_common::Text;
 
-use super::{changes::Plan, reason::Reason};
+use super::{changes::Plan, members::Member, reason::Reason};
 use crate::model::{
     Address, BadIp, Conditions, Endpoint, Family, NamedPort, Node, Pod, Port, Ports, Service,
-    ServicePort, Shared, TargetPort,
+    ServicePort, Shared, TargetPort, routing::RoutedHost,
 };
 
 /// Why a selected Pod is left out.
@@ -56,6 +56,23 @@ pub fn endpoint(
     node: Option<&Node>,
     family: Family,
 ) -> Result<Endpoint, Absence> {
+    member_endpoint(
+        service,
+        Member {
+            pod,
+            ready: pod.ready,
+        },
+        node,
+        family,
+    )
+}
+
+pub(crate) fn member_endpoint(
+    service: &Service,
+    Member { pod, ready }: Member,
+    node: Option<&Node>,
+    family: Family,
+) -> Result<Endpoint, Absence> {
     let ip = publishable_ip(pod, family)?;
     if node.is_none() && !service.publish_not_ready {
         return Err(pod
@@ -66,8 +83,8 @@ pub fn endpoint(
     Ok(Endpoint {
         addresses: smallvec![ip.clone()],
         conditions: Conditions {
-            ready: Some(service.publish_not_ready || (pod.ready && !pod.terminating)),
-            serving: Some(pod.ready),
+            ready: Some(service.publish_not_ready || (ready && !pod.terminating)),
+            serving: Some(ready),
             terminating: Some(pod.terminating),
         },
         hostname: hostname(service, pod),
@@ -80,6 +97,19 @@ pub fn endpoint(
 
 /// The Pod's address in the Endpoints, and whether it is listed as ready.
 pub fn address(service: &Service, pod: &Pod) -> Result<(Address, bool), Absence> {
+    member_address(
+        service,
+        Member {
+            pod,
+            ready: pod.ready,
+        },
+    )
+}
+
+pub(super) fn member_address(
+    service: &Service,
+    Member { pod, ready }: Member,
+) -> Result<(Address, bool), Absence> {
     let ip = publishable_ip(pod, service.primary_family())?.clone();
     if pod.terminating && !service.publish_not_ready {
         return Err(Absence::Terminating);
@@ -90,7 +120,20 @@ pub fn address(service: &Service, pod: &Pod) -> Result<(Address, bool), Absence>
         node: pod.node.clone(),
         target: Some(pod.target.clone()),
     };
-    Ok((address, pod.ready || service.publish_not_ready))
+    Ok((address, ready || service.publish_not_ready))
+}
+
+/// An outside address's endpoint, in the slices of its family.
+pub(super) fn host_endpoint(service: &Service, host: &RoutedHost) -> Endpoint {
+    Endpoint {
+        addresses: smallvec![host.ip.to_string().into()],
+        conditions: Conditions {
+            ready: Some(host.ready || service.publish_not_ready),
+            serving: Some(host.ready),
+            terminating: Some(false),
+        },
+        ..Endpoint::default()
+    }
 }
 
 /// Where `port` leads on `pod`; nowhere if the Pod has no port of that name and protocol.

@@ -25,6 +25,13 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let service = cluster.service(key);
     let reason = match (service.map(|it| &it.source), cluster.endpoints(key)) {
         _ if settings.scope == Scope::Annotated => return plan,
+        _ if service.is_some_and(|it| cluster.follows_policy(it)) => {
+            // They carry the traffic until the policy's own slices do.
+            if cluster.slices(key, Manager::Trimtab).is_empty() {
+                return plan;
+            }
+            "its Service has an EndpointPolicy"
+        }
         _ if service.is_some_and(|it| cluster.selector_of(it).is_some()) => {
             "its Service has a selector"
         }
@@ -62,7 +69,7 @@ fn mirror(cluster: &Cluster, endpoints: &Endpoints, size: usize) -> Plan {
             meta.annotations
                 .with(&[(names::TRIGGER_TIME, None), (names::LAST_APPLIED, None)]),
         ),
-        selector: None,
+        origin: None,
         may_create: !meta.deleting,
     };
     let existing = cluster.slices(&meta.key, Manager::Mirror);

@@ -3,11 +3,14 @@
 mod changes;
 mod endpoints;
 pub mod hints;
+pub(crate) mod members;
 pub mod membership;
 mod mirror;
 pub(crate) mod needs;
+pub(crate) mod outage;
 mod packing;
 mod planner;
+pub(crate) mod policy;
 pub(crate) mod reason;
 mod settings;
 mod slices;

@@ -16,6 +16,11 @@ impl NeededKinds<'_> {
         self.0.contains(&Controller::Slices)
     }
 
+    /// A policy's choice is stored in its slices, so it is kept where those are.
+    pub fn policies(&self) -> bool {
+        self.0.contains(&Controller::Slices)
+    }
+
     pub fn endpoints(&self) -> bool {
         self.0
             .iter()

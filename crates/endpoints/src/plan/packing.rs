@@ -6,7 +6,10 @@ use foldhash::HashMap;
 use md5::{Digest, Md5};
 use trimtab_common::{Key, Text};
 
-use super::changes::{Edit, Plan, Step};
+use super::{
+    changes::{Edit, Plan, Step},
+    members::Origin,
+};
 use crate::model::{Cluster, Endpoint, Family, Labels, Meta, Owner, Ports, Slice, names};
 
 /// What makes an endpoint the same one as before: its address, its hostname and its Pod's name.
@@ -50,8 +53,8 @@ pub struct Template<'a> {
     pub labels: Labels,
     /// None to leave a slice's annotations as they are.
     pub annotations: Option<Labels>,
-    /// What to record as the last good selector.
-    pub selector: Option<String>,
+    /// None to record none.
+    pub origin: Option<Origin<'a>>,
     /// The owner is being deleted, so the garbage collector would remove a new slice at once.
     pub may_create: bool,
 }
@@ -245,8 +248,8 @@ impl Template<'_> {
             .annotations
             .clone()
             .unwrap_or_else(|| base.annotations.clone());
-        if let Some(selector) = &self.selector {
-            annotations = annotations.with(&[(names::LAST_SELECTOR, Some(selector))]);
+        if let Some(origin) = self.origin {
+            annotations = origin.record_in(&annotations);
         }
         Meta {
             labels: self.labels.clone(),

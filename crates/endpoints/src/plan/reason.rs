@@ -5,6 +5,9 @@ use strum::IntoStaticStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 #[strum(const_into_str)]
 pub enum Reason {
+    ActivePodChanged,
+    BackendChanged,
+    BackendFault,
     FailedToCreateEndpoint,
     FailedToUpdateEndpoint,
     FailedToUpdateEndpointSlices,

@@ -25,7 +25,7 @@ impl Controller {
 pub enum Scope {
     /// Every Service, in place of kube-controller-manager
     All,
-    /// Only those with the annotation trimtab.dev/selector, beside kube-controller-manager
+    /// Only those with the annotation trimtab.dev/selector or an EndpointPolicy, beside kube-controller-manager
     Annotated,
 }
 

@@ -1,4 +1,4 @@
-//! A Service's slices from Pods: upstream's kind for a `spec.selector`, Trimtab's own for an annotation.
+//! A Service's slices from Pods: upstream's kind for a `spec.selector`, Trimtab's own for an annotation or a policy.
 
 use std::sync::Arc;
 
@@ -7,7 +7,9 @@ use trimtab_common::Key;
 
 use super::{
     changes::Plan,
-    hints, membership,
+    hints,
+    members::{Members, Origin},
+    membership,
     membership::{OmittedPods, PortResolver},
     packing,
     packing::{Draft, Template, Wanted},
@@ -15,7 +17,7 @@ use super::{
     settings::{Scope, Settings},
 };
 use crate::model::{
-    Cluster, Manager, Pod, PodSource, Ports, Service, Shared, Slice, Target, names,
+    Cluster, Endpoint, Family, Manager, PodSource, Ports, Service, Shared, Slice, Target, names,
     selector_fault::{Cause, SelectorFault},
 };
 
@@ -27,17 +29,38 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     };
     let upstreams = cluster.slices(key, Manager::Pods);
     let trimtabs = cluster.slices(key, Manager::Trimtab);
-    let publish = |pods: &[&Pod], manager, existing: &[&Arc<Slice>], plan: &mut Plan| {
+    let publish = |members: &Members, origin, existing: &[&Arc<Slice>], plan: &mut Plan| {
         publish(
             cluster,
             service,
-            pods,
-            manager,
+            members,
+            origin,
             existing,
             settings.slice_size,
             plan,
         );
     };
+    let retire_upstreams = |reason, plan: &mut Plan| {
+        if !service.deleting {
+            plan.hinges_on_service |= !upstreams.is_empty();
+            plan.delete_slices(&upstreams, reason);
+        }
+    };
+    if cluster.follows_policy(service) {
+        if let Some(routing) = cluster.routing(key) {
+            // The first slice that is left empty takes the new endpoints, in the same write that drops the old.
+            let mut existing = trimtabs;
+            existing.sort_by_key(|slice| !slice.endpoints.iter().any(Endpoint::is_ready));
+            publish(
+                &Members::routed(routing),
+                Origin::Backend(&routing.backend),
+                &existing,
+                &mut plan,
+            );
+            retire_upstreams("the Service follows its EndpointPolicy", &mut plan);
+        }
+        return plan;
+    }
     let fault = cluster.selector_fault(key);
     if let Some(fault) = fault {
         note_fault(key, fault, &mut plan);
@@ -45,7 +68,10 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     match (&service.source, cluster.selector_of(service)) {
         (PodSource::None, _) if fault.is_none() => {
             plan.hinges_on_service |= !trimtabs.is_empty();
-            plan.delete_slices(&trimtabs, "the Service's selector annotation is gone");
+            plan.delete_slices(
+                &trimtabs,
+                "the Service has neither a selector annotation nor an EndpointPolicy",
+            );
             if settings.scope == Scope::All
                 && upstreams.iter().any(|slice| !slice.endpoints.is_empty())
             {
@@ -54,29 +80,24 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         }
         (_, None) => {}
         (PodSource::Annotation(_) | PodSource::Broken(_) | PodSource::None, Some(selector)) => {
-            publish(
-                &cluster.select(&key.namespace, selector),
-                Manager::Trimtab,
-                &trimtabs,
+            let members = Members::selected(cluster, service, selector);
+            publish(&members, Origin::Selector(selector), &trimtabs, &mut plan);
+            retire_upstreams(
+                "it froze when the Service's selector moved to the annotation",
                 &mut plan,
             );
-            if !service.deleting {
-                plan.hinges_on_service |= !upstreams.is_empty();
-                plan.delete_slices(
-                    &upstreams,
-                    "it froze when the Service's selector moved to the annotation",
-                );
-            }
         }
         (PodSource::Spec(_), _)
             if settings.scope == Scope::Annotated && !service.adopting && trimtabs.is_empty() => {}
         (PodSource::Spec(_), Some(selector)) => {
-            let pods = cluster.select(&key.namespace, selector);
+            let members = Members::selected(cluster, service, selector);
             if settings.scope == Scope::All {
-                publish(&pods, Manager::Pods, &upstreams, &mut plan);
+                publish(&members, Origin::Upstream, &upstreams, &mut plan);
             }
-            if service.adopting || has_ready_pod_that_upstream_lacks(&trimtabs, &upstreams, &pods) {
-                publish(&pods, Manager::Trimtab, &trimtabs, &mut plan);
+            if service.adopting
+                || has_ready_pod_that_upstream_lacks(&trimtabs, &upstreams, &members)
+            {
+                publish(&members, Origin::Selector(selector), &trimtabs, &mut plan);
             } else {
                 plan.hinges_on_service |= !trimtabs.is_empty();
                 plan.delete_slices(&trimtabs, "the Service has a selector again");
@@ -121,7 +142,7 @@ fn left_over(slices: &[&Arc<Slice>]) -> String {
 fn has_ready_pod_that_upstream_lacks(
     ours: &[&Arc<Slice>],
     theirs: &[&Arc<Slice>],
-    pods: &[&Pod],
+    members: &Members,
 ) -> bool {
     fn ready<'a>(slices: &[&'a Arc<Slice>]) -> impl Iterator<Item = (&'a Shared<Target>, &'a str)> {
         let endpoints = slices.iter().flat_map(|slice| {
@@ -137,7 +158,7 @@ fn has_ready_pod_that_upstream_lacks(
     if ours.is_empty() {
         return false;
     }
-    let selected: HashSet<_> = pods.iter().map(|pod| &pod.target).collect();
+    let selected: HashSet<_> = members.pods.iter().map(|it| &it.pod.target).collect();
     let covered: HashSet<_> = ready(theirs).collect();
     ready(ours).any(|endpoint| selected.contains(endpoint.0) && !covered.contains(&endpoint))
 }
@@ -145,12 +166,16 @@ fn has_ready_pod_that_upstream_lacks(
 fn publish(
     cluster: &Cluster,
     service: &Service,
-    pods: &[&Pod],
-    manager: Manager,
+    members: &Members,
+    origin: Origin,
     existing: &[&Arc<Slice>],
     size: usize,
     plan: &mut Plan,
 ) {
+    let (manager, origin) = match origin {
+        Origin::Upstream => (Manager::Pods, None),
+        own => (Manager::Trimtab, Some(own)),
+    };
     let labels = service.labels.with(&[
         (names::HEADLESS, service.headless.then_some("")),
         (names::SERVICE_NAME, Some(&service.key.name)),
@@ -162,36 +187,23 @@ fn publish(
         owner: service.as_owner(),
         labels,
         annotations: None,
-        selector: match manager {
-            Manager::Trimtab => cluster.selector_of(service).map(ToString::to_string),
-            Manager::Pods | Manager::Mirror => None,
-        },
+        origin,
         may_create: !service.deleting,
     };
     let (owned, foreign): (Vec<_>, Vec<_>) = existing
         .iter()
         .partition(|slice| slice.meta.is_owned_by(&template.owner));
-    let node_named = cluster.nodes();
     let mut resolver = PortResolver::default();
     let mut omitted = OmittedPods::default();
     for &family in &service.families {
-        let mut wanted = Wanted::new();
-        for &pod in pods {
-            match membership::endpoint(
-                service,
-                pod,
-                pod.node.as_ref().and_then(&node_named),
-                family,
-            ) {
-                Ok(it) => drop(
-                    wanted
-                        .entry(resolver.ports(service, pod).clone())
-                        .or_default()
-                        .insert(packing::identity(&it), it),
-                ),
-                Err(absence) => omitted.add(pod, absence),
-            }
-        }
+        let wanted = wanted(
+            cluster,
+            service,
+            members,
+            family,
+            &mut resolver,
+            &mut omitted,
+        );
         plan.tally.endpoints += wanted.values().map(foldhash::HashMap::len).sum::<usize>();
         plan.tally.fewest_slices += wanted
             .values()
@@ -239,4 +251,35 @@ fn publish(
     // Our Service may be the older of the two.
     plan.hinges_on_service |= !foreign.is_empty();
     plan.delete_slices(&foreign, "it belongs to an earlier Service of this name");
+}
+
+fn wanted<'a>(
+    cluster: &Cluster,
+    service: &Service,
+    members: &Members<'a>,
+    family: Family,
+    resolver: &mut PortResolver<'a>,
+    omitted: &mut OmittedPods<'a>,
+) -> Wanted {
+    let mut wanted = Wanted::new();
+    let mut add = |ports: &Ports, endpoint: Endpoint| {
+        let group = wanted.entry(ports.clone()).or_default();
+        group.insert(packing::identity(&endpoint), endpoint);
+    };
+    let node_named = cluster.nodes();
+    for &member in &members.pods {
+        let node = member.pod.node.as_ref().and_then(&node_named);
+        match membership::member_endpoint(service, member, node, family) {
+            Ok(endpoint) => add(resolver.ports(service, member.pod), endpoint),
+            Err(absence) => omitted.add(member.pod, absence),
+        }
+    }
+    for host in members
+        .hosts
+        .iter()
+        .filter(|it| Family::of(it.ip) == family)
+    {
+        add(&host.ports, membership::host_endpoint(service, host));
+    }
+    wanted
 }

@@ -9,6 +9,9 @@ mod faults;
 mod handover;
 mod inspection;
 mod isolation;
+mod outage;
+mod policies;
+mod policy_traffic;
 mod process;
 mod promise;
 mod random;
@@ -178,6 +181,52 @@ fn hand_made(ns: &Client, endpoints: Value) {
             endpoints,
         ),
     );
+}
+
+const POLICY_CRD: &str = "crds/endpointpolicies.trimtab.dev.yaml";
+
+/// The active backend of the policy `db`, and the reason of its condition.
+fn verdict(ns: &Client) -> [String; 2] {
+    let policy = ns.get(ENDPOINT_POLICY, "db");
+    [
+        &policy["status"]["activeBackend"],
+        &condition(&policy, "Ready")["reason"],
+    ]
+    .map(|it| text(it).to_owned())
+}
+
+/// The status that a kubelet writes for a Pod with the containers `db` and `sidecar`.
+fn containers(db: bool, sidecar: bool) -> Value {
+    let container = |name, ready| json!({ "name": name, "ready": ready, "image": "app", "imageID": "", "restartCount": 0 });
+    let ready = readiness(db && sidecar)[0].take();
+    let summary = merged(ready.clone(), json!({ "type": "ContainersReady" }));
+    json!({ "status": { "conditions": [ready, summary], "containerStatuses": [container("db", db), container("sidecar", sidecar)] } })
+}
+
+fn pod_with_sidecar(name: &str, app: &str, node: &str, ip: &str) -> Value {
+    let spec = json!({ "containers": [{ "name": "db", "image": "app" }, { "name": "sidecar", "image": "app" }] });
+    merged(
+        merged(pod(name, app, node, ip), json!({ "spec": spec })),
+        containers(true, true),
+    )
+}
+
+/// Replays a watch of slices. For each revision, the ready addresses of one family.
+fn ready_at_each_revision(watch: &Watch, family: &str) -> Vec<Vec<String>> {
+    let mut slices = std::collections::BTreeMap::new();
+    let of_family = watch
+        .drain()
+        .filter(|seen| seen.object["addressType"] == family);
+    let history = of_family.map(|seen| {
+        let endpoints = items(&seen.object["endpoints"])
+            .filter(|it| it["conditions"]["ready"] == true && seen.change != "DELETED");
+        slices.insert(
+            name(&seen.object).to_owned(),
+            endpoints.map(describe_endpoint).collect::<Vec<_>>(),
+        );
+        slices.values().flatten().cloned().collect()
+    });
+    history.collect()
 }
 
 /// The managed-by values of a Service's slices, sorted.

@@ -10,14 +10,14 @@ use trimtab_lab::{
 use super::*;
 
 /// A cluster with kube-proxy, and the namespace `shop`.
-struct Site {
-    cluster: Cluster,
-    proxy: KubeProxy,
-    shop: Client,
+pub struct Site {
+    pub cluster: Cluster,
+    pub proxy: KubeProxy,
+    pub shop: Client,
 }
 
 impl Site {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let cluster = Cluster::start_with(Options {
             addresses: vec![host(1)],
             service_range: SERVICE_RANGE.into(),
@@ -30,15 +30,15 @@ impl Site {
         }
     }
 
-    fn kcm(&self) -> Child {
+    pub fn kcm(&self) -> Child {
         self.cluster.controller_manager(ENDPOINT_CONTROLLERS, &[])
     }
 
-    fn trimtab(&self, args: &[&str]) -> Controller {
+    pub fn trimtab(&self, args: &[&str]) -> Controller {
         Controller::start(BINARY, &self.cluster.kubeconfig("trimtab"), args)
     }
 
-    fn command(&self, args: &[&str]) -> Output {
+    pub fn command(&self, args: &[&str]) -> Output {
         command(&self.cluster.kubeconfig("person"), args)
     }
 
@@ -49,7 +49,7 @@ impl Site {
         (web, requests)
     }
 
-    fn send_manifest(&self, verb: &[&str], manifest: &str) {
+    pub fn send_manifest(&self, verb: &[&str], manifest: &str) {
         let path = scratch_dir().join("manifest.yaml");
         fs::write(&path, manifest).unwrap();
         let args = [verb, &["-f", path.to_str().unwrap()]].concat();

@@ -6,10 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio_util::task::AbortOnDropHandle;
-
-use super::KubeProxy;
-use crate::{Client, RUNTIME, fixtures, kinds::*, network::host, text};
+use super::{KubeProxy, Responder};
+use crate::{Client, fixtures, kinds::*, network::host, text};
 
 const REPLICAS: usize = 2;
 
@@ -26,7 +24,7 @@ pub struct Deployment<'a> {
 struct Pod {
     name: String,
     address: SocketAddr,
-    _server: AbortOnDropHandle<()>,
+    _server: Responder,
 }
 
 impl<'a> Deployment<'a> {
@@ -71,12 +69,7 @@ impl<'a> Deployment<'a> {
         self.made += 1;
         let name = format!("web-{}", self.made);
         let address = SocketAddr::new(host(100 + self.made), 8080);
-        let listener = RUNTIME
-            .block_on(tokio::net::TcpListener::bind(address))
-            .expect("a free address");
-        let app = axum::Router::new().fallback(async || "ok");
-        let server =
-            RUNTIME.spawn(async { axum::serve(listener, app).await.expect("it never ends") });
+        let server = Responder::start(address, &name);
         self.ns.create(
             POD,
             fixtures::pod(&name, "web", "n1", &address.ip().to_string()),
@@ -84,7 +77,7 @@ impl<'a> Deployment<'a> {
         self.pods.push_back(Pod {
             name,
             address,
-            _server: AbortOnDropHandle::new(server),
+            _server: server,
         });
     }
 }

@@ -3,9 +3,11 @@
 mod deployment;
 mod kube_proxy;
 mod requests;
+mod responder;
 
 pub use self::{
     deployment::Deployment,
     kube_proxy::{KUBERNETES_IP, KubeProxy, SERVICE_RANGE},
     requests::{Requests, Tally},
+    responder::Responder,
 };

@@ -1,0 +1,40 @@
+//! What a policy has chosen for its Service to publish.
+
+use std::{net::IpAddr, sync::Arc};
+
+use trimtab_common::Text;
+
+use super::{Pod, Ports};
+
+/// The active backend's endpoints. Standbys and other backends are left out, so that a switch replaces the
+/// contents of one slice, which is one write.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Routing {
+    pub backend: Text,
+    pub pods: Vec<RoutedPod>,
+    pub hosts: Vec<RoutedHost>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RoutedPod {
+    pub pod: Arc<Pod>,
+    /// In the place of the Pod's own condition.
+    pub ready: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RoutedHost {
+    pub ip: IpAddr,
+    pub ports: Ports,
+    pub ready: bool,
+}
+
+impl Routing {
+    pub fn count_ready(&self) -> usize {
+        let pods = self
+            .pods
+            .iter()
+            .filter(|it| it.ready && !it.pod.terminating);
+        pods.count() + self.hosts.iter().filter(|it| it.ready).count()
+    }
+}

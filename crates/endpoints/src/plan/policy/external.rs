@@ -1,0 +1,202 @@
+//! A backend outside the cluster: which addresses may be published and checked, and which are ready.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use trimtab_common::{
+    Text,
+    hosts::{Host, publishable},
+};
+
+use super::{observed::CheckKey, published::Published, view::View};
+use crate::model::{
+    Family, Port, Ports, Service, TargetPort,
+    policy::{Check, ExternalRules},
+    policy_resource::HostStatus,
+    routing::RoutedHost,
+};
+
+/// Of each family, for one name.
+const MOST_ADDRESSES: usize = 8;
+
+/// The values of `--external-cidr`. Without them, whoever can write a policy could aim traffic and checks anywhere.
+#[derive(Clone, Debug, Default)]
+pub struct AllowedRanges(pub Vec<IpNet>);
+
+/// An address to check.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CheckJob {
+    pub key: CheckKey,
+    pub host: Host,
+    pub check: Check,
+}
+
+#[derive(Default)]
+pub struct ExternalBackend {
+    pub hosts: Vec<RoutedHost>,
+    pub report: Vec<HostStatus>,
+    pub checks: Vec<CheckJob>,
+    /// A name has yet to be resolved, or an address to be checked.
+    pub is_undecided: bool,
+    pub problem: Option<String>,
+    /// Some address lies outside the allowed ranges.
+    pub is_refused: bool,
+}
+
+impl AllowedRanges {
+    fn admit(&self, ip: IpAddr) -> Result<(), String> {
+        if !publishable(ip) {
+            Err(format!(
+                "{ip} is a loopback, link-local, multicast or unspecified address"
+            ))
+        } else if self.0.iter().any(|range| range.contains(&ip)) {
+            Ok(())
+        } else {
+            Err(format!("{ip} is in no --external-cidr of the controller"))
+        }
+    }
+}
+
+/// Where the Service's ports lead on the hosts.
+pub(super) fn ports(service: &Service, rules: &ExternalRules) -> Result<Ports, String> {
+    if let Some((name, _)) = rules
+        .ports
+        .iter()
+        .find(|(name, _)| service.ports.iter().all(|it| it.name != *name))
+    {
+        return Err(format!(
+            "ports: the Service has no port named {:?}",
+            &**name
+        ));
+    }
+    let resolved = service.ports.iter().map(|port| {
+        let given = rules.ports.iter().find(|(name, _)| *name == port.name);
+        let number = match (given, &port.target) {
+            (Some((_, number)), _) | (None, TargetPort::Number(number)) => *number,
+            (None, TargetPort::Name(target)) => {
+                return Err(format!("ports needs an entry for the Service's port {:?}, whose targetPort is the name {target}", &*port.name));
+            }
+        };
+        Ok(Port {
+            name: port.name.clone(),
+            number: Some(number),
+            protocol: port.protocol.clone(),
+            app_protocol: port.app_protocol.clone(),
+        })
+    });
+    resolved.collect()
+}
+
+pub(super) fn evaluate(
+    view: View,
+    name: &Text,
+    rules: &ExternalRules,
+    ports: &Ports,
+    allowed: &AllowedRanges,
+    published: &Published,
+) -> ExternalBackend {
+    let mut backend = ExternalBackend::default();
+    for host in &rules.hosts {
+        for ip in backend.addresses_of(view, host, allowed) {
+            let key = CheckKey {
+                backend: name.clone(),
+                ip,
+            };
+            let verdict = match &rules.check {
+                None => Some(Ok(())),
+                Some(_) => view
+                    .observed
+                    .checks
+                    .get(&key)
+                    .and_then(|it| it.verdict.clone()),
+            };
+            backend.report.push(HostStatus {
+                host: host.to_string(),
+                address: Some(ip.to_string()),
+                ready: verdict.as_ref().map(Result::is_ok),
+                message: verdict.clone().and_then(Result::err),
+            });
+            // Two names may share an address.
+            if backend.hosts.iter().any(|known| known.ip == ip) {
+                continue;
+            }
+            backend.is_undecided |= verdict.is_none();
+            let ready =
+                verdict.map_or_else(|| published.ready_hosts.contains(&ip), |it| it.is_ok());
+            backend.hosts.push(RoutedHost {
+                ip,
+                ports: ports.clone(),
+                ready,
+            });
+            if let Some(check) = &rules.check {
+                backend.checks.push(CheckJob {
+                    key,
+                    host: host.clone(),
+                    check: check.clone(),
+                });
+            }
+        }
+    }
+    backend
+}
+
+impl ExternalBackend {
+    /// Those that may be published. What keeps any others out is reported.
+    fn addresses_of(&mut self, view: View, host: &Host, allowed: &AllowedRanges) -> Vec<IpAddr> {
+        let (found, mut problem) = match (host, view.observed.names.get(host)) {
+            (Host::Ip(ip), _) => (std::slice::from_ref(ip), None),
+            (Host::Name(_), Some(it)) => (&it.addresses[..], it.error.clone()),
+            (Host::Name(_), None) => {
+                self.is_undecided = true;
+                return Vec::new();
+            }
+        };
+        let mut admitted = Vec::new();
+        for &family in &view.service.families {
+            let mut room = MOST_ADDRESSES;
+            for &ip in found.iter().filter(|&&ip| Family::of(ip) == family) {
+                match allowed.admit(ip) {
+                    Ok(()) if room > 0 => {
+                        room -= 1;
+                        admitted.push(ip);
+                    }
+                    Ok(()) => _ = problem.get_or_insert_with(|| format!("{host} has more than {MOST_ADDRESSES} {family} addresses, and only the lowest are used")),
+                    Err(why) => {
+                        self.is_refused = true;
+                        problem.get_or_insert(why);
+                    }
+                }
+            }
+        }
+        if admitted.is_empty() {
+            problem
+                .get_or_insert_with(|| format!("{host} has no address of the Service's IP family"));
+        }
+        if let Some(problem) = problem {
+            self.problem.get_or_insert_with(|| problem.clone());
+            self.report.push(HostStatus {
+                host: host.to_string(),
+                message: Some(problem),
+                ..HostStatus::default()
+            });
+        }
+        admitted
+    }
+
+    pub fn count_ready(&self) -> usize {
+        self.hosts.iter().filter(|it| it.ready).count()
+    }
+
+    /// For `failOpen`: the addresses that take traffic now and are still allowed.
+    pub(super) fn last_ready(&self, published: &Published) -> Vec<RoutedHost> {
+        let kept = self
+            .hosts
+            .iter()
+            .filter(|it| published.ready_hosts.contains(&it.ip));
+        kept.map(|it| RoutedHost {
+            ready: true,
+            ..it.clone()
+        })
+        .collect()
+    }
+}
