@@ -82,6 +82,24 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabEndpointsSelectorFault", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabEndpointPolicyNotReady
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_policies{job="trimtab-faulty", state="unready"}', values: 1x90}
+      - {series: 'trimtab_endpoints_policies{job="trimtab-well", state="failed_over"}', values: 1x90}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabEndpointPolicyNotReady", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabNodeOutageGuardHolds
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_node_outage_guard{job="trimtab-faulty"}', values: 0x88 1x1}
+      - {series: 'trimtab_endpoints_node_outage_guard{job="trimtab-well"}', values: 1x5 0x84}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabNodeOutageGuardHolds", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabEndpointsUpstreamRunning
     interval: 1m
     input_series:
@@ -245,6 +263,15 @@ tests:
       - {series: 'trimtab_unreadable_objects{job="trimtab-well"}', values: 0x86 1x3}
     promql_expr_test:
       - expr: count by (job) (ALERTS{alertname="TrimtabUnreadableObjects", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabPoliciesIgnored
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_kind_forbidden{job="trimtab-faulty", resource="r"}', values: 1x90}
+      - {series: 'trimtab_kind_forbidden{job="trimtab-well", resource="r"}', values: 1x5 0x84}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabPoliciesIgnored", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabFutileWrites

@@ -58,6 +58,13 @@ groups:
         annotations:
           summary: "{{ $labels.job }} cannot read {{ $value }} {{ $labels.resource }}, and leaves what depends on them alone."
           runbook: docs/runbook.md#trimtabunreadableobjects
+      - alert: TrimtabPoliciesIgnored
+        expr: max by (namespace, job, resource) (trimtab_kind_forbidden{job=~"trimtab-.*"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} may not list {{ $labels.resource }}, and ignores them."
+          runbook: docs/runbook.md#trimtabpoliciesignored
       - alert: TrimtabFutileWrites
         expr: sum by (namespace, job, queue) (rate(trimtab_futile_writes_total{job=~"trimtab-.*"}[5m])) > 0
         for: 15m
@@ -81,6 +88,20 @@ groups:
         annotations:
           summary: "The selector annotation of {{ $value }} Services does not parse, or has gone."
           runbook: docs/runbook.md#trimtabendpointsselectorfault
+      - alert: TrimtabEndpointPolicyNotReady
+        expr: max by (namespace, job) (trimtab_endpoints_policies{job=~"trimtab-.*", state="unready"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} EndpointPolicies are not in force, or have no ready endpoint."
+          runbook: docs/runbook.md#trimtabendpointpolicynotready
+      - alert: TrimtabNodeOutageGuardHolds
+        expr: max by (namespace, job) (trimtab_endpoints_node_outage_guard{job=~"trimtab-.*"}) > 0
+        for: 0m
+        labels: {severity: critical}
+        annotations:
+          summary: "So many Nodes are silent that their Pods are kept published unchecked."
+          runbook: docs/runbook.md#trimtabnodeoutageguardholds
       - alert: TrimtabEndpointsUpstreamRunning
         expr: max by (namespace, job, controller) (trimtab_endpoints_upstream_running{job=~"trimtab-.*"}) > 0
         for: 1h

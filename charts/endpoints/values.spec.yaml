@@ -1,6 +1,6 @@
 # What this chart adds to, or changes in, ../common/values.spec.yaml.
 mode:
-  description: dry-run only compares, with read-only rights. annotated keeps the Services handed over by `adopt`. all keeps every Service.
+  description: dry-run only compares, with read-only rights. annotated keeps the Services handed over by `adopt`, and those with an EndpointPolicy. all keeps every Service.
   default: dry-run
   enum: [dry-run, annotated, all]
 controllers:
@@ -13,6 +13,30 @@ maxEndpointsPerSlice:
   default: 100
   minimum: 1
   maximum: 1000
+externalCIDRs:
+  optional: true
+  description: The ranges in which EndpointPolicies may publish and check outside addresses.
+  default: []
+  items: {type: string, pattern: '^([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:]+)/[0-9]{1,3}$'}
+nodeOutageGuard.percent:
+  optional: true
+  description: While more than this share of the Nodes is Ready=Unknown, their Pods stay published. 0 is off.
+  default: 0
+  minimum: 0
+  maximum: 99
+nodeOutageGuard.timeout:
+  optional: true
+  description: The longest that the guard holds.
+  default: 15m
+  pattern: ^([0-9]+[smh])+$
+crds.install:
+  optional: true
+  description: Creates the EndpointPolicy CRD if the cluster lacks it. The chart never changes or deletes a CRD.
+  default: false
+rbac.editorsWritePolicies:
+  optional: true
+  description: Lets the built-in edit and admin roles write EndpointPolicies, and so aim a Service at any address in externalCIDRs.
+  default: false
 resources:
   description: The request covers 30,000 Pods, and the limit Kubernetes' 150,000.
   default: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 512Mi}}

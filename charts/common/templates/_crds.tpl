@@ -5,7 +5,7 @@ a hook, but Argo CD does, under every delete policy. So where the chart is only 
 are marked never to be pruned.
 */}}
 {{- define "trimtab.crds" -}}
-{{- if and .Values.crds.install (include "trimtab.controlsThisCluster" .) }}
+{{- if and (.Values.crds).install (include "trimtab.controlsThisCluster" .) }}
 {{- $missing := list }}
 {{- $foreign := false }}
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}

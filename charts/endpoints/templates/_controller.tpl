@@ -6,6 +6,15 @@ args:
   - {{ if eq .Values.mode "dry-run" }}--dry-run{{ else }}--services={{ .Values.mode }}{{ end }}
   - --controllers={{ join "," .Values.controllers }}
   - --max-endpoints-per-slice={{ int .Values.maxEndpointsPerSlice }}
+  {{- range .Values.externalCIDRs }}
+  - {{ print "--external-cidr=" . | quote }}
+  {{- end }}
+  {{- with .Values.nodeOutageGuard }}
+  {{- if .percent }}
+  - --node-outage-guard={{ int .percent }}
+  - --node-outage-timeout={{ .timeout | default "15m" }}
+  {{- end }}
+  {{- end }}
 {{- end }}
 
 {{- define "trimtab-endpoints.rules" -}}
@@ -16,8 +25,13 @@ args:
 {{- if or $endpoints $slices }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
-{{- if $slices }}
+{{- if or $slices (.Values.nodeOutageGuard).percent }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+{{- end }}
+{{- if $slices }}
+- {apiGroups: [trimtab.dev], resources: [endpointpolicies], verbs: [list, watch]}
+# Only those that a policy names are read.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 {{- end }}
 {{- if or $endpoints $mirroring }}
 - {apiGroups: [""], resources: [endpoints], verbs: [list, watch]}
@@ -39,6 +53,9 @@ args:
 {{- if or $slices $mirroring }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, update, delete]}
 {{- end }}
+{{- if $slices }}
+- {apiGroups: [trimtab.dev], resources: [endpointpolicies/status], verbs: [patch]}
+{{- end }}
 # For clusters that police owner references.
 {{- if $slices }}
 - {apiGroups: [""], resources: [services/finalizers], verbs: [update]}
@@ -52,6 +69,26 @@ args:
 {{- end }}
 {{- if and (or $slices $mirroring) (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Adds policies to the built-in roles. Whoever can write one can aim a Service at any address in externalCIDRs. */}}
+{{- define "trimtab-endpoints.userRoles" -}}
+{{- if and .Values.rbac.create (include "trimtab.controlsThisCluster" .) }}
+{{- $verbs := dict "view" (list "get" "list" "watch") }}
+{{- if .Values.rbac.editorsWritePolicies }}
+{{- $_ := set $verbs "edit" (list "create" "update" "patch" "delete" "deletecollection") }}
+{{- end }}
+{{- range $role, $granted := $verbs }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s:%s:%s" (include "trimtab.name" $) $.Release.Namespace $role | quote }}
+  labels: {{ include "trimtab.labels" $ | fromJson | merge (dict (print "rbac.authorization.k8s.io/aggregate-to-" $role) "true") | toJson }}
+rules:
+  - {apiGroups: [trimtab.dev], resources: [endpointpolicies], verbs: {{ toJson $granted }}}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
 {{- if include "trimtab.enabled" . }}
 {{ include "trimtab.rbac" . }}
+{{- include "trimtab-endpoints.userRoles" . }}
 {{- end }}

@@ -192,11 +192,18 @@ impl<'a> Audit<'a> {
     }
 
     fn roles(&self) -> Vec<Value> {
-        [
+        let mut roles = [
             self.release.objects(CLUSTER_ROLE),
             self.release.objects(ROLE),
         ]
-        .concat()
+        .concat();
+        // Those that add to the built-in roles are for users.
+        roles.retain(|role| {
+            !role["metadata"]["labels"]
+                .to_string()
+                .contains("aggregate-to-")
+        });
+        roles
     }
 
     fn grants(&self) -> Vec<Grant> {

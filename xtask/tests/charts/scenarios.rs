@@ -37,7 +37,14 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
         cluster.create(NODE, node("n1", "a"));
         let shop = cluster.new_namespace("shop");
         shop.create(SERVICE, service("plain"));
-        let release = Release::install(&cluster, "endpoints", &Value::Null);
+        let with_crd = json!({ "crds": { "install": true } });
+        let release = Release::install(&cluster, "endpoints", &with_crd);
+        cluster.wait_for_crds();
+        shop.create(SERVICE, bare_service("led"));
+        shop.create(
+            ENDPOINT_POLICY,
+            pod_policy("led", json!({ "leaderLease": "led" })),
+        );
         let audit = Audit::begin(&release);
         let trimtab = release.run_pod();
         trimtab.wait_for_log("would create EndpointSlice shop/plain");
@@ -69,6 +76,25 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
     });
 }
 
+#[test]
+fn editors_can_write_policies_only_if_a_value_says_so() {
+    let cluster = Cluster::start();
+    let _aggregation = cluster.controller_manager("clusterrole-aggregation-controller", &[]);
+    let verbs = || {
+        let role = cluster.get(CLUSTER_ROLE, "edit");
+        let rules = items(&role["rules"]).filter(|rule| rule["resources"][0] == "endpointpolicies");
+        let verbs: Vec<_> = rules
+            .flat_map(|rule| items(&rule["verbs"]))
+            .map(text)
+            .collect();
+        ["list", "create"].map(|verb| verbs.contains(&verb))
+    };
+    let release = Release::install(&cluster, "endpoints", &Value::Null);
+    eventually(verbs, [true, false]);
+    release.upgrade(&json!({ "rbac": { "editorsWritePolicies": true } }));
+    eventually(verbs, [true, true]);
+}
+
 fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
     let ns = release.cluster.new_namespace(mode);
     let audit = Audit::begin(release);
@@ -95,6 +121,11 @@ fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
         };
         eventually(counts, [1, 1, usize::from(mode == "all")]);
     };
+    ns.create(SERVICE, bare_service("led"));
+    ns.create(
+        ENDPOINT_POLICY,
+        pod_policy("led", json!({ "leaderLease": "led" })),
+    );
     begin("web");
     finish("web");
     assert!(trimtab.terminate().success());

@@ -1,0 +1,1 @@
+../../../crds/endpointpolicies.trimtab.dev.yaml

@@ -1,0 +1,3 @@
+{{- if include "trimtab.enabled" . }}
+{{ include "trimtab.crds" . }}
+{{- end }}

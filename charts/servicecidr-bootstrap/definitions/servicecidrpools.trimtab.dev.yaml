@@ -1,0 +1,1 @@
+../../../crds/servicecidrpools.trimtab.dev.yaml
