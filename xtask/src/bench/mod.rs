@@ -7,6 +7,7 @@ mod endpoints;
 mod hard_cases;
 mod machinedeployment;
 mod planner;
+mod policies;
 mod population;
 mod servicecidr;
 mod stage;
@@ -48,6 +49,8 @@ enum Benchmark {
     HardCases,
     /// Other Services' delay while one Endpoints needs 5,000 slices
     WideEndpoints,
+    /// EndpointPolicies: the delay of a switch, and the memory for 1,000
+    Policies,
     /// The endpoints cache and planner alone, at sizes that no API server here holds
     Planner,
     /// The time for a dead API server to leave, beside kube-apiserver's own reconciler
@@ -94,6 +97,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                     .try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
             }
             Benchmark::WideEndpoints => wide_endpoints::run()?,
+            Benchmark::Policies if network::is_private() => policies::run(),
+            Benchmark::Policies => cargo::finish(network::private_self().args(["bench", "policies"]))?,
             Benchmark::Planner if chosen.len() == 1 => planner::run(&args.planner_pods)?,
             // It measures its own process, in which another benchmark would have left free heap.
             Benchmark::Planner => {

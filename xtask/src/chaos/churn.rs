@@ -1,4 +1,4 @@
-//! Steady change: Pods, Services, ranges and rollouts. It shrugs off every failure, as users do.
+//! Steady change: Pods, Services, Leases, ranges and rollouts. It shrugs off every failure, as users do.
 //!
 //! A Pod turns ready once and unready once, which lets the observer tell an old state from a new one.
 
@@ -54,6 +54,7 @@ impl Churn {
         let shop = cluster.new_namespace("shop");
         let fleet = Client::new(&site.bystander).new_namespace("fleet");
         (0..APPS).for_each(|number| drop(shop.create(SERVICE, lasting_service(number, &mut rng))));
+        create_policies(&shop);
         let provider = Provider::start(cluster, &fleet);
         let kubeconfig = std::fs::read(&site.bystander).expect("a kubeconfig");
         fleet.patch(
@@ -111,6 +112,16 @@ pub fn recreate(cluster: &Cluster, rng: &mut Rng) {
         .delete(DEPLOYMENT, name(&deployment(rng.usize(..DEPLOYMENTS))));
 }
 
+/// The Service `led` follows a Lease among the Pods of `app-0`, and `single` has one Pod of `app-1` at a time.
+fn create_policies(shop: &Client) {
+    shop.create(LEASE, lease("led", ""));
+    for (name, app, rules) in [("led", "app-0", json!({ "leaderLease": "led" })), ("single", "app-1", json!({ "maxActive": 1 }))] {
+        let selector = json!({ "selector": { "matchLabels": { "app": app } } });
+        shop.create(ENDPOINT_POLICY, pod_policy(name, merged(selector, rules)));
+        shop.create(SERVICE, merged(bare_service(name), json!({ "spec": { "clusterIP": "None" } })));
+    }
+}
+
 fn lasting_service(number: usize, rng: &mut Rng) -> Value {
     let spec =
         json!({ "clusterIP": "None", "selector": { "app": format!("app-{}", rng.usize(..APPS)) } });
@@ -134,8 +145,9 @@ impl User {
         let pod = self.rng.usize(..PODS);
         let service = self.rng.usize(..PASSING_SERVICES);
         match self.rng.u8(..100) {
-            0..55 => self.replace_pod(pod),
-            55..80 => drop(self.fail_pod(pod)),
+            0..50 => self.replace_pod(pod),
+            50..58 => drop(self.move_lease(pod - pod % APPS)),
+            58..80 => drop(self.fail_pod(pod)),
             80..99 => self.replace_service(service),
             _ => drop(self.delete_block()),
         }
@@ -172,16 +184,23 @@ impl User {
         }
     }
 
+    fn move_lease(&mut self, place: usize) -> Option<Value> {
+        let pod = self.pod_at(place)?;
+        self.call("PATCH", &format!("{}/led", LEASE.path("shop")), &lease("led", name(&pod)))
+    }
+
     fn fail_pod(&mut self, place: usize) -> Option<Value> {
+        let pod = self.pod_at(place)?;
+        self.set_status(&pod, &json!({ "conditions": readiness(false) }))
+    }
+
+    fn pod_at(&mut self, place: usize) -> Option<Value> {
         let found = self.call(
             "GET",
             &format!("{}?labelSelector=place={place}", POD.path("shop")),
             &Value::Null,
         )?;
-        self.set_status(
-            found["items"].get(0)?,
-            &json!({ "conditions": readiness(false) }),
-        )
+        found["items"].get(0).cloned()
     }
 
     /// Conditional, since a frozen server may carry it out much later.

@@ -1,14 +1,15 @@
-//! Slices following a Service's Pods.
+//! Slices following a Service's Pods, and then a leader.
 
 use std::time::Instant;
 
 use trimtab_lab::{fixtures::*, kinds::*, *};
 
 pub fn show(cluster: &Cluster) -> Controller {
+    cluster.install_crds("crds");
     let controller = super::start(
         cluster,
         "trimtab-endpoints",
-        "EndpointSlices follow a Service's Pods",
+        "EndpointSlices follow a Service's Pods, or with an EndpointPolicy its leader",
         &[],
     );
     cluster.create(NODE, node("node-1", "zone-a"));
@@ -56,5 +57,14 @@ pub fn show(cluster: &Cluster) -> Controller {
         &|| shop.delete_with_grace(POD, "web-2", 3600),
         "10.1.0.2 terminating",
     );
+
+    for number in 1..=2 {
+        shop.create(POD, pod(&format!("db-{number}"), "db", "node-1", &format!("10.1.1.{number}")));
+    }
+    shop.create(LEASE, lease("db-leader", "db-1"));
+    shop.create(SERVICE, bare_service("db"));
+    let policy = pod_policy("db", json!({ "leaderLease": "db-leader" }));
+    scene("a policy follows db-1's Lease", &|| drop(shop.create(ENDPOINT_POLICY, policy.clone())), "10.1.1.1");
+    scene("db-2 takes the Lease", &|| drop(shop.patch(LEASE, "db-leader", lease("db-leader", "db-2"))), "10.1.1.2");
     controller
 }

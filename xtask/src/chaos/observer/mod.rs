@@ -35,6 +35,8 @@ struct History {
     withdrawn: HashSet<(String, String)>,
     /// By UID: every address that an Endpoints has listed.
     listed: HashMap<String, HashSet<String>>,
+    /// Every name that has held an application's Lease.
+    holders: HashSet<String>,
     counts: BTreeMap<&'static str, usize>,
     violations: Vec<String>,
 }
@@ -136,7 +138,7 @@ impl Observer {
         drop(history);
         self.verdict()?;
         ensure!(
-            counts.len() == 4,
+            counts.len() == 5,
             "some rule had nothing to check: {counts:?}"
         );
         Ok(format!(
@@ -165,6 +167,9 @@ impl History {
             .iter()
             .find_map(|(kind, objects)| Some((kind.clone(), objects.get(key)?.clone())));
         let (kind, old) = stored.unwrap_or_else(|| (text(&new["kind"]).to_owned(), Value::Null));
+        if kind == "Lease" && key.contains("/shop/") {
+            self.holders.insert(text(&new["spec"]["holderIdentity"]).into());
+        }
         if ["", "Lease", "Event"].contains(&&*kind) {
             return;
         }
@@ -190,10 +195,11 @@ impl History {
                 return drop(self.pods.insert(uid(new).into(), facts));
             }
             "Service" => {
-                return drop(
-                    self.selectors
-                        .insert(uid(new).into(), new["spec"]["selector"]["app"].clone()),
-                );
+                let selector = match self.policy_named(name(new)) {
+                    Some(rules) => &rules["selector"]["matchLabels"],
+                    None => &new["spec"]["selector"],
+                };
+                return drop(self.selectors.insert(uid(new).into(), selector["app"].clone()));
             }
             "Endpoints" | "EndpointSlice" if key.ends_with("/default/kubernetes") => {
                 let is_empty = fixtures::addresses(new).is_empty() && new["endpoints"][0].is_null();
@@ -214,6 +220,7 @@ impl History {
             "EndpointSlice" if self.listed.contains_key(&service) => {
                 ("slices", self.check_mirrored_slice(&service, new))
             }
+            "EndpointSlice" if self.policy_of(&service).is_some() => ("policies", self.check_policy(&service, &before, new)),
             "EndpointSlice" => ("slices", self.check_slice(&service, &before, new)),
             "ServiceCIDR" => ("ranges", self.check_range(&old, new)),
             "Machine" if !new.is_null() => {
@@ -241,6 +248,29 @@ impl History {
         ready
             .map(|endpoint| text(&endpoint["targetRef"]["uid"]).to_owned())
             .collect()
+    }
+
+    /// The rules of the policy's one backend.
+    fn policy_named(&self, service: &str) -> Option<&Value> {
+        let policy = self.all("EndpointPolicy").find(|it| name(it) == service)?;
+        Some(&policy["spec"]["backends"][0]["pods"])
+    }
+
+    fn policy_of(&self, service: &str) -> Option<&Value> {
+        self.policy_named(name(self.find("Service", service)?))
+    }
+
+    fn check_policy(&mut self, service: &str, before: &BTreeSet<String>, slice: &Value) -> Vec<String> {
+        let served = self.served_by(service);
+        if served.len() > 1 {
+            return vec![format!("two Pods are ready at once: {served:?}")];
+        }
+        // A Pod under `maxActive` stays while it is ready, like any other.
+        if self.policy_of(service).is_some_and(|rules| rules["leaderLease"].is_null()) {
+            return self.check_slice(service, before, slice);
+        }
+        let listed = items(&slice["endpoints"]).map(|it| text(&it["targetRef"]["name"]));
+        listed.filter(|pod| !self.holders.contains(*pod)).map(|pod| format!("{pod} is published, but never held the Lease")).collect()
     }
 
     fn check_mirrored_slice(&self, endpoints: &str, slice: &Value) -> Vec<String> {

@@ -21,6 +21,11 @@ fn slice(service: &str, ready: bool) -> Value {
     )
 }
 
+fn led_slice(pods: &[&str]) -> Value {
+    let endpoint = |pod| json!({ "conditions": { "ready": true }, "targetRef": { "uid": pod, "name": pod } });
+    object("EndpointSlice", "led-1", "led", json!({ "endpoints": pods.iter().map(endpoint).collect::<Vec<_>>() }))
+}
+
 fn deleting(object: Value) -> Value {
     merged(
         object,
@@ -48,6 +53,8 @@ fn sound_history() -> Vec<Value> {
     vec![
         object("Service", "web", "", fixtures::service("web")),
         object("Service", "db", "", fixtures::service("db")),
+        object("EndpointPolicy", "led", "", json!({ "spec": fixtures::pod_policy("led", json!({ "leaderLease": "l" }))["spec"] })),
+        object("Service", "led", "", json!({})),
         pod(true),
         slice("web", true),
         deleting(range("a", "10.96.0.0/28")),
@@ -89,6 +96,8 @@ fn each_rule_can_fail() {
             ],
             "never listed it",
         ),
+        (vec![led_slice(&["p", "q"])], "two Pods are ready"),
+        (vec![led_slice(&["p"])], "never held the Lease"),
         (vec![range("b", "10.96.0.0/24")], "it overlaps"),
         (vec![json!("a")], "10.96.0.1 is in use"),
         (vec![machine("m2"), machine("m3")], "it makes 3 Machines"),
@@ -101,7 +110,9 @@ fn each_rule_can_fail() {
             let (name, new) = write
                 .as_str()
                 .map_or((name(write), write), |name| (name, &Value::Null));
-            history.apply(1, &format!("/default/{name}"), new);
+            // A policy is named like its Service.
+            let folder = if write["kind"] == "EndpointPolicy" { "policies" } else { "default" };
+            history.apply(1, &format!("/{folder}/{name}"), new);
         }
         assert!(
             history.violations.len() == 1 && history.violations[0].contains(violation),
