@@ -241,7 +241,8 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
     let lists = |of_one: bool| {
         lab.requests("standby")
             .iter()
-            .filter(|it| it.verb == "list" && it.name.is_empty() != of_one)
+            // A kind that is not installed is asked for again and again.
+            .filter(|it| it.verb == "list" && it.code != 404 && it.name.is_empty() != of_one)
             .count()
     };
     let lists_before = lists(false);

@@ -67,11 +67,11 @@ impl StatusReconciler {
 fn warn_of_news(old: &Policy, report: &Report, writer: &Writer) {
     let subject = || events::reference(&POLICIES, &old.key, &old.uid);
     let readiness = &report.readiness;
-    if !readiness.holds() {
+    if readiness.is_fault() {
         let message = readiness.to_string();
         let is_known =
             conditions::find(&old.status.conditions, READY).is_some_and(|it| it.message == message);
-        if !is_known && !readiness.is_passing() {
+        if !is_known {
             writer.record(Event::warning(subject(), readiness.reason(), message));
         }
         return;

@@ -139,6 +139,7 @@ fn apply<'a>(
         }
     };
     decision.report.backends = statuses;
+    keep_expiries_of_unread_leases(view, policy, rules, &mut decision.report.backends);
     decision.timers = timers;
     for (backend, evaluated) in rules.backends.iter().zip(backends) {
         match evaluated {
@@ -150,6 +151,24 @@ fn apply<'a>(
         }
     }
     Ok(decision)
+}
+
+/// After a restart the status is written before a Lease has been read, and must not lose what that reading needs.
+fn keep_expiries_of_unread_leases(
+    view: View,
+    policy: &Policy,
+    rules: &Rules,
+    statuses: &mut [BackendStatus],
+) {
+    for (backend, status) in rules.backends.iter().zip(statuses) {
+        if let BackendSource::Pods(pods) = &backend.source
+            && let Some(lease) = &pods.lease
+            && !view.observed.has_read(lease)
+            && let Some(old) = policy.status.backends.iter().find(|it| it.name == status.name)
+        {
+            status.expired_lease.clone_from(&old.expired_lease);
+        }
+    }
 }
 
 fn route(

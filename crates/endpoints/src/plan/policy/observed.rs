@@ -105,6 +105,10 @@ impl Observed {
         observed
     }
 
+    pub fn has_read(&self, lease: &Text) -> bool {
+        !matches!(self.leases.get(lease), None | Some(LeaseSight::Unreadable(_)))
+    }
+
     /// Takes in the state of the Lease `name`. Returns whether a decision could now differ, its expiry aside.
     pub fn see_lease(
         &mut self,
@@ -123,7 +127,7 @@ impl Observed {
             }
             _ => true,
         };
-        let is_first = matches!(old, None | Some(LeaseSight::Unreadable(_)));
+        let is_first = !self.has_read(name);
         let sight = new.map_or(LeaseSight::Missing, |lease| LeaseSight::Seen {
             was_expired: is_first && is_reported_expired(policy, name, &lease),
             since: now,

@@ -64,9 +64,9 @@ impl Readiness {
         )
     }
 
-    /// It passes by itself in a moment, and is no cause for a warning.
-    pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Waiting { problem: None, .. })
+    /// Waiting is no fault of the whole policy: a backend that has one reports it.
+    pub fn is_fault(&self) -> bool {
+        !self.holds() && !matches!(self, Self::Waiting { .. })
     }
 }
 
