@@ -132,18 +132,10 @@ impl MachineReconciler {
             .clone();
         let spec = &stored.spec;
         let cluster = cluster_of(&*stored, &spec.cluster_name);
-        let mut provider_id = spec.provider_id.clone();
-        // A Machine that is deleted early may have a Node that it has yet to hear of.
-        if provider_id.is_none() && owners::is_deleting(&*stored) {
-            provider_id = state
-                .external(key, &spec.infrastructure_ref)
-                .ok()
-                .and_then(|it| it.provider_id.clone());
-        }
         let workload = workloads::workload(&self.0, &mut state, &cluster);
         let access = NodeAccess {
             api: workload.api(),
-            node: workload.find_node(&stored, provider_id.as_deref()),
+            node: workload.find_node(&stored, spec.provider_id.as_deref()),
             permits: workload.permits.clone(),
         };
         let set = parent(&state.sets, &*stored);
@@ -200,6 +192,12 @@ impl MachineReconciler {
 
 fn choose_work(state: &State, view: &View, plan: &Plan) -> Work {
     if !plan.is_active {
+        return Work::Nothing;
+    }
+    // The provider ID is stored first: once the infrastructure has gone, nothing else leads to the Node.
+    if owners::is_deleting(view.machine)
+        && view.machine.spec.provider_id != plan.machine.spec.provider_id
+    {
         return Work::Nothing;
     }
     if !owners::is_deleting(view.machine) {

@@ -175,6 +175,14 @@ fn observe(view: &View, plan: &mut Plan) {
         status.failure_domain.clone_from(&host.failure_domain);
         steps.infrastructure_provisioned = Some(true);
     }
+    // A Machine that is deleted early may have a Node that it has yet to hear of.
+    if let Ok(host) = &view.infrastructure
+        && plan.is_active
+        && owners::is_deleting(view.machine)
+        && spec.provider_id.is_none()
+    {
+        spec.provider_id.clone_from(&host.provider_id);
+    }
     if let Some(failed) = view
         .bootstrap
         .iter()
