@@ -293,7 +293,8 @@ fn explain_gives_each_pods_reason() {
         "{page}"
     );
     let is_confined = |request: &Request| {
-        request.namespace == "explain" || ["nodes", "/readyz", "/apis/trimtab.dev/v1alpha1"].contains(&&*request.resource)
+        request.namespace == "explain"
+            || ["nodes", "/readyz", "/apis/trimtab.dev/v1alpha1"].contains(&&*request.resource)
     };
     assert!(lab.requests("explain-reader").iter().all(is_confined));
 

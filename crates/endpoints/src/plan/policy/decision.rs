@@ -164,7 +164,11 @@ fn keep_expiries_of_unread_leases(
         if let BackendSource::Pods(pods) = &backend.source
             && let Some(lease) = &pods.lease
             && !view.observed.has_read(lease)
-            && let Some(old) = policy.status.backends.iter().find(|it| it.name == status.name)
+            && let Some(old) = policy
+                .status
+                .backends
+                .iter()
+                .find(|it| it.name == status.name)
         {
             status.expired_lease.clone_from(&old.expired_lease);
         }

@@ -106,7 +106,10 @@ impl Observed {
     }
 
     pub fn has_read(&self, lease: &Text) -> bool {
-        !matches!(self.leases.get(lease), None | Some(LeaseSight::Unreadable(_)))
+        !matches!(
+            self.leases.get(lease),
+            None | Some(LeaseSight::Unreadable(_))
+        )
     }
 
     /// Takes in the state of the Lease `name`. Returns whether a decision could now differ, its expiry aside.

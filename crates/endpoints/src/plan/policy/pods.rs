@@ -91,8 +91,8 @@ pub(super) fn evaluate<'a>(
         let pod = it.pod;
         (
             it.exclusion.is_some(),
-            !published.has_ready(pod),
             !it.serving,
+            !published.has_ready(pod),
             !published.lists(pod),
             pod.ready_changed,
             &pod.key.name,

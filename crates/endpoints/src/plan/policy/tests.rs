@@ -41,13 +41,38 @@ impl Model {
         let mut resource = json!({ "metadata": { "namespace": "shop", "name": "db" } });
         resource["spec"] = spec;
         let policy = Policy::from_resource(serde_json::from_value(resource).unwrap());
-        let port = ServicePort { name: "sql".into(), protocol: "TCP".into(), app_protocol: None, target: TargetPort::Number(5432) };
+        let port = ServicePort {
+            name: "sql".into(),
+            protocol: "TCP".into(),
+            app_protocol: None,
+            target: TargetPort::Number(5432),
+        };
         let mut cluster = Cluster::default();
-        cluster.apply_service(Event::Apply(Service { key: key(), uid: "uid".into(), families: vec![Family::V4], ports: vec![port], ..Service::default() }));
-        cluster.apply_node(Event::Apply(Node { name: "n".into(), ..Node::default() }));
+        cluster.apply_service(Event::Apply(Service {
+            key: key(),
+            uid: "uid".into(),
+            families: vec![Family::V4],
+            ports: vec![port],
+            ..Service::default()
+        }));
+        cluster.apply_node(Event::Apply(Node {
+            name: "n".into(),
+            ..Node::default()
+        }));
         cluster.apply_policy(Event::Apply(policy.clone()));
-        let now = Now { instant: Instant::now(), wall: jiff::Timestamp::from_second(1000).unwrap() };
-        Self { cluster, policy, observed: Observed::default(), now, reason: "", checks: Vec::new(), revisions: Vec::new() }
+        let now = Now {
+            instant: Instant::now(),
+            wall: jiff::Timestamp::from_second(1000).unwrap(),
+        };
+        Self {
+            cluster,
+            policy,
+            observed: Observed::default(),
+            now,
+            reason: "",
+            checks: Vec::new(),
+            revisions: Vec::new(),
+        }
     }
 
     /// `name` is an app and a digit, such as `a1`.
@@ -65,24 +90,46 @@ impl Model {
         pod.add_ip(&format!("10.1.{}.{}", name.as_bytes()[0], &name[1..]));
         let mut health = PodHealth::default();
         edit(&mut pod, &mut health);
-        self.cluster.apply_reported_pod(Event::Apply(ReportedPod { pod, health: Shared::new(health) }));
+        self.cluster.apply_reported_pod(Event::Apply(ReportedPod {
+            pod,
+            health: Shared::new(health),
+        }));
     }
 
     fn set(&mut self, names: &[&str], ready: bool) -> &mut Self {
-        names.iter().for_each(|name| self.set_pod(name, ready, |_, _| ()));
+        names
+            .iter()
+            .for_each(|name| self.set_pod(name, ready, |_, _| ()));
         self
     }
 
     fn hold_lease(&mut self, holder: &str) -> &mut Self {
-        let lease = Lease { holder: holder.into(), renewed: Some(self.now.wall), duration: Some(Duration::from_secs(15)) };
-        self.observed.see_lease(&self.policy, &"l".into(), Some(lease), self.now.instant);
+        let lease = Lease {
+            holder: holder.into(),
+            renewed: Some(self.now.wall),
+            duration: Some(Duration::from_secs(15)),
+        };
+        self.observed
+            .see_lease(&self.policy, &"l".into(), Some(lease), self.now.instant);
         self
     }
 
     fn probe(&mut self, ip: &str, passes: bool) -> &mut Self {
-        let job = self.checks.iter().find(|it| it.key.ip.to_string() == ip).unwrap();
-        let outcome = if passes { Ok(()) } else { Err("refused".into()) };
-        self.observed.checks.entry(job.key.clone()).or_default().observe(outcome, &job.check);
+        let job = self
+            .checks
+            .iter()
+            .find(|it| it.key.ip.to_string() == ip)
+            .unwrap();
+        let outcome = if passes {
+            Ok(())
+        } else {
+            Err("refused".into())
+        };
+        self.observed
+            .checks
+            .entry(job.key.clone())
+            .or_default()
+            .observe(outcome, &job.check);
         self
     }
 
@@ -99,16 +146,39 @@ impl Model {
 
     /// Decides and writes. Returns the Pods or addresses that are then ready.
     fn settle(&mut self) -> Vec<String> {
-        let view = View { cluster: &self.cluster, service: self.cluster.service(&key()).unwrap(), observed: &self.observed, now: self.now };
-        let allowed = AllowedRanges(vec!["203.0.113.0/24".parse().unwrap(), "127.0.0.0/8".parse().unwrap()]);
-        let Decision { routing, report, checks, timers, .. } = decide(view, &self.policy, &allowed);
+        let view = View {
+            cluster: &self.cluster,
+            service: self.cluster.service(&key()).unwrap(),
+            observed: &self.observed,
+            now: self.now,
+        };
+        let allowed = AllowedRanges(vec![
+            "203.0.113.0/24".parse().unwrap(),
+            "127.0.0.0/8".parse().unwrap(),
+        ]);
+        let Decision {
+            routing,
+            report,
+            checks,
+            timers,
+            ..
+        } = decide(view, &self.policy, &allowed);
         self.observed.timers = timers;
         self.checks = checks;
         self.reason = report.readiness.reason();
         self.policy.status = report.status(&self.policy.status, self.now.wall);
         self.cluster.set_routing(&key(), routing);
-        for change in crate::plan::plan(Controller::Slices, &self.cluster, &key(), Settings::default()).changes {
-            let Edit::Slice(step) = change.edit else { unreachable!("only slices were planned") };
+        for change in crate::plan::plan(
+            Controller::Slices,
+            &self.cluster,
+            &key(),
+            Settings::default(),
+        )
+        .changes
+        {
+            let Edit::Slice(step) = change.edit else {
+                unreachable!("only slices were planned")
+            };
             self.cluster.apply_slice(match step.after() {
                 Some(new) => Event::Apply(new.clone()),
                 None => Event::Delete(step.before().unwrap().clone()),
@@ -120,8 +190,16 @@ impl Model {
 
     fn ready(&self) -> Vec<String> {
         let slices = self.cluster.slices(&key(), Manager::Trimtab);
-        let ready = slices.iter().flat_map(|it| &it.endpoints).filter(|it| it.is_ready());
-        let name = |it: &Endpoint| it.target.as_ref().and_then(|pod| pod.name.clone()).unwrap_or(it.addresses[0].clone());
+        let ready = slices
+            .iter()
+            .flat_map(|it| &it.endpoints)
+            .filter(|it| it.is_ready());
+        let name = |it: &Endpoint| {
+            it.target
+                .as_ref()
+                .and_then(|pod| pod.name.clone())
+                .unwrap_or(it.addresses[0].clone())
+        };
         let mut names: Vec<_> = ready.map(|it| name(it).to_string()).collect();
         names.sort();
         names
@@ -165,7 +243,10 @@ fn failing_open_keeps_the_last_ready_pods_but_no_deleted_one() {
     let mut model = Model::new(json!({ "backends": [pods("a", json!({}))], "failOpen": true }));
     model.set(&["a1", "a2", "a3"], true).settle();
     assert_eq!(model.set(&["a1"], false).settle(), ["a2", "a3"]);
-    assert_eq!(model.set(&["a2", "a3"], false).restart().settle(), ["a2", "a3"]);
+    assert_eq!(
+        model.set(&["a2", "a3"], false).restart().settle(),
+        ["a2", "a3"]
+    );
     assert_eq!(model.reason, "FailingOpen");
     model.set_pod("a2", false, |pod, _| pod.terminating = true);
     assert_eq!(model.settle(), ["a3"]);
@@ -177,7 +258,13 @@ fn a_holder_is_a_whole_name_and_holds_until_it_has_been_silent_for_the_duration(
     let mut model = Model::new(json!({ "backends": [pods("a", json!({ "leaderLease": "l" }))] }));
     model.set(&["a1", "a11"], true).settle();
     assert_eq!((model.reason, model.revisions.len()), ("Waiting", 0));
-    for (holder, expected) in [("a1", &["a1"][..]), ("a11_x_y", &["a11"]), ("a1-x", &[]), ("", &[]), ("a1_", &["a1"])] {
+    for (holder, expected) in [
+        ("a1", &["a1"][..]),
+        ("a11_x_y", &["a11"]),
+        ("a1-x", &[]),
+        ("", &[]),
+        ("a1_", &["a1"]),
+    ] {
         assert_eq!(model.hold_lease(holder).settle(), expected, "{holder}");
     }
     assert_eq!(model.wait(14).settle(), ["a1"]);
@@ -188,7 +275,8 @@ fn a_holder_is_a_whole_name_and_holds_until_it_has_been_silent_for_the_duration(
 
 #[test]
 fn a_pod_waits_for_min_ready_seconds_once() {
-    let mut model = Model::new(json!({ "backends": [pods("a", json!({ "minReadySeconds": 10 }))] }));
+    let mut model =
+        Model::new(json!({ "backends": [pods("a", json!({ "minReadySeconds": 10 }))] }));
     model.set(&["a1"], true).wait(11).set(&["a2"], true);
     assert_eq!(model.settle(), ["a1"]);
     assert_eq!(model.wait(9).settle(), ["a1"]);
@@ -205,19 +293,37 @@ fn named_containers_decide_unless_a_gate_or_the_node_objects() {
         ([("db", false), ("sidecar", true)], None, None, 0),
         ([("bd", true), ("sidecar", false)], None, None, 0),
         ([("db", true), ("sidecar", false)], Some("lb"), None, 0),
-        ([("db", true), ("sidecar", false)], None, Some(NodeFault::NotReady), 0),
+        (
+            [("db", true), ("sidecar", false)],
+            None,
+            Some(NodeFault::NotReady),
+            0,
+        ),
         // Only the Node controller can have marked this one.
         ([("db", true), ("sidecar", true)], None, None, 0),
     ] {
-        let mut model = Model::new(json!({ "backends": [pods("a", json!({ "readyContainers": ["db"] }))] }));
-        let node = Node { name: "n".into(), ..Node::default() };
-        model.cluster.apply_reported_node(Event::Apply(ReportedNode { node, fault: node_fault }));
+        let mut model =
+            Model::new(json!({ "backends": [pods("a", json!({ "readyContainers": ["db"] }))] }));
+        let node = Node {
+            name: "n".into(),
+            ..Node::default()
+        };
+        model
+            .cluster
+            .apply_reported_node(Event::Apply(ReportedNode {
+                node,
+                fault: node_fault,
+            }));
         model.set_pod("a1", false, |_, health| {
             health.containers = containers.map(|(name, ready)| (name.into(), ready)).into();
             health.containers_ready = containers.iter().all(|it| it.1);
             health.closed_gate = gate.map(Into::into);
         });
-        assert_eq!(model.settle().len(), expected, "{containers:?} {gate:?} {node_fault:?}");
+        assert_eq!(
+            model.settle().len(),
+            expected,
+            "{containers:?} {gate:?} {node_fault:?}"
+        );
     }
 }
 
@@ -228,7 +334,14 @@ fn a_fallback_waits_for_a_first_check_and_thresholds_count_results_in_a_row() {
     assert_eq!(model.set(&["b1"], true).settle(), NOTHING);
     assert_eq!(model.reason, "Waiting");
     assert_eq!(model.probe(IP, true).settle(), [IP]);
-    assert_eq!(model.probe(IP, false).probe(IP, true).probe(IP, false).settle(), [IP]);
+    assert_eq!(
+        model
+            .probe(IP, false)
+            .probe(IP, true)
+            .probe(IP, false)
+            .settle(),
+        [IP]
+    );
     assert_eq!(model.restart().settle(), [IP]);
     assert_eq!(model.probe(IP, false).probe(IP, false).settle(), ["b1"]);
     assert_eq!(model.revisions, [[IP], ["b1"]]);
@@ -236,7 +349,9 @@ fn a_fallback_waits_for_a_first_check_and_thresholds_count_results_in_a_row() {
 
 #[test]
 fn only_allowed_addresses_are_checked_and_only_so_many() {
-    let many: Vec<_> = (1..=20).map(|number| format!("203.0.113.{number}")).collect();
+    let many: Vec<_> = (1..=20)
+        .map(|number| format!("203.0.113.{number}"))
+        .collect();
     for (found, expected, reason) in [
         (vec!["203.0.113.1", "198.51.100.1"], 1, "Waiting"),
         (vec!["198.51.100.1"], 0, "AddressNotAllowed"),
@@ -246,20 +361,31 @@ fn only_allowed_addresses_are_checked_and_only_so_many() {
     ] {
         let mut model = Model::new(json!({ "backends": [outside(&["db.example.net"])] }));
         let host = Host::Name("db.example.net".into());
-        model.observed.see_addresses(&host, Ok(found.iter().map(|it| it.parse().unwrap()).collect()));
+        model.observed.see_addresses(
+            &host,
+            Ok(found.iter().map(|it| it.parse().unwrap()).collect()),
+        );
         model.observed.see_addresses(&host, Err("timed out".into()));
         model.settle();
-        assert_eq!((model.checks.len(), model.reason), (expected, reason), "{found:?}");
+        assert_eq!(
+            (model.checks.len(), model.reason),
+            (expected, reason),
+            "{found:?}"
+        );
     }
 }
 
 #[test]
 fn a_port_that_the_service_lacks_is_named() {
     let misspelt = json!({ "external": { "ports": [{ "name": "slq", "port": 1 }] } });
-    let mut model = Model::new(json!({ "backends": [merged(outside(&["203.0.113.7"]), misspelt)] }));
+    let mut model =
+        Model::new(json!({ "backends": [merged(outside(&["203.0.113.7"]), misspelt)] }));
     model.settle();
     let message = &model.policy.status.conditions[0].message;
-    assert!(message.starts_with(r#"backend outside: ports: the Service has no port named "slq""#), "{message}");
+    assert!(
+        message.starts_with(r#"backend outside: ports: the Service has no port named "slq""#),
+        "{message}"
+    );
 }
 
 proptest! {
