@@ -283,3 +283,48 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabFutileWrites", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabRolloutHeldTooLong
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_policy_held_seconds{job="trimtab-faulty", policy="p"}', values: 700000x90}
+      - {series: 'trimtab_machinedeployment_policy_held_seconds{job="trimtab-well", policy="p"}', values: 600000x90}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabRolloutHeldTooLong", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabHeldMachineUnhealthy
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_policy_unhealed_machines{job="trimtab-faulty", policy="p"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_policy_unhealed_machines{job="trimtab-well", policy="p"}', values: 0x85 1x4}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabHeldMachineUnhealthy", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabRolloutPolicyNotReady
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_policy_condition{job="trimtab-faulty", policy="p", condition="Ready"}', values: 0x90}
+      - {series: 'trimtab_machinedeployment_policy_condition{job="trimtab-well", policy="p", condition="Ready"}', values: 1x85 0x4}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabRolloutPolicyNotReady", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabRolloutPolicyStalled
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_policy_condition{job="trimtab-faulty", policy="p", condition="Stalled"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_policy_condition{job="trimtab-well", policy="p", condition="Stalled"}', values: 0x90}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabRolloutPolicyStalled", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabRolloutNotHeld
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_pauses_restored_total{job="trimtab-faulty"}', values: 0x80 1x9}
+      - {series: 'trimtab_machinedeployment_pauses_restored_total{job="trimtab-well"}', values: 1x90}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabRolloutNotHeld", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]

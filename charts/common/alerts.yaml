@@ -191,6 +191,40 @@ groups:
         annotations:
           summary: "A stalled rollout was rolled back."
           runbook: docs/runbook.md#trimtabrolledback
+      - alert: TrimtabRolloutHeldTooLong
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_held_seconds{job=~"trimtab-.*"}) > 8 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "RolloutPolicy {{ $labels.policy }} has held a change for more than eight days."
+          runbook: docs/runbook.md#trimtabrolloutheldtoolong
+      - alert: TrimtabHeldMachineUnhealthy
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_unhealed_machines{job=~"trimtab-.*"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "RolloutPolicy {{ $labels.policy }} holds a rollout halfway, and an unhealthy old Machine is not replaced."
+          runbook: docs/runbook.md#trimtabheldmachineunhealthy
+      - alert: TrimtabRolloutPolicyNotReady
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_condition{job=~"trimtab-.*", condition="Ready"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "RolloutPolicy {{ $labels.policy }} is invalid, or cannot pause one of its deployments."
+          runbook: docs/runbook.md#trimtabrolloutpolicynotready
+      - alert: TrimtabRolloutPolicyStalled
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_condition{job=~"trimtab-.*", condition="Stalled"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A failed rollout holds the others of RolloutPolicy {{ $labels.policy }}."
+          runbook: docs/runbook.md#trimtabrolloutpolicystalled
+      - alert: TrimtabRolloutNotHeld
+        expr: sum by (namespace, job) (increase(trimtab_machinedeployment_pauses_restored_total{job=~"trimtab-.*"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An edit reached a deployment before its RolloutPolicy had allowed it."
+          runbook: docs/runbook.md#trimtabrolloutnotheld
       - alert: TrimtabClusterAPIManagerRunning
         expr: max by (namespace, job) (trimtab_machinedeployment_upstream_running{job=~"trimtab-.*"}) > 0
         for: 15m

@@ -16,7 +16,15 @@ clusterController:
   default: false
 allControllers:
   optional: true
-  description: Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers too.
+  description: Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers and the safeguards too.
+  default: false
+safeguardsOnly:
+  optional: true
+  description: Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret or to change a Machine.
+  default: false
+admissionPolicy:
+  optional: true
+  description: Refuses an edit that would start a rollout before its RolloutPolicies have allowed it. Needs safeguardsOnly or allControllers.
   default: false
 upstreamManager:
   optional: true
@@ -32,7 +40,7 @@ additionalSyncMachineAnnotations:
   default: []
   items: {type: string, pattern: '^[^,]+$'}
 crds.install:
-  description: Creates Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
+  description: Creates the CRD of RolloutPolicy where the safeguards run, and, except with safeguardsOnly, Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
   default: false
 dryRun:
   description: Only logs what it would write, with read-only rights.

@@ -12,8 +12,14 @@ clusterNames: []
 # Also runs the Cluster controller, for workers that join a control plane that exists already.
 clusterController: false
 
-# Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers too.
+# Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers and the safeguards too.
 allControllers: false
+
+# Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret or to change a Machine.
+safeguardsOnly: false
+
+# Refuses an edit that would start a rollout before its RolloutPolicies have allowed it. Needs safeguardsOnly or allControllers.
+admissionPolicy: false
 
 # Set to webhooks-only where Cluster API's manager stays, pinned to an empty namespace, to serve its webhooks. One of , webhooks-only.
 upstreamManager: ''
@@ -25,7 +31,7 @@ additionalSyncMachineLabels: []
 additionalSyncMachineAnnotations: []
 
 crds:
-  # Creates Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
+  # Creates the CRD of RolloutPolicy where the safeguards run, and, except with safeguardsOnly, Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
   install: false
 
 # Only logs what it would write, with read-only rights.

@@ -16,6 +16,7 @@ pub fn files() -> anyhow::Result<Vec<File>> {
             [
                 json!(ServiceCIDRPool::crd()),
                 trimtab_endpoints::policy_crd(),
+                trimtab_machinedeployment::policy_crd(),
             ]
             .map(|crd| manifest("crds", &crd)),
         )

@@ -28,6 +28,9 @@ pub fn mebibytes(bytes: u64) -> f64 {
 
 /// A number to about three significant digits.
 pub fn figure(value: f64) -> String {
+    if value == 0.0 {
+        return "0".into();
+    }
     let decimals = [100.0, 10.0, 0.1]
         .iter()
         .filter(|&&bound| value < bound)
@@ -63,4 +66,39 @@ pub fn table(title: &str, rows: &[Vec<String>]) {
     );
     rows[1..].iter().for_each(|row| line(row));
     println!();
+}
+
+/// The median of several runs, with the least and the most.
+pub fn with_spread(runs: &[f64]) -> String {
+    let mut sorted = runs.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let [least, median, most] =
+        [0, sorted.len() / 2, sorted.len() - 1].map(|it| figure(sorted[it]));
+    if least == most {
+        median
+    } else {
+        format!("{median} ({least} to {most})")
+    }
+}
+
+/// Named figures, each measured once in every run.
+#[derive(Default)]
+pub struct Rows(Vec<(String, Vec<f64>)>);
+
+impl Rows {
+    pub fn add(&mut self, name: &str, value: f64) {
+        match self.0.iter_mut().find(|(known, _)| known == name) {
+            Some((_, runs)) => runs.push(value),
+            None => self.0.push((name.into(), vec![value])),
+        }
+    }
+
+    pub fn print(&self, title: &str) {
+        let header = vec![String::new(), "Median (least to most)".into()];
+        let rows = self
+            .0
+            .iter()
+            .map(|(name, runs)| vec![name.clone(), with_spread(runs)]);
+        table(title, &[header].into_iter().chain(rows).collect::<Vec<_>>());
+    }
 }

@@ -5,10 +5,15 @@ a hook, but Argo CD does, under every delete policy. So where the chart is only 
 are marked never to be pruned.
 */}}
 {{- define "trimtab.crds" -}}
+{{- include "trimtab.crdsIn" (set (omit . "Folder") "Folder" "definitions") }}
+{{- end }}
+
+{{/* The same for the chart's folder `.Folder`. If the cluster has somebody else's CRD for one of its kinds, none is created. */}}
+{{- define "trimtab.crdsIn" -}}
 {{- if and (.Values.crds).install (include "trimtab.controlsThisCluster" .) }}
 {{- $missing := list }}
 {{- $foreign := false }}
-{{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
+{{- range $path, $_ := .Files.Glob (print .Folder "/*.yaml") }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $installed := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
 {{- /* `helm template` cannot look anything up, but may be told what is served. */}}

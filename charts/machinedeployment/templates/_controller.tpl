@@ -1,6 +1,14 @@
+{{/* Not empty if the safeguards run. */}}
+{{- define "trimtab-machinedeployment.safeguards" -}}
+{{- if or .Values.safeguardsOnly .Values.allControllers }}true{{ end }}
+{{- end }}
+
 {{- define "trimtab-machinedeployment.pod" -}}
 args:
-  {{- if .Values.allControllers }}
+  {{- if .Values.safeguardsOnly }}
+  {{- if or .Values.allControllers .Values.clusterController .Values.upstreamManager }}{{ fail "safeguardsOnly runs no other controller, so allControllers, clusterController and upstreamManager cannot be set" }}{{ end }}
+  - --controllers=safeguards
+  {{- else if .Values.allControllers }}
   - --controllers=all
   {{- else }}
   - --controllers=machinedeployment,machineset,machine{{ if .Values.clusterController }},cluster{{ end }}
@@ -27,6 +35,33 @@ args:
 {{- end }}
 
 {{- define "trimtab-machinedeployment.rules" -}}
+{{- if include "trimtab-machinedeployment.safeguards" . }}
+- {apiGroups: [trimtab.dev], resources: [rolloutpolicies], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]{{ with .Values.watchNamespace }}, resourceNames: [{{ quote . }}]{{ end }}}
+{{- if not .Values.dryRun }}
+- {apiGroups: [trimtab.dev], resources: [rolloutpolicies/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+{{ include (ternary "trimtab-machinedeployment.safeguardRules" "trimtab-machinedeployment.machineRules" (eq true (.Values.safeguardsOnly | default false))) . }}
+{{- end }}
+
+{{/* No Secret, no provider's object, and no write to a Machine. */}}
+{{- define "trimtab-machinedeployment.safeguardRules" -}}
+{{- $scope := printf "namespace: %q" .Values.watchNamespace }}
+{{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope -}}
+- { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters], verbs: [list, watch]}
+- { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}
+{{- if not .Values.dryRun }}
+{{ include "trimtab.electionRules" . }}
+- { {{ $scope }}, apiGroups: [""], resources: [events], verbs: [create, patch]}
+- { {{ $own }}, resources: [machinedeployments, machinedeployments/status, machinesets], verbs: [patch]}
+- { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [create, patch, delete]}
+# For clusters that police owner references.
+- { {{ $own }}, resources: [machinedeployments/finalizers], verbs: [update]}
+{{- end }}
+{{- end }}
+
+{{- define "trimtab-machinedeployment.machineRules" -}}
 {{- $scope := printf "namespace: %q" .Values.watchNamespace }}
 {{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
 {{- $addons := printf "%s, apiGroups: [addons.cluster.x-k8s.io]" $scope }}

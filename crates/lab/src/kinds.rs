@@ -70,6 +70,9 @@ pub const POOL: Kind = Kind::new(
 );
 pub const ENDPOINT_POLICY: Kind =
     Kind::new("trimtab.dev/v1alpha1", "EndpointPolicy", "endpointpolicies");
+pub const REVISION: Kind = Kind::new("apps/v1", "ControllerRevision", "controllerrevisions");
+pub const ROLLOUT_POLICY: Kind =
+    Kind::new("trimtab.dev/v1alpha1", "RolloutPolicy", "rolloutpolicies");
 pub const DEPLOYMENT: Kind = Kind::new(
     "cluster.x-k8s.io/v1beta2",
     "MachineDeployment",

@@ -43,7 +43,7 @@ enum Command {
     Status(Survey),
     /// Show what applying a manifest would do to the machines, without applying it
     Plan(plan::Args),
-    /// Follow, inspect, undo, pause or resume a rollout
+    /// Follow, inspect, approve, undo, pause or resume a rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Say whether Trimtab can take over from Cluster API's manager. Exits 0 if so, 1 if not, 2 on an error
@@ -80,7 +80,7 @@ pub(crate) struct Options {
     #[arg(long, global = true, value_name = "VALUE", value_parser = filter)]
     pub watch_filter: Option<String>,
 
-    /// Which controllers to run: machinedeployment, machineset, machine, cluster, machinehealthcheck, clusterresourceset, or all
+    /// Which controllers to run: machinedeployment, machineset, machine, cluster, machinehealthcheck, clusterresourceset, safeguards, or all
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = cli::listed::<Controller>,
           default_value = "machinedeployment,machineset,machine")]
     pub controllers: Vec<Controller>,

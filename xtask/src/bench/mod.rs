@@ -9,6 +9,7 @@ mod machinedeployment;
 mod planner;
 mod policies;
 mod population;
+mod safeguards;
 mod servicecidr;
 mod stage;
 mod wide_endpoints;
@@ -61,6 +62,8 @@ enum Benchmark {
     Servicecidr,
     /// Rolling many Machines on the simulated provider; and with `TRIMTAB_TEST_CAPI` set, real clusters beside Cluster API's manager
     Machinedeployment,
+    /// Memory, writes and the delay of a pause, with 1,000 deployments under one RolloutPolicy
+    Safeguards,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -98,7 +101,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             }
             Benchmark::WideEndpoints => wide_endpoints::run()?,
             Benchmark::Policies if network::is_private() => policies::run(),
-            Benchmark::Policies => cargo::finish(network::private_self().args(["bench", "policies"]))?,
+            Benchmark::Policies => {
+                cargo::finish(network::private_self().args(["bench", "policies"]))?;
+            }
             Benchmark::Planner if chosen.len() == 1 => planner::run(&args.planner_pods)?,
             // It measures its own process, in which another benchmark would have left free heap.
             Benchmark::Planner => {
@@ -117,6 +122,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::CutOver => {
                 cargo::finish(network::private_self().args(["bench", "cut-over"]))?;
             }
+            Benchmark::Safeguards => safeguards::run(),
             Benchmark::Servicecidr => servicecidr::run(),
             Benchmark::Machinedeployment if network::is_private() => cluster_api::run(),
             Benchmark::Machinedeployment => {

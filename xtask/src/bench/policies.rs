@@ -8,7 +8,13 @@ use std::{
 
 use trimtab_common::proto;
 use trimtab_endpoints::model::Slice;
-use trimtab_lab::{fixtures::*, kinds::*, network::{configure, host}, traffic::Responder, *};
+use trimtab_lab::{
+    fixtures::*,
+    kinds::*,
+    network::{configure, host},
+    traffic::Responder,
+    *,
+};
 
 use crate::{cargo, report::*};
 
@@ -25,18 +31,31 @@ pub fn run() {
     cluster.install_crds("crds");
     cluster.create(NODE, node("n1", "a"));
     let rows = [lease_delay(&cluster).to_vec(), dead_host(&cluster).to_vec()].concat();
-    let header = ["Until the slice has changed, ms", "Median", "Least", "Most"].map(String::from).to_vec();
+    let header = ["Until the slice has changed, ms", "Median", "Least", "Most"]
+        .map(String::from)
+        .to_vec();
     table("EndpointPolicy: delay", &[vec![header], rows].concat());
     table("EndpointPolicy: memory", &memory(&cluster));
 }
 
 fn start(cluster: &Cluster) -> Controller {
-    let args = ["--services=annotated", "--leader-elect=false", "--external-cidr=198.18.0.0/24"];
-    Controller::start(cargo::binary("trimtab-endpoints"), &cluster.kubeconfig("trimtab"), &args)
+    let args = [
+        "--services=annotated",
+        "--leader-elect=false",
+        "--external-cidr=198.18.0.0/24",
+    ];
+    Controller::start(
+        cargo::binary("trimtab-endpoints"),
+        &cluster.kubeconfig("trimtab"),
+        &args,
+    )
 }
 
 fn headless(name: &str) -> Value {
-    merged(bare_service(name), json!({ "spec": { "clusterIP": "None" } }))
+    merged(
+        bare_service(name),
+        json!({ "spec": { "clusterIP": "None" } }),
+    )
 }
 
 fn outside_policy(name: &str) -> Value {
@@ -50,18 +69,35 @@ fn row(name: &str, delays: &[Duration]) -> Vec<String> {
 }
 
 fn await_listing(slices: &Watch, listing: &str) -> Instant {
-    slices.until(|seen| items(&seen.object["endpoints"]).map(describe_endpoint).eq([listing])).at
+    slices
+        .until(|seen| {
+            items(&seen.object["endpoints"])
+                .map(describe_endpoint)
+                .eq([listing])
+        })
+        .at
 }
 
 /// The floor is the delay if a controller took no time: the Lease's write is followed by that of a prepared slice.
 fn lease_delay(cluster: &Cluster) -> [Vec<String>; 2] {
     let ns = cluster.new_namespace("leader");
     for number in 1..=2 {
-        ns.create(POD, pod(&format!("db-{number}"), "db", "n1", &format!("10.1.0.{number}")));
+        ns.create(
+            POD,
+            pod(
+                &format!("db-{number}"),
+                "db",
+                "n1",
+                &format!("10.1.0.{number}"),
+            ),
+        );
     }
     ns.create(SERVICE, headless("db"));
     ns.create(LEASE, lease("db", "db-2"));
-    ns.create(ENDPOINT_POLICY, pod_policy("db", json!({ "leaderLease": "db" })));
+    ns.create(
+        ENDPOINT_POLICY,
+        pod_policy("db", json!({ "leaderLease": "db" })),
+    );
     let slices = ns.watch(SLICE);
     let trimtab = start(cluster);
     await_listing(&slices, "10.1.0.2");
@@ -81,13 +117,23 @@ fn lease_delay(cluster: &Cluster) -> [Vec<String>; 2] {
     trimtab.kill();
 
     let path = ns.path(SLICE, name(&ns.slices("db")[0]));
-    let decode = |answer: Vec<u8>| proto::unwrap_envelope(&answer).and_then(Slice::decode).expect("a slice");
+    let decode = |answer: Vec<u8>| {
+        proto::unwrap_envelope(&answer)
+            .and_then(Slice::decode)
+            .expect("a slice")
+    };
     let mut slice = decode(ns.read(&path, proto::MEDIA_TYPE).expect("a slice"));
     let floor = time(&mut |ip| {
         slice.endpoints[0].addresses[0] = ip.into();
-        slice = decode(ns.send_bytes("PUT", &path, proto::MEDIA_TYPE, slice.encode()).expect("a slice"));
+        slice = decode(
+            ns.send_bytes("PUT", &path, proto::MEDIA_TYPE, slice.encode())
+                .expect("a slice"),
+        );
     });
-    [row("A Lease changes hands", &ours), row("The floor for that", &floor)]
+    [
+        row("A Lease changes hands", &ours),
+        row("The floor for that", &floor),
+    ]
 }
 
 /// With the default check, whose period times its threshold is 4 s. The deaths are spread over that period.
@@ -103,7 +149,9 @@ fn dead_host(cluster: &Cluster) -> [Vec<String>; 2] {
         await_listing(&slices, "198.18.0.7");
         sleep(Duration::from_secs(2) * round / DEATHS);
         if is_silent {
-            configure(&format!("nft 'add table ip silence; add chain ip silence in {{ type filter hook input priority 0; }}; add rule ip silence in tcp dport {PORT} drop'"));
+            configure(&format!(
+                "nft 'add table ip silence; add chain ip silence in {{ type filter hook input priority 0; }}; add rule ip silence in tcp dport {PORT} drop'"
+            ));
         }
         drop(server);
         let died = Instant::now();
@@ -113,8 +161,18 @@ fn dead_host(cluster: &Cluster) -> [Vec<String>; 2] {
         }
         delay
     };
-    let rows = [("A host refuses connections", false), ("A host falls silent", true)]
-        .map(|(name, is_silent)| row(name, &(0..DEATHS).map(|round| time(is_silent, round)).collect::<Vec<_>>()));
+    let rows = [
+        ("A host refuses connections", false),
+        ("A host falls silent", true),
+    ]
+    .map(|(name, is_silent)| {
+        row(
+            name,
+            &(0..DEATHS)
+                .map(|round| time(is_silent, round))
+                .collect::<Vec<_>>(),
+        )
+    });
     ns.delete(ENDPOINT_POLICY, "db");
     rows
 }
@@ -131,26 +189,47 @@ fn memory(cluster: &Cluster) -> Vec<Vec<String>> {
         }
         ns.create(LEASE, lease(name, &format!("{name}-0")));
         let annotations = json!({ "trimtab.dev/selector": format!("app={name}") });
-        ns.create(SERVICE, merged(headless(name), json!({ "metadata": { "annotations": annotations } })));
+        ns.create(
+            SERVICE,
+            merged(
+                headless(name),
+                json!({ "metadata": { "annotations": annotations } }),
+            ),
+        );
     }
     let peak = |serving: usize| {
         let trimtab = start(cluster);
         // The policy of `lease_delay` is still there.
-        eventually(|| trimtab.count("trimtab_endpoints_policies", &["serving"]), serving as u64 + 1);
+        eventually(
+            || trimtab.count("trimtab_endpoints_policies", &["serving"]),
+            serving as u64 + 1,
+        );
         trimtab.wait_idle();
         mebibytes(trimtab.peak_memory())
     };
     let without = peak(0);
     let line = |name: &str, peak: f64| vec![name.to_owned(), figure(peak), figure(peak - without)];
-    let mut rows = vec![[&format!("{POLICIES} Services"), "Peak, MiB", "More"].map(String::from).to_vec(), line("No policy", without)];
+    let mut rows = vec![
+        [&format!("{POLICIES} Services"), "Peak, MiB", "More"]
+            .map(String::from)
+            .to_vec(),
+        line("No policy", without),
+    ];
     let kinds: [(&str, PolicyFor); 3] = [
-        ("maxActive", |name| pod_policy(name, json!({ "maxActive": 1 }))),
-        ("A Lease each", |name| pod_policy(name, json!({ "leaderLease": name }))),
+        ("maxActive", |name| {
+            pod_policy(name, json!({ "maxActive": 1 }))
+        }),
+        ("A Lease each", |name| {
+            pod_policy(name, json!({ "leaderLease": name }))
+        }),
         ("A checked host each", outside_policy),
     ];
     for (kind, policy) in kinds {
-        ns.call("DELETE", &ENDPOINT_POLICY.path("many"), &Value::Null).expect("a deletion");
-        names.iter().for_each(|name| drop(ns.create(ENDPOINT_POLICY, policy(name))));
+        ns.call("DELETE", &ENDPOINT_POLICY.path("many"), &Value::Null)
+            .expect("a deletion");
+        names
+            .iter()
+            .for_each(|name| drop(ns.create(ENDPOINT_POLICY, policy(name))));
         rows.push(line(kind, peak(POLICIES)));
     }
     rows

@@ -115,10 +115,19 @@ pub fn recreate(cluster: &Cluster, rng: &mut Rng) {
 /// The Service `led` follows a Lease among the Pods of `app-0`, and `single` has one Pod of `app-1` at a time.
 fn create_policies(shop: &Client) {
     shop.create(LEASE, lease("led", ""));
-    for (name, app, rules) in [("led", "app-0", json!({ "leaderLease": "led" })), ("single", "app-1", json!({ "maxActive": 1 }))] {
+    for (name, app, rules) in [
+        ("led", "app-0", json!({ "leaderLease": "led" })),
+        ("single", "app-1", json!({ "maxActive": 1 })),
+    ] {
         let selector = json!({ "selector": { "matchLabels": { "app": app } } });
         shop.create(ENDPOINT_POLICY, pod_policy(name, merged(selector, rules)));
-        shop.create(SERVICE, merged(bare_service(name), json!({ "spec": { "clusterIP": "None" } })));
+        shop.create(
+            SERVICE,
+            merged(
+                bare_service(name),
+                json!({ "spec": { "clusterIP": "None" } }),
+            ),
+        );
     }
 }
 
@@ -186,7 +195,11 @@ impl User {
 
     fn move_lease(&mut self, place: usize) -> Option<Value> {
         let pod = self.pod_at(place)?;
-        self.call("PATCH", &format!("{}/led", LEASE.path("shop")), &lease("led", name(&pod)))
+        self.call(
+            "PATCH",
+            &format!("{}/led", LEASE.path("shop")),
+            &lease("led", name(&pod)),
+        )
     }
 
     fn fail_pod(&mut self, place: usize) -> Option<Value> {

@@ -59,12 +59,28 @@ pub fn show(cluster: &Cluster) -> Controller {
     );
 
     for number in 1..=2 {
-        shop.create(POD, pod(&format!("db-{number}"), "db", "node-1", &format!("10.1.1.{number}")));
+        shop.create(
+            POD,
+            pod(
+                &format!("db-{number}"),
+                "db",
+                "node-1",
+                &format!("10.1.1.{number}"),
+            ),
+        );
     }
     shop.create(LEASE, lease("db-leader", "db-1"));
     shop.create(SERVICE, bare_service("db"));
     let policy = pod_policy("db", json!({ "leaderLease": "db-leader" }));
-    scene("a policy follows db-1's Lease", &|| drop(shop.create(ENDPOINT_POLICY, policy.clone())), "10.1.1.1");
-    scene("db-2 takes the Lease", &|| drop(shop.patch(LEASE, "db-leader", lease("db-leader", "db-2"))), "10.1.1.2");
+    scene(
+        "a policy follows db-1's Lease",
+        &|| drop(shop.create(ENDPOINT_POLICY, policy.clone())),
+        "10.1.1.1",
+    );
+    scene(
+        "db-2 takes the Lease",
+        &|| drop(shop.patch(LEASE, "db-leader", lease("db-leader", "db-2"))),
+        "10.1.1.2",
+    );
     controller
 }

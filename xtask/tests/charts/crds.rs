@@ -35,7 +35,7 @@ fn cluster_apis_own_crds_are_never_touched_even_when_they_replace_ours() {
 
     // The CRD that kubectl has applied is no obstacle to a chart.
     Release::install(&cluster, "servicecidr-bootstrap", &with_crds).uninstall();
-    assert_eq!(cluster.list(CRD).len(), 3);
+    assert_eq!(cluster.list(CRD).len(), 4);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod crds;
 mod hosted;
+mod machines;
 mod monitoring;
 mod release;
 mod rights;

@@ -34,6 +34,15 @@ pub const KUBEADM_CONTROL_PLANE: Kind = Kind::new(
     "kubeadmcontrolplanes",
 );
 
+const CLUSTER_CLASS: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "ClusterClass", "clusterclasses");
+const DEV_CLUSTER_TEMPLATE: Kind =
+    Kind::new(INFRASTRUCTURE, "DevClusterTemplate", "devclustertemplates");
+const CONTROL_PLANE_TEMPLATE: Kind = Kind::new(
+    KUBEADM_CONTROL_PLANE.api_version,
+    "KubeadmControlPlaneTemplate",
+    "kubeadmcontrolplanetemplates",
+);
+
 /// The version that a cluster starts with.
 pub const FIRST_VERSION: &str = "v1.33.0";
 
@@ -50,6 +59,22 @@ pub fn wait_long(probe: impl FnMut() -> Result<(), String>) {
     }
 }
 
+/// A template of machines in memory, whose host takes `startup` to start.
+pub fn machine_template(name: &str, startup: &str) -> Value {
+    let after =
+        |time| json!({ "provisioning": { "startupDuration": time, "startupJitter": "0.1" } });
+    let parts = json!({ "vm": after(startup), "node": after("1s"), "apiServer": after("1s"), "etcd": after("1s") });
+    provider::template(name, &json!({ "backend": { "inMemory": parts } }))
+}
+
+fn joining() -> Value {
+    json!({ "nodeRegistration": { "criSocket": "unix:///run/containerd.sock" } })
+}
+
+fn class_reference(kind: Kind, name: &str) -> Value {
+    json!({ "templateRef": { "apiVersion": kind.api_version, "kind": kind.name, "name": name } })
+}
+
 /// One cluster's objects, all of which have its name.
 pub struct Workload {
     /// A client in its namespace.
@@ -62,10 +87,8 @@ impl Workload {
     /// Creates the cluster's objects. `deployment` is merged into its MachineDeployment.
     pub fn create(ns: &Client, name: &str, control_plane: usize, deployment: Value) -> Self {
         let object = |spec| json!({ "metadata": { "name": name }, "spec": spec });
-        let quick = json!({ "provisioning": { "startupDuration": "1s", "startupJitter": "0.1" } });
-        let backend = json!({ "backend": { "inMemory": { "vm": quick, "node": quick, "apiServer": quick, "etcd": quick } } });
-        let joining = json!({ "nodeRegistration": { "criSocket": "unix:///run/containerd.sock" } });
-        ns.create(DEV_MACHINE_TEMPLATE, provider::template(name, &backend));
+        let joining = joining();
+        ns.create(DEV_MACHINE_TEMPLATE, machine_template(name, "1s"));
         ns.create(
             KUBEADM_CONFIG_TEMPLATE,
             provider::template(name, &json!({ "joinConfiguration": joining })),
@@ -109,6 +132,72 @@ impl Workload {
             ns: ns.clone(),
             name: name.into(),
         }
+    }
+
+    /// Creates a ClusterClass whose class `worker` has the machine template `workers`, and a Cluster of it with no
+    /// workers. Only those two objects have the cluster's name.
+    pub fn from_class(ns: &Client, name: &str, workers: &str) -> Self {
+        let joining = joining();
+        let kubeadm = json!({ "initConfiguration": joining, "joinConfiguration": joining });
+        ns.create(DEV_MACHINE_TEMPLATE, machine_template(name, "1s"));
+        for (kind, spec) in [
+            (
+                DEV_CLUSTER_TEMPLATE,
+                json!({ "backend": { "inMemory": {} } }),
+            ),
+            (
+                CONTROL_PLANE_TEMPLATE,
+                json!({ "kubeadmConfigSpec": kubeadm }),
+            ),
+            (
+                KUBEADM_CONFIG_TEMPLATE,
+                json!({ "joinConfiguration": joining }),
+            ),
+        ] {
+            ns.create(kind, provider::template(name, &spec));
+        }
+        let machines =
+            json!({ "machineInfrastructure": class_reference(DEV_MACHINE_TEMPLATE, name) });
+        let class = json!({
+            "infrastructure": class_reference(DEV_CLUSTER_TEMPLATE, name),
+            "controlPlane": merged(class_reference(CONTROL_PLANE_TEMPLATE, name), machines),
+        });
+        ns.create(
+            CLUSTER_CLASS,
+            json!({ "metadata": { "name": name }, "spec": class }),
+        );
+        let workload = Self {
+            ns: ns.clone(),
+            name: name.into(),
+        };
+        workload.change_class(workers);
+        let topology = json!({ "classRef": { "name": name }, "version": FIRST_VERSION, "controlPlane": { "replicas": 1 } });
+        ns.create(
+            CLUSTER,
+            json!({ "metadata": { "name": name }, "spec": { "topology": topology } }),
+        );
+        wait_long(|| {
+            let available = condition(&workload.get(CLUSTER), "ControlPlaneAvailable").clone();
+            if available["status"] == "True" {
+                Ok(())
+            } else {
+                Err(format!("the control plane: {available}"))
+            }
+        });
+        workload
+    }
+
+    /// Gives the ClusterClass's workers another machine template.
+    pub fn change_class(&self, workers: &str) {
+        let worker = json!({
+            "class": "worker",
+            "bootstrap": class_reference(KUBEADM_CONFIG_TEMPLATE, &self.name),
+            "infrastructure": class_reference(DEV_MACHINE_TEMPLATE, workers),
+        });
+        self.patch(
+            CLUSTER_CLASS,
+            json!({ "spec": { "workers": { "machineDeployments": [worker] } } }),
+        );
     }
 
     /// The cluster's object of that kind.

@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod approve;
 pub mod check;
 mod history;
 mod list;

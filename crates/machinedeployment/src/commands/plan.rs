@@ -13,7 +13,7 @@ use trimtab_common::{
 use super::tree::DeploymentTree;
 use crate::{
     NAME,
-    model::{MachineDeployment, json::pruned, manifests, names},
+    model::{MachineDeployment, gate::PausedBy, json::pruned, manifests, names},
     plan::{
         deployment::{
             for_rollout,
@@ -43,7 +43,7 @@ struct Report {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Preview {
+pub(super) struct Preview {
     #[serde(flatten)]
     key: Key,
     is_new: bool,
@@ -53,6 +53,9 @@ struct Preview {
     changed_in_place: Vec<String>,
     /// What bounds or holds the rollout.
     note: String,
+    /// The RolloutPolicies that must allow it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    policies: Vec<String>,
     steps: Vec<Step>,
 }
 
@@ -148,7 +151,7 @@ fn read(file: &PathBuf) -> anyhow::Result<Vec<(Value, MachineDeployment)>> {
         .collect()
 }
 
-fn preview(
+pub(super) fn preview(
     mut wanted: MachineDeployment,
     live: Option<&DeploymentTree>,
 ) -> anyhow::Result<Preview> {
@@ -165,6 +168,10 @@ fn preview(
             .replicas
             .or(deployment.spec.group.replicas);
         wanted.spec.paused = wanted.spec.paused.or(deployment.spec.paused);
+        // What matters is what happens once the policies allow it.
+        if deployment.paused_by() == PausedBy::Safeguards {
+            wanted.spec.paused = None;
+        }
     }
     validation::default_group(
         &mut wanted.metadata,
@@ -230,6 +237,11 @@ fn preview(
             .map(|tree| changes_in_place(&tree.deployment, &wanted))
             .unwrap_or_default(),
         note,
+        policies: live
+            .iter()
+            .flat_map(|tree| tree.deployment.policies())
+            .map(String::from)
+            .collect(),
         steps: steps(mode, bounds, sets),
     })
 }
@@ -260,6 +272,13 @@ impl fmt::Display for Preview {
             writeln!(f, "  {}", one_line(change))?;
         }
         writeln!(f, "{}", self.note)?;
+        if !self.policies.is_empty() && self.replaced_machines > 0 {
+            writeln!(
+                f,
+                "It rolls only while RolloutPolicy {} allows.",
+                one_line(&self.policies.join(" and "))
+            )?;
+        }
         if self.steps.is_empty() {
             return Ok(());
         }

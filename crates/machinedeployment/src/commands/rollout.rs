@@ -1,4 +1,4 @@
-//! `rollout status`, `history`, `undo`, `pause` and `resume`.
+//! `rollout status`, `history`, `approve`, `undo`, `pause` and `resume`.
 
 use std::{process::ExitCode, time::Duration};
 
@@ -16,13 +16,18 @@ use trimtab_common::{
     watch::Event,
 };
 
-use super::tree::DeploymentTree;
+use super::{approve, tree::DeploymentTree};
 use crate::{
     NAME,
-    model::{Crd, DEPLOYMENTS, MachineDeployment, Map, names, owners::Object},
+    model::{
+        Crd, DEPLOYMENTS, MachineDeployment, Map,
+        gate::{Gate, PausedBy, Phase},
+        managed_fields, names,
+        owners::Object,
+    },
     plan::{
         deployment::{history, rollout_status::progress},
-        providers, writes,
+        providers, scope, writes,
     },
 };
 
@@ -38,6 +43,14 @@ pub enum Command {
     },
     /// List the revisions that can be returned to
     History(Target),
+    /// Show the change that a RolloutPolicy holds, and approve that change alone. With --dry-run, only show it
+    Approve {
+        #[command(flatten)]
+        target: Target,
+        /// Approve only if the change is still this one
+        #[arg(long, value_name = "ID")]
+        change: Option<String>,
+    },
     /// Return to an earlier revision
     Undo {
         #[command(flatten)]
@@ -54,7 +67,7 @@ pub enum Command {
         #[arg(long)]
         full: bool,
     },
-    /// End either kind of pause
+    /// End either kind of pause. Under a RolloutPolicy, leave the pause to the policy, and let those after a withdrawn rollout go on
     Resume(Target),
 }
 
@@ -76,6 +89,7 @@ impl Command {
         let api = connection::connect(shared, NAME).await?;
         let (Self::Status { target, .. }
         | Self::History(target)
+        | Self::Approve { target, .. }
         | Self::Undo { target, .. }
         | Self::Pause { target, .. }
         | Self::Resume(target)) = self;
@@ -104,6 +118,17 @@ impl Command {
                         .print(&super::history::read(&api, &tree).await?)?;
                     return Ok(ExitCode::SUCCESS);
                 }
+                Self::Approve { ref change, .. } => {
+                    match approve::run(&writer, &tree, change.as_deref()).await {
+                        Ok(report) => {
+                            return target.output.print(&report).map(|()| ExitCode::SUCCESS);
+                        }
+                        Err(error) => Err(error),
+                    }
+                }
+                Self::Resume(_) if tree.deployment.is_guarded() => resume(&writer, &tree)
+                    .await
+                    .map(|()| format!("{key} is left to its RolloutPolicy")),
                 Self::Undo { to_revision, .. } => undo(&writer, &tree, to_revision).await,
                 Self::Pause { full, .. } => pause(&writer, &tree, full)
                     .await
@@ -176,6 +201,11 @@ async fn undo(
 ) -> anyhow::Result<String> {
     let api = writer.api();
     let stored = &tree.deployment;
+    ensure!(
+        !scope::is_topology_owned(&stored.metadata),
+        "{} belongs to a topology, which would put the change back: undo it in the Cluster or its ClusterClass",
+        Key::of(stored)
+    );
     let present = history::name(&tree.deployment);
     let revisions = tree.history(api).await?;
     let revision = match number.filter(|number| *number != 0) {
@@ -214,6 +244,10 @@ async fn undo(
             exists,
             "cannot return to revision {number}: {template} no longer exists"
         );
+    }
+    // The return is a change that the policies have yet to allow.
+    if wanted != *stored && stored.is_guarded() && stored.paused_by() == PausedBy::Nobody {
+        wanted.set_gate(Gate::Closed);
     }
     let changed = save_spec(
         writer,
@@ -274,6 +308,8 @@ async fn pause(writer: &Writer, tree: &DeploymentTree, full: bool) -> anyhow::Re
     let mut wanted = tree.deployment.clone();
     if !full {
         wanted.spec.paused = Some(true);
+        // Without this record the pause is somebody else's, and no policy lifts it.
+        wanted.annotate(names::GATE, None);
         return Ok(save_spec(writer, &tree.deployment, &wanted, "pausing")
             .await
             .map(drop)?);
@@ -304,7 +340,11 @@ async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<()> {
     // Without the mark Cluster API's manager would take the objects back, so it stays on all of them.
     let is_beside = is_mine(tree.deployment.annotations()) || below.any(is_mine);
     let mut wanted = tree.deployment.clone();
-    wanted.spec.paused = wanted.spec.paused.filter(|paused| !paused);
+    if wanted.is_guarded() {
+        leave_to_policies(&mut wanted)?;
+    } else {
+        wanted.spec.paused = wanted.spec.paused.filter(|paused| !paused);
+    }
     let thaw = |annotations: &mut Map| {
         drop(if is_beside {
             annotations.insert(names::PAUSED.into(), names::PAUSED_FOR_MANAGER.into())
@@ -313,4 +353,22 @@ async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<()> {
         });
     };
     edit_all(writer, tree, wanted, false, thaw).await
+}
+
+/// Unpausing would let a change through that no policy has allowed, so the pause becomes the safeguards' own.
+fn leave_to_policies(deployment: &mut MachineDeployment) -> anyhow::Result<()> {
+    if deployment.paused_by() == PausedBy::SomebodyElse {
+        ensure!(
+            !managed_fields::is_applied(&deployment.metadata, managed_fields::PAUSED),
+            "a server-side apply sets spec.paused of {}: take the field out of that manifest",
+            Key::of(deployment)
+        );
+        deployment.set_gate(Gate::Closed);
+    } else if deployment
+        .turn()
+        .is_some_and(|turn| turn.phase == Phase::Withdrawn)
+    {
+        deployment.set_turn(None);
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `status`: who leads, how each rollout stands, and what is stalled.
+//! `status`: who leads, how each rollout stands, whose turn it is, and what is stalled.
 
 use std::fmt;
 
@@ -14,8 +14,11 @@ use super::list::list;
 use crate::{
     NAME,
     model::{
-        CLUSTERS, DEPLOYMENTS, HEALTH_CHECKS, MACHINES, MachineDeployment, RESOURCE_SETS, SETS,
-        conditions, conditions::ConditionType, names,
+        CLUSTERS, DEPLOYMENTS, HEALTH_CHECKS, MACHINES, MachineDeployment, POLICIES, RESOURCE_SETS,
+        SETS, conditions,
+        conditions::ConditionType,
+        names,
+        policy::{PolicyStatus, RolloutPolicy},
     },
     plan::{deployment::rollout_status::progress, settings::Settings},
 };
@@ -24,7 +27,15 @@ use crate::{
 pub struct Report {
     leaders: Leaders,
     deployments: Vec<Deployment>,
+    policies: Vec<Policy>,
     stalled: Vec<Stalled>,
+}
+
+#[derive(Serialize)]
+struct Policy {
+    name: String,
+    #[serde(flatten)]
+    status: PolicyStatus,
 }
 
 #[derive(Serialize)]
@@ -71,7 +82,17 @@ pub async fn run(shared: &SharedArgs, settings: &Settings) -> anyhow::Result<Rep
         }),
         rollout: progress(it).0,
     };
+    let policies: Vec<RolloutPolicy> = list(
+        &api,
+        Source::objects(POLICIES.clone()).optional_or_forbidden(),
+    )
+    .await?;
+    let policies = policies.into_iter().map(|it| Policy {
+        name: it.name_any(),
+        status: it.status.unwrap_or_default(),
+    });
     Ok(Report {
+        policies: policies.collect(),
         leaders: Leaders::read(&api, NAME, shared.leader_elect_namespace.as_deref()).await?,
         deployments: deployments.iter().map(describe).collect(),
         stalled: stalled(&api, &settings.namespace).await?,
@@ -127,6 +148,9 @@ impl fmt::Display for Report {
                 table(["DEPLOYMENT", "HANDED OVER", "ROLLOUT"], rows)
             )?;
         }
+        self.policies
+            .iter()
+            .try_for_each(|it| write!(f, "\n{it}"))?;
         if !self.stalled.is_empty() {
             let rows = self.stalled.iter().map(|it| {
                 [
@@ -138,5 +162,46 @@ impl fmt::Display for Report {
             writeln!(f, "\n{}", table(["STALLED", "REASON", "MESSAGE"], rows))?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let PolicyStatus {
+            deployments,
+            rolling,
+            waiting,
+            conditions,
+            queue,
+            ..
+        } = &self.status;
+        writeln!(
+            f,
+            "RolloutPolicy {}: {deployments} deployments, {rolling} rolling, {waiting} waiting",
+            self.name
+        )?;
+        if conditions.is_empty() {
+            writeln!(
+                f,
+                "  no controller has seen it: does one run the safeguards?"
+            )?;
+        }
+        for (kind, status) in [
+            (ConditionType::Ready, "False"),
+            (ConditionType::Stalled, "True"),
+        ] {
+            if let Some(trouble) =
+                conditions::find(conditions, kind).filter(|it| it.status == status)
+            {
+                writeln!(f, "  {}: {}", trouble.reason, one_line(&trouble.message))?;
+            }
+        }
+        if queue.is_empty() {
+            return Ok(());
+        }
+        let rows = queue
+            .iter()
+            .map(|it| [one_line(&it.deployment), one_line(&it.state)]);
+        writeln!(f, "{}", table(["QUEUE", "STATE"], rows))
     }
 }

@@ -11,10 +11,12 @@ use super::{
     watches::{freshness, providers},
 };
 use crate::{
-    model::{MachineDeployment, Reference},
+    model::{MachineDeployment, Reference, owners},
     plan::{
         deployment,
         deployment::{Plan, View, history},
+        safeguards::change,
+        settings::Controller,
         sooner, v1beta1, writes,
         writes::Edit,
     },
@@ -93,6 +95,14 @@ impl DeploymentReconciler {
             .get(key)
             .filter(|it| self.0.keeps(&state, &***it, &it.spec.group.cluster_name))?;
         let deployment = &**stored;
+        let now = jiff::Timestamp::now();
+        // The safeguards answer such an edit in a moment, and their write brings the deployment back.
+        if self.0.settings.runs(Controller::Safeguards)
+            && !owners::is_deleting(deployment)
+            && change::is_unchecked(deployment, now)
+        {
+            return None;
+        }
         let mut plan = deployment::plan(&View {
             deployment,
             cluster: state.cluster(&cluster_of(deployment, &deployment.spec.group.cluster_name)),
@@ -105,7 +115,7 @@ impl DeploymentReconciler {
             find_templates: &|spec| state.find_templates(key, spec),
             is_name_taken: &|name| state.sets.get(&key.sibling(name)).is_some(),
             scope: &state.scope,
-            now: jiff::Timestamp::now(),
+            now,
         });
         if state.serves_v1beta1::<MachineDeployment>() {
             v1beta1::mirror_deployment(&mut plan.deployment);
@@ -121,13 +131,5 @@ async fn carry_out(plan: &Plan, writer: &Writer) -> anyhow::Result<()> {
     for (set, reason) in &plan.delete {
         writer.write(writes::delete(set, reason)).await?;
     }
-    if let Some(write) = plan.record.as_ref().and_then(Edit::to_write) {
-        writer.write(write.routine()).await?;
-    }
-    for revision in &plan.expired {
-        writer
-            .write(writes::delete(revision, "the history is full").routine())
-            .await?;
-    }
-    Ok(())
+    Ok(save::history(writer, plan.record.as_ref(), &plan.expired).await?)
 }

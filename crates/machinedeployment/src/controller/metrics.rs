@@ -12,7 +12,7 @@ use trimtab_common::{
 
 use super::state::State;
 use crate::{
-    model::{Machine, MachinePhase, conditions::ConditionType},
+    model::{Machine, MachinePhase, conditions, conditions::ConditionType},
     plan::{connection::ConnectionSummary, deployment::progress::Blocker},
 };
 
@@ -66,6 +66,45 @@ static UNSUPPORTED: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 
+pub static PAUSES_RESTORED: LazyLock<IntCounter> = LazyLock::new(|| {
+    plain_counter(
+        "trimtab_machinedeployment_pauses_restored_total",
+        "Times that a deployment was found unpaused with a change that no policy had allowed.",
+    )
+});
+static GUARDED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "A RolloutPolicy's deployments, by state: rolling, waiting, or idle.";
+    gauge(
+        "trimtab_machinedeployment_policy_deployments",
+        help,
+        &["policy", "state"],
+    )
+});
+static POLICY_CONDITION: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "1 while a RolloutPolicy's condition Ready or Stalled is true.";
+    gauge(
+        "trimtab_machinedeployment_policy_condition",
+        help,
+        &["policy", "condition"],
+    )
+});
+static HELD: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "How long a RolloutPolicy has held its oldest waiting change.";
+    gauge(
+        "trimtab_machinedeployment_policy_held_seconds",
+        help,
+        &["policy"],
+    )
+});
+static UNHEALED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Unhealthy Machines of old sets that nobody replaces, because a RolloutPolicy holds them in mid-rollout.";
+    gauge(
+        "trimtab_machinedeployment_policy_unhealed_machines",
+        help,
+        &["policy"],
+    )
+});
+
 static BLOCKERS: Mutex<BTreeMap<Key, Blocker>> = Mutex::new(BTreeMap::new());
 
 /// Makes every series present, at zero.
@@ -75,6 +114,37 @@ pub fn declare() {
     }
     STALLED.set(0);
     LazyLock::force(&ROLLBACKS);
+    LazyLock::force(&PAUSES_RESTORED);
+}
+
+/// From the stored statuses, so that a standby reports what the leader does.
+pub fn count_policies(state: &State) {
+    for gauge in [&GUARDED, &POLICY_CONDITION, &HELD, &UNHEALED] {
+        gauge.reset();
+    }
+    for policy in state.safeguards.policies.all() {
+        let name = policy.name();
+        let status = policy.stored.status.clone().unwrap_or_default();
+        let rolling = i64::from(status.rolling);
+        let waiting = i64::from(status.waiting);
+        let idle = i64::from(status.deployments) - rolling - waiting;
+        for (label, count) in [("rolling", rolling), ("waiting", waiting), ("idle", idle)] {
+            GUARDED.with_label_values(&[name, label]).set(count);
+        }
+        for kind in [ConditionType::Ready, ConditionType::Stalled] {
+            let holds = conditions::holds(&status.conditions, kind) == Some(true);
+            POLICY_CONDITION
+                .with_label_values(&[name, kind.as_str()])
+                .set(holds.into());
+        }
+        let held = status
+            .waiting_since
+            .map(|since| jiff::Timestamp::now().duration_since(since.0).as_secs());
+        HELD.with_label_values(&[name]).set(held.unwrap_or(0));
+        UNHEALED
+            .with_label_values(&[name])
+            .set(status.unhealed_machines.into());
+    }
 }
 
 pub fn count_clusters(state: &State) {

@@ -9,6 +9,7 @@ mod kubeconfig;
 mod machine;
 mod metrics;
 mod resource_set;
+mod safeguards;
 pub mod save;
 mod set;
 mod start;

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{
+    api::apps::v1::ControllerRevision, apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -17,7 +19,12 @@ use crate::{
         owners,
         owners::Object,
     },
-    plan::{batching, batching::Batched, writes, writes::Patches},
+    plan::{
+        batching,
+        batching::Batched,
+        writes,
+        writes::{Edit, Patches},
+    },
 };
 
 /// The writes of a reconciler to its own object.
@@ -143,6 +150,23 @@ async fn patch_status<K: Object + Serialize>(
             stall.reason,
             stall.message,
         ));
+    }
+    Ok(())
+}
+
+/// Records a deployment's present template, and deletes the records that have expired.
+pub async fn history(
+    writer: &Writer,
+    record: Option<&Edit<ControllerRevision>>,
+    expired: &[ControllerRevision],
+) -> Result<(), ApiError> {
+    if let Some(write) = record.and_then(Edit::to_write) {
+        writer.write(write.routine()).await?;
+    }
+    for revision in expired {
+        writer
+            .write(writes::delete(revision, "the history is full").routine())
+            .await?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use super::{
     machine::MachineReconciler,
     metrics,
     resource_set::ResourceSetReconciler,
+    safeguards::{GateReconciler, PolicyReconciler},
     set::SetReconciler,
     state::Kind,
     unreadable,
@@ -25,10 +26,13 @@ use super::{
 use crate::{
     model::{
         BINDINGS, CLUSTERS, Cluster, Crd, DEPLOYMENTS, DRAIN_RULES, EXTENSIONS, HEALTH_CHECKS,
-        MACHINES, POOLS, RESOURCE_SETS, REVISIONS, SETS, Unsupported, managed_fields,
-        managed_fields::Child, owners, owners::Object,
+        MACHINES, POLICIES, POOLS, RESOURCE_SETS, REVISIONS, SETS, Unsupported, managed_fields,
+        managed_fields::Child, owners, owners::Object, slim,
     },
-    plan::settings::{Controller, Settings},
+    plan::{
+        safeguards::policy::Policy,
+        settings::{Controller, Settings},
+    },
 };
 
 const HOW_TO_INSTALL: &str =
@@ -38,13 +42,20 @@ pub fn set_up(process: &Process, settings: Settings) {
     metrics::declare();
     process.report_mode(mode(&settings));
     let context = Context::new(process, settings);
-    start_watches(&context);
-    manager::watch_for_manager(&context);
+    watch_deployments(&context);
+    if !context.settings.runs_only_safeguards() {
+        watch_the_rest(&context);
+        manager::watch_for_manager(&context);
+    }
     process.require(permissions::for_events(&context.settings.namespace));
     process.repeat(Duration::from_secs(1), &context.state, |state| {
         metrics::count_clusters(state);
+        metrics::count_policies(state);
     });
     unreadable::watch_for_unreadable(&context);
+    if context.settings.runs(Controller::Safeguards) {
+        start_safeguards(&context);
+    }
     start_reconcilers(&context);
 }
 
@@ -73,6 +84,7 @@ fn mode(settings: &Settings) -> String {
 fn source<K: Object + DeserializeOwned + 'static>(
     kind: Collection,
     parent: Option<(&'static str, Child)>,
+    slim: Option<fn(K) -> K>,
 ) -> Source<K> {
     let keep = move |mut object: K| {
         let owner = owners::controller(object.meta()).map(|owner| &*owner.kind);
@@ -80,7 +92,10 @@ fn source<K: Object + DeserializeOwned + 'static>(
             .filter(|(kind, _)| owner == Some(kind))
             .map(|(_, child)| child);
         managed_fields::shrink(object.meta_mut(), child);
-        object
+        match slim {
+            Some(slim) => slim(object),
+            None => object,
+        }
     };
     Source::json(kind, keep).if_missing(HOW_TO_INSTALL)
 }
@@ -89,16 +104,26 @@ fn scoped(context: &Context, kind: &Collection) -> Collection {
     kind.within(&context.settings.namespace)
 }
 
-fn start_watches(context: &Context) {
+/// Deployments, with all that is above and below them.
+fn watch_deployments(context: &Context) {
     let process = &context.process;
     let state = &context.state;
-    let read_cluster = |object| {
+    let is_slim = context.settings.runs_only_safeguards();
+    let read_cluster = move |object| {
         let mut cluster = Cluster::from_json(object)?;
         managed_fields::shrink(&mut cluster.metadata, None);
-        Ok(cluster)
+        Ok(if is_slim {
+            slim::cluster(cluster)
+        } else {
+            cluster
+        })
     };
     process.watch(
-        source(scoped(context, &DEPLOYMENTS), None),
+        source(
+            scoped(context, &DEPLOYMENTS),
+            None,
+            is_slim.then_some(slim::deployment),
+        ),
         state,
         handlers::on_deployment,
     );
@@ -106,6 +131,7 @@ fn start_watches(context: &Context) {
         source(
             scoped(context, &SETS),
             Some(("MachineDeployment", Child::Set)),
+            is_slim.then_some(slim::set),
         ),
         state,
         handlers::on_set,
@@ -114,6 +140,7 @@ fn start_watches(context: &Context) {
         source(
             scoped(context, &MACHINES),
             Some(("MachineSet", Child::Machine)),
+            is_slim.then_some(slim::machine),
         ),
         state,
         handlers::on_machine,
@@ -128,6 +155,11 @@ fn start_watches(context: &Context) {
         state,
         handlers::on_revision,
     );
+}
+
+fn watch_the_rest(context: &Context) {
+    let process = &context.process;
+    let state = &context.state;
     process.watch(Crd::source(), state, handlers::on_crd);
     process.watch(
         Source::objects(scoped(context, &DRAIN_RULES)).optional(),
@@ -148,7 +180,7 @@ fn start_watches(context: &Context) {
             handlers::on_extension,
         );
     }
-    let checks = source(scoped(context, &HEALTH_CHECKS), None);
+    let checks = source(scoped(context, &HEALTH_CHECKS), None, None);
     if context.settings.runs(Controller::MachineHealthCheck) {
         process.watch(checks, state, handlers::on_health_check);
     } else if context.settings.checks_health() {
@@ -156,16 +188,38 @@ fn start_watches(context: &Context) {
     }
     if context.settings.runs(Controller::ClusterResourceSet) {
         process.watch(
-            source(scoped(context, &RESOURCE_SETS), None),
+            source(scoped(context, &RESOURCE_SETS), None, None),
             state,
             handlers::on_resource_set,
         );
         process.watch(
-            source(scoped(context, &BINDINGS), None),
+            source(scoped(context, &BINDINGS), None, None),
             state,
             handlers::on_binding,
         );
     }
+}
+
+fn start_safeguards(context: &Context) {
+    let process = &context.process;
+    let policies = Source::json(POLICIES.clone(), Policy::new);
+    // `all` must go on working on clusters, and under roles, that have never heard of the kind.
+    let policies = if context
+        .settings
+        .controllers
+        .contains(&Controller::Safeguards)
+    {
+        require_writes(context, &DEPLOYMENTS, &[&REVISIONS]);
+        process.require(permissions::on(&scoped(context, &SETS), &["patch"]));
+        process.require(permissions::on_subresource(&POLICIES, "status", "patch"));
+        policies
+            .if_missing("install the chart with crds.install=true, or run `kubectl apply -f crds/`")
+    } else {
+        policies.optional_or_forbidden()
+    };
+    process.watch(policies, &context.state, handlers::on_policy);
+    start(context, Kind::Gate, GateReconciler(context.clone()));
+    start(context, Kind::Policy, PolicyReconciler(context.clone()));
 }
 
 fn start_reconcilers(context: &Context) {

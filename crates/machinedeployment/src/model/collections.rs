@@ -12,7 +12,7 @@ use trimtab_common::Collection;
 use super::{
     Cluster, ClusterResourceSet, ClusterResourceSetBinding, Machine, MachineDeployment,
     MachineDrainRule, MachineHealthCheck, MachineSet, ResourceKind, ResourceRef, names,
-    values::VERSION,
+    policy::RolloutPolicy, values::VERSION,
 };
 
 pub static DEPLOYMENTS: LazyLock<Collection> = LazyLock::new(Collection::of::<MachineDeployment>);
@@ -36,6 +36,8 @@ pub static RESOURCE_SETS: LazyLock<Collection> =
 
 pub static BINDINGS: LazyLock<Collection> =
     LazyLock::new(Collection::of::<ClusterResourceSetBinding>);
+
+pub static POLICIES: LazyLock<Collection> = LazyLock::new(Collection::of::<RolloutPolicy>);
 
 pub static POOLS: LazyLock<Collection> =
     LazyLock::new(|| collection("cluster.x-k8s.io", "MachinePool"));

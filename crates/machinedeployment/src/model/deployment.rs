@@ -5,7 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSpec, GroupStatus};
+use super::{
+    GroupSpec, GroupStatus, conditions,
+    conditions::{Condition, ConditionType},
+};
 
 /// The Machines that there should be, and how to get there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,5 +90,17 @@ pub struct DeploymentStatus {
 impl DeploymentSpec {
     pub fn is_on_delete(&self) -> bool {
         self.rollout.strategy.r#type.as_deref() == Some("OnDelete")
+    }
+}
+
+impl MachineDeployment {
+    pub fn conditions(&self) -> &[Condition] {
+        self.status
+            .as_ref()
+            .map_or(&[], |status| &status.group.conditions)
+    }
+
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        conditions::find(self.conditions(), kind)
     }
 }

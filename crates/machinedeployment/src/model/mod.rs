@@ -9,6 +9,7 @@ pub mod crds;
 mod deployment;
 mod drain_rule;
 mod external;
+pub mod gate;
 mod health_check;
 mod installed;
 pub mod json;
@@ -18,15 +19,17 @@ pub mod manifests;
 pub mod names;
 mod node;
 pub mod owners;
+pub mod policy;
 mod resource_set;
 mod set;
+pub mod slim;
 mod values;
 
 pub use self::{
     cluster::*,
     collections::{
-        BINDINGS, CLUSTERS, DEPLOYMENTS, DRAIN_RULES, EXTENSIONS, HEALTH_CHECKS, MACHINES, POOLS,
-        RESOURCE_SETS, REVISIONS, SETS, resource_collection,
+        BINDINGS, CLUSTERS, DEPLOYMENTS, DRAIN_RULES, EXTENSIONS, HEALTH_CHECKS, MACHINES,
+        POLICIES, POOLS, RESOURCE_SETS, REVISIONS, SETS, resource_collection,
     },
     deployment::*,
     drain_rule::*,

@@ -53,6 +53,19 @@ pub const HISTORY_OF: &str = "trimtab.dev/machinedeployment";
 /// On a ControllerRevision: a rollout to it has finished.
 pub const COMPLETED: &str = "trimtab.dev/completed";
 
+/// On a deployment, by its user: an integer. Lower ones take their turns first.
+pub const ROLLOUT_ORDER: &str = "trimtab.dev/rollout-order";
+/// On a deployment: the names of the RolloutPolicies that select it.
+pub const POLICIES: &str = "trimtab.dev/rollout-policies";
+/// On a deployment: what the safeguards have last done to `spec.paused`.
+pub const GATE: &str = "trimtab.dev/rollout-gate";
+/// On a deployment: its place among those that roll.
+pub const TURN: &str = "trimtab.dev/rollout-turn";
+/// On a deployment, by `rollout approve`: the change that may go ahead.
+pub const APPROVED: &str = "trimtab.dev/approved-change";
+/// On a deployment: none of its Machines has had a Node yet.
+pub const FIRST_MACHINES: &str = "trimtab.dev/first-machines";
+
 /// Label on a Machine that is part of the control plane.
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";

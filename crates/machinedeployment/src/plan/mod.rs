@@ -15,6 +15,7 @@ pub mod machine;
 mod problem;
 pub mod providers;
 pub mod resource_set;
+pub mod safeguards;
 pub mod scope;
 pub mod set;
 pub mod settings;

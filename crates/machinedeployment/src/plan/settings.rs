@@ -16,6 +16,7 @@ pub enum Controller {
     Cluster,
     MachineHealthCheck,
     ClusterResourceSet,
+    Safeguards,
     All,
 }
 
@@ -33,6 +34,13 @@ pub struct Settings {
 impl Settings {
     pub fn runs(&self, controller: Controller) -> bool {
         self.controllers.contains(&controller) || self.controllers.contains(&Controller::All)
+    }
+
+    /// Such a process changes no Machine, and so works beside Cluster API's manager.
+    pub fn runs_only_safeguards(&self) -> bool {
+        self.controllers
+            .iter()
+            .all(|it| *it == Controller::Safeguards)
     }
 
     /// The manager's health checks pass over a Machine with the annotation `cluster.x-k8s.io/paused`, which

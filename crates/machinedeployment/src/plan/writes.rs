@@ -71,6 +71,10 @@ impl<K: Object + Serialize + PartialEq> Edit<K> {
         }
     }
 
+    pub fn wanted(&self) -> &K {
+        &self.new
+    }
+
     /// None if it would change nothing.
     pub fn to_write(&self) -> Option<Write> {
         match &self.old {
@@ -91,8 +95,9 @@ pub fn patch<K: Object>(old: &K, patch: Value, reason: &str) -> Write {
 }
 
 pub fn patch_spec<K: Object>(old: &K, change: Value, reason: &str) -> Write {
-    // A change of size, template or owner is worth a line in the log. Bookkeeping is not.
+    // A change of size, template, pause or owner is worth a line in the log. Bookkeeping is not.
     let is_routine = [
+        "/spec/paused",
         "/spec/replicas",
         "/spec/template",
         "/metadata/ownerReferences",

@@ -11,6 +11,9 @@ mod neighbours;
 mod outages;
 mod resource_sets;
 mod rollouts;
+mod safeguards;
+#[path = "../shared/safeguards.rs"]
+mod scenarios;
 mod sharing;
 mod takeover;
 

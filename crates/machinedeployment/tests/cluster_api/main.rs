@@ -5,6 +5,9 @@
 mod handover;
 mod lifecycle;
 mod observation;
+mod safeguards;
+#[path = "../shared/safeguards.rs"]
+mod scenarios;
 
 use std::process::Command;
 

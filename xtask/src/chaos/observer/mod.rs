@@ -168,7 +168,8 @@ impl History {
             .find_map(|(kind, objects)| Some((kind.clone(), objects.get(key)?.clone())));
         let (kind, old) = stored.unwrap_or_else(|| (text(&new["kind"]).to_owned(), Value::Null));
         if kind == "Lease" && key.contains("/shop/") {
-            self.holders.insert(text(&new["spec"]["holderIdentity"]).into());
+            self.holders
+                .insert(text(&new["spec"]["holderIdentity"]).into());
         }
         if ["", "Lease", "Event"].contains(&&*kind) {
             return;
@@ -199,7 +200,10 @@ impl History {
                     Some(rules) => &rules["selector"]["matchLabels"],
                     None => &new["spec"]["selector"],
                 };
-                return drop(self.selectors.insert(uid(new).into(), selector["app"].clone()));
+                return drop(
+                    self.selectors
+                        .insert(uid(new).into(), selector["app"].clone()),
+                );
             }
             "Endpoints" | "EndpointSlice" if key.ends_with("/default/kubernetes") => {
                 let is_empty = fixtures::addresses(new).is_empty() && new["endpoints"][0].is_null();
@@ -220,7 +224,9 @@ impl History {
             "EndpointSlice" if self.listed.contains_key(&service) => {
                 ("slices", self.check_mirrored_slice(&service, new))
             }
-            "EndpointSlice" if self.policy_of(&service).is_some() => ("policies", self.check_policy(&service, &before, new)),
+            "EndpointSlice" if self.policy_of(&service).is_some() => {
+                ("policies", self.check_policy(&service, &before, new))
+            }
             "EndpointSlice" => ("slices", self.check_slice(&service, &before, new)),
             "ServiceCIDR" => ("ranges", self.check_range(&old, new)),
             "Machine" if !new.is_null() => {
@@ -260,17 +266,28 @@ impl History {
         self.policy_named(name(self.find("Service", service)?))
     }
 
-    fn check_policy(&mut self, service: &str, before: &BTreeSet<String>, slice: &Value) -> Vec<String> {
+    fn check_policy(
+        &mut self,
+        service: &str,
+        before: &BTreeSet<String>,
+        slice: &Value,
+    ) -> Vec<String> {
         let served = self.served_by(service);
         if served.len() > 1 {
             return vec![format!("two Pods are ready at once: {served:?}")];
         }
         // A Pod under `maxActive` stays while it is ready, like any other.
-        if self.policy_of(service).is_some_and(|rules| rules["leaderLease"].is_null()) {
+        if self
+            .policy_of(service)
+            .is_some_and(|rules| rules["leaderLease"].is_null())
+        {
             return self.check_slice(service, before, slice);
         }
         let listed = items(&slice["endpoints"]).map(|it| text(&it["targetRef"]["name"]));
-        listed.filter(|pod| !self.holders.contains(*pod)).map(|pod| format!("{pod} is published, but never held the Lease")).collect()
+        listed
+            .filter(|pod| !self.holders.contains(*pod))
+            .map(|pod| format!("{pod} is published, but never held the Lease"))
+            .collect()
     }
 
     fn check_mirrored_slice(&self, endpoints: &str, slice: &Value) -> Vec<String> {

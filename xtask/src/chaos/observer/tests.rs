@@ -22,8 +22,14 @@ fn slice(service: &str, ready: bool) -> Value {
 }
 
 fn led_slice(pods: &[&str]) -> Value {
-    let endpoint = |pod| json!({ "conditions": { "ready": true }, "targetRef": { "uid": pod, "name": pod } });
-    object("EndpointSlice", "led-1", "led", json!({ "endpoints": pods.iter().map(endpoint).collect::<Vec<_>>() }))
+    let endpoint =
+        |pod| json!({ "conditions": { "ready": true }, "targetRef": { "uid": pod, "name": pod } });
+    object(
+        "EndpointSlice",
+        "led-1",
+        "led",
+        json!({ "endpoints": pods.iter().map(endpoint).collect::<Vec<_>>() }),
+    )
 }
 
 fn deleting(object: Value) -> Value {
@@ -53,7 +59,12 @@ fn sound_history() -> Vec<Value> {
     vec![
         object("Service", "web", "", fixtures::service("web")),
         object("Service", "db", "", fixtures::service("db")),
-        object("EndpointPolicy", "led", "", json!({ "spec": fixtures::pod_policy("led", json!({ "leaderLease": "l" }))["spec"] })),
+        object(
+            "EndpointPolicy",
+            "led",
+            "",
+            json!({ "spec": fixtures::pod_policy("led", json!({ "leaderLease": "l" }))["spec"] }),
+        ),
         object("Service", "led", "", json!({})),
         pod(true),
         slice("web", true),
@@ -111,7 +122,11 @@ fn each_rule_can_fail() {
                 .as_str()
                 .map_or((name(write), write), |name| (name, &Value::Null));
             // A policy is named like its Service.
-            let folder = if write["kind"] == "EndpointPolicy" { "policies" } else { "default" };
+            let folder = if write["kind"] == "EndpointPolicy" {
+                "policies"
+            } else {
+                "default"
+            };
             history.apply(1, &format!("/{folder}/{name}"), new);
         }
         assert!(

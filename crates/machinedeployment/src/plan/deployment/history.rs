@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     model::{Bootstrap, MachineDeployment, MachineSpec, Reference, names, owners},
-    plan::{template, values::suffix},
+    plan::{template, values::suffix, writes::Edit},
 };
 
 /// How many revisions are kept, besides the last good one.
@@ -61,10 +61,15 @@ pub fn name(deployment: &MachineDeployment) -> String {
 /// That record as it should be.
 pub fn record(
     deployment: &MachineDeployment,
-    existing: Option<&ControllerRevision>,
+    revisions: &[&ControllerRevision],
     number: usize,
     completed: bool,
-) -> ControllerRevision {
+) -> Edit<ControllerRevision> {
+    let present = name(deployment);
+    let existing = revisions
+        .iter()
+        .copied()
+        .find(|it| it.name_any() == present);
     let mut revision = existing.cloned().unwrap_or_else(|| {
         let mut new = ControllerRevision {
             data: RawExtension(template::replacing_fields(
@@ -72,7 +77,7 @@ pub fn record(
             )),
             ..Default::default()
         };
-        new.metadata.name = Some(name(deployment));
+        new.metadata.name = Some(present);
         new.metadata.namespace = deployment.namespace();
         new.labels_mut()
             .insert(names::HISTORY_OF.into(), deployment.name_any());
@@ -85,7 +90,14 @@ pub fn record(
             .annotations_mut()
             .insert(names::COMPLETED.into(), "true".into());
     }
-    revision
+    match existing {
+        Some(old) => Edit::update(
+            old.clone(),
+            revision,
+            "its number or its outcome has changed",
+        ),
+        None => Edit::create(revision, "it records the present template"),
+    }
 }
 
 /// The newest revision, other than the present one, to which a rollout has finished.

@@ -9,12 +9,12 @@ pub mod rollout_status;
 mod sets;
 #[cfg(test)]
 mod simulation;
-mod stall;
+pub mod stall;
 mod status;
 mod view;
 
 pub use self::{
     planner::plan,
     sets::for_rollout,
-    view::{Plan, View},
+    view::{Plan, SetWithMachines, View},
 };

@@ -153,23 +153,16 @@ pub(super) fn roll(
         }
         let is_complete = sizes[current].available_at(bounds.replicas) == bounds.replicas
             && sizes.iter().map(|it| it.existing).sum::<usize>() == bounds.replicas;
-        let existing = view
-            .revisions
-            .iter()
-            .copied()
-            .find(|revision| revision.name_any() == history::name(&deployment));
         let record = history::record(
             &deployment,
-            existing,
+            &view.revisions,
             number,
             is_complete && bounds.replicas > 0,
         );
-        let is_under_way =
-            !is_complete && !is_held && (plan.is_rolling_out || !history::is_completed(&record));
-        plan.record = Some(match existing {
-            Some(old) => Edit::update(old.clone(), record, "its number or its outcome has changed"),
-            None => Edit::create(record, "it records the present template"),
-        });
+        let is_under_way = !is_complete
+            && !is_held
+            && (plan.is_rolling_out || !history::is_completed(record.wanted()));
+        plan.record = Some(record);
         plan.expired = history::expired(&deployment, &view.revisions);
         stall = watch_progress(
             view,

@@ -42,18 +42,21 @@ pub struct ProgressRecord {
 }
 
 impl ProgressRecord {
-    /// This mark, or the stored one if that is of the same rollout and no worse.
-    pub fn unless_stored_is_as_good(self, stored: Option<&String>) -> Self {
-        let parse = |text: &String| match text.split(' ').collect::<Vec<_>>()[..] {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
             [rollout, score, since] => Some(Self {
                 rollout: rollout.to_owned(),
                 score: score.parse().ok()?,
                 since: since.parse().ok()?,
             }),
             _ => None,
-        };
+        }
+    }
+
+    /// This mark, or the stored one if that is of the same rollout and no worse.
+    pub fn unless_stored_is_as_good(self, stored: Option<&String>) -> Self {
         stored
-            .and_then(parse)
+            .and_then(|text| Self::parse(text))
             .filter(|best| best.rollout == self.rollout && best.score >= self.score)
             .unwrap_or(self)
     }

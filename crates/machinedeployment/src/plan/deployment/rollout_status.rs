@@ -28,9 +28,16 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
     ]
     .map(Option::unwrap_or_default);
     let counts = format!("{current} of {wanted} up to date, {available} available, {total} in all");
+    let gate = deployment
+        .condition(ConditionType::RolloutHeld)
+        .filter(|_| deployment.is_guarded());
+    let is_allowed = gate.is_some_and(|it| Reason::Allowed == *it.reason);
+    let seen = gate.map_or(status.observed_generation, |it| {
+        it.observed_generation.min(status.observed_generation)
+    });
     match message(ConditionType::Stalled) {
         _ if is_frozen => ("waiting: it is paused by its annotation".into(), None),
-        _ if status.observed_generation < deployment.metadata.generation => {
+        _ if seen < deployment.metadata.generation => {
             ("waiting for the controller to see the change".into(), None)
         }
         Some((reason, why))
@@ -39,7 +46,11 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
             (format!("stalled: {why}"), Some(false))
         }
         Some((_, why)) => (format!("{counts}; {why}"), None),
+        None if let Some(held) = gate.filter(|it| it.status == "True") => {
+            (format!("held: {}; {counts}", held.message), None)
+        }
         None if [total, current, available] == [wanted; 3]
+            && !is_allowed
             && message(ConditionType::RollingOut).is_none() =>
         {
             (format!("done: {counts}"), Some(true))
@@ -47,7 +58,7 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
         None => (
             format!(
                 "{counts}{}",
-                if message(ConditionType::RolloutPaused).is_some() {
+                if message(ConditionType::RolloutPaused).is_some() && gate.is_none() {
                     "; spec.paused holds the rollout"
                 } else {
                     ""

@@ -1,21 +1,34 @@
 //! What a deployment does about a rollout that makes no progress.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
 
 use super::{
     history, progress,
     progress::{Blocker, ProgressRecord},
     rollout,
-    view::{Plan, View},
+    view::{Plan, SetWithMachines, View},
 };
 use crate::{
     model::{
-        MachineSet, conditions,
+        MachineDeployment, MachineSet, MachineSpec, conditions,
         conditions::{ConditionType, Reason},
         names,
     },
-    plan::{problem::Problem, template, values::int32},
+    plan::{problem::Problem, scope, template, values::int32},
 };
+
+/// What came of asking for an automatic rollback.
+pub enum Rollback {
+    NotAsked,
+    /// Says to which revision.
+    Done(String),
+    /// Says why not.
+    Refused(String),
+}
 
 /// Keeps the current set's progress mark, and fails once the deadline has passed.
 pub(super) fn watch_progress(
@@ -33,16 +46,34 @@ pub(super) fn watch_progress(
     if !is_under_way {
         return Ok(());
     }
-    let all: Vec<_> = view
-        .sets
-        .iter()
-        .flat_map(|(_, machines)| machines)
-        .copied()
-        .collect();
-    let blocker = progress::blocker(&view.sets[current].1, &all);
+    let blocker = blocker(&view.sets, Some(current));
     if blocker.is_none() && view.deployment.spec.is_on_delete() {
         return Ok(());
     }
+    let rollout = format!(
+        "{}/{}",
+        set.number(names::REVISION).unwrap_or(0),
+        plan.deployment.spec.group.wanted()
+    );
+    let record = measure(rollout, sizes, view.now).unless_stored_is_as_good(stored.as_ref());
+    set.annotations_mut()
+        .insert(names::PROGRESS.into(), record.to_string());
+    if let Some(left) = record.time_left(deadline, view.now) {
+        plan.requeue_after = Some(plan.requeue_after.map_or(left, |other| other.min(left)));
+        return Ok(());
+    }
+    let (blocker, mut problem) = describe(blocker, Some(set), deadline);
+    plan.blocker = Some(blocker);
+    match roll_back(&mut plan.deployment, &view.revisions, view.find_templates) {
+        Rollback::NotAsked => {}
+        Rollback::Done(message) => plan.rolled_back = Some(message),
+        Rollback::Refused(why) => problem.message = format!("{}. {why}", problem.message),
+    }
+    Err(problem)
+}
+
+/// How far a rollout has got.
+pub fn measure(rollout: String, sizes: &[rollout::Set], now: Timestamp) -> ProgressRecord {
     let score = |size: &rollout::Set| {
         if size.is_current {
             int32(size.available_at(size.wanted))
@@ -50,78 +81,98 @@ pub(super) fn watch_progress(
             -int32(size.wanted + size.existing)
         }
     };
-    let rollout = format!(
-        "{}/{}",
-        set.number(names::REVISION).unwrap_or(0),
-        plan.deployment.spec.group.wanted()
-    );
-    let record = ProgressRecord {
+    ProgressRecord {
         rollout,
         score: sizes.iter().map(score).map(i64::from).sum(),
-        since: view.now,
+        since: now,
     }
-    .unless_stored_is_as_good(stored.as_ref());
-    set.annotations_mut()
-        .insert(names::PROGRESS.into(), record.to_string());
-    if let Some(left) = record.time_left(deadline, view.now) {
-        plan.requeue_after = Some(plan.requeue_after.map_or(left, |other| other.min(left)));
-        return Ok(());
-    }
-    let of_set = || {
-        set.status
+}
+
+/// The Machine that a rollout waits for.
+pub fn blocker(sets: &[SetWithMachines], current: Option<usize>) -> Option<Blocker> {
+    let all: Vec<_> = sets
+        .iter()
+        .flat_map(|(_, machines)| machines)
+        .copied()
+        .collect();
+    progress::blocker(current.map_or(&[], |it| &sets[it].1), &all)
+}
+
+/// A stall, for the metric and for the condition.
+pub fn describe(
+    blocker: Option<Blocker>,
+    current: Option<&MachineSet>,
+    deadline: Duration,
+) -> (Blocker, Problem) {
+    let cause = match (&blocker, current) {
+        (Some(it), _) => format!("waiting for Machine {}: {}", it.machine, it.message),
+        (None, None) => {
+            "no set has been made for the template: do the objects that it refers to exist?".into()
+        }
+        (None, Some(set)) => set
+            .status
             .as_ref()
             .and_then(|status| conditions::find(&status.conditions, ConditionType::Stalled))
-            .map(|it| it.message.clone())
+            .map_or("no Machine can be replaced within the bounds", |it| {
+                &it.message
+            })
+            .into(),
     };
-    let cause = blocker
-        .as_ref()
-        .map(|it| format!("waiting for Machine {}: {}", it.machine, it.message))
-        .or_else(of_set);
     let message = format!(
-        "no progress for {}: {}",
-        humantime::format_duration(deadline),
-        cause.unwrap_or("no Machine can be replaced within the bounds".into())
+        "no progress for {}: {cause}",
+        humantime::format_duration(deadline)
     );
-    plan.blocker = Some(blocker.unwrap_or_else(|| Blocker {
+    let blocker = blocker.unwrap_or_else(|| Blocker {
         machine: String::new(),
         reason: "NoMachine".into(),
         message: String::new(),
-    }));
-    let outcome = roll_back(view, plan).unwrap_or_default();
-    Err(Problem::new(
-        Reason::ProgressDeadlineExceeded,
-        format!("{message}{outcome}"),
-    ))
+    });
+    (
+        blocker,
+        Problem::new(Reason::ProgressDeadlineExceeded, message),
+    )
 }
 
-/// Returns to the last good revision if that is asked for, and says what came of it. Neither of the two
-/// templates is rolled back again, so a tool that reapplies the bad one starts no loop.
-fn roll_back(view: &View, plan: &mut Plan) -> Option<String> {
-    let deployment = &mut plan.deployment;
+pub fn wants_rollback(deployment: &MachineDeployment) -> bool {
     deployment
-        .annotations()
-        .get(names::AUTO_ROLLBACK)
-        .filter(|value| value.trim().eq_ignore_ascii_case("true"))?;
+        .annotation(names::AUTO_ROLLBACK)
+        .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}
+
+/// Returns to the last good revision if that is asked for. Neither of the two templates is rolled back again, so a
+/// tool that reapplies the bad one starts no loop.
+pub fn roll_back(
+    deployment: &mut MachineDeployment,
+    revisions: &[&ControllerRevision],
+    find_templates: &dyn Fn(&MachineSpec) -> Result<(), Problem>,
+) -> Rollback {
+    if !wants_rollback(deployment) {
+        return Rollback::NotAsked;
+    }
+    if scope::is_topology_owned(&deployment.metadata) {
+        return Rollback::Refused(
+            "It is not rolled back, since its Cluster's topology would put the change back".into(),
+        );
+    }
     let from = template::fingerprint(&deployment.spec.group.template.spec);
     if deployment
-        .annotations()
-        .get(names::ROLLED_BACK)
+        .annotation(names::ROLLED_BACK)
         .is_some_and(|pair| pair.contains(&from))
     {
-        return Some(". It has been rolled back once, and is not again".into());
+        return Rollback::Refused("It has been rolled back once, and is not again".into());
     }
-    let good = history::last_good(deployment, &view.revisions).and_then(|it| {
+    let good = history::last_good(deployment, revisions).and_then(|it| {
         Some((
             history::number(it),
             history::restore(&deployment.spec.group.template.spec, it)?,
         ))
     });
     let Some((number, spec)) = good else {
-        return Some(". There is no good revision to return to".into());
+        return Rollback::Refused("There is no good revision to return to".into());
     };
-    if let Err(problem) = (view.find_templates)(&spec) {
-        return Some(format!(
-            ". It cannot return to revision {number}: {}",
+    if let Err(problem) = find_templates(&spec) {
+        return Rollback::Refused(format!(
+            "It cannot return to revision {number}: {}",
             problem.message
         ));
     }
@@ -130,6 +181,5 @@ fn roll_back(view: &View, plan: &mut Plan) -> Option<String> {
         format!("{from},{}", template::fingerprint(&spec)),
     );
     deployment.spec.group.template.spec = spec;
-    plan.rolled_back = Some(format!("returning to revision {number}"));
-    None
+    Rollback::Done(format!("returning to revision {number}"))
 }

@@ -231,7 +231,13 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         if may_create { names.next() } else { None }
     });
     let unhealthy = to_remediate(view.deployment, &ordered, &next.deleting);
-    if !is_old && creation.is_ok() {
+    // Until a paused deployment has a set for its new template, no rollout would replace them.
+    let is_latest_of_held = view.deployment.is_some_and(|deployment| {
+        deployment.spec.paused == Some(true)
+            && deployment.annotations().get(names::REVISION)
+                == set.annotations().get(names::REVISION)
+    });
+    if (!is_old || is_latest_of_held) && creation.is_ok() {
         next.deleting
             .extend(unhealthy.iter().map(|machine| machine.name_any()));
     }

@@ -1,0 +1,1 @@
+../../../crds/rolloutpolicies.trimtab.dev.yaml

@@ -1,0 +1,168 @@
+//! RolloutPolicy, as it is stored. The doc comments are the descriptions in the CRD.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use kube::{CustomResource, CustomResourceExt, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::conditions::Condition;
+
+/// How many deployments the status lists.
+pub const LONGEST_QUEUE: usize = 50;
+
+const DURATION: &str = r"^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$";
+
+/// When the selected MachineDeployments may replace their Machines.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "trimtab.dev",
+    version = "v1alpha1",
+    kind = "RolloutPolicy",
+    plural = "rolloutpolicies",
+    status = "PolicyStatus",
+    derive = "PartialEq",
+    doc = "Holds the rollouts of MachineDeployments until they are approved, inside a window, and at their turn.",
+    validation = Rule::new("has(self.spec)").message("spec.selector is required"),
+    printcolumn(name = "Deployments", type_ = "integer", json_path = ".status.deployments"),
+    printcolumn(name = "Current", type_ = "string", json_path = ".status.current"),
+    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"),
+    printcolumn(name = "Next", type_ = "string", json_path = ".status.next"),
+    printcolumn(name = "Held by", type_ = "string", json_path = ".status.nextReason"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// The labels of the MachineDeployments. An empty selector takes them all.
+    pub selector: LabelSelector,
+
+    /// The labels of their namespaces. Default: every namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+
+    /// With Manual, each change waits for `trimtab-machinedeployment rollout approve`.
+    #[serde(default)]
+    pub approval: Approval,
+
+    /// Rollouts go on only inside one of these. Default: always.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<WindowSpec>,
+
+    /// How many deployments may roll or soak at once. Default: no limit, or 1 where there is a soak.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_concurrent: Option<i32>,
+
+    /// How long a deployment must have been fully available after its rollout before the next takes its place, such as 30m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    pub soak: Option<String>,
+
+    /// A deployment with an older Machine is rolled, through the same gates. Such as 720h or 30d, and at most a year.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    pub max_machine_age: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Approval {
+    #[default]
+    Automatic,
+    Manual,
+}
+
+/// A stretch of time that recurs.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WindowSpec {
+    /// The days on which it opens. Default: every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub days: Vec<Day>,
+
+    /// The time of day at which it opens, such as "22:00".
+    #[schemars(regex(pattern = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub start: String,
+
+    /// How long it stays open, whatever the clocks do meanwhile. Such as 6h, and at most 7d.
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    pub duration: String,
+
+    /// A name from the IANA database, such as Europe/Berlin. Default: UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    #[x_kube(validation = Rule::new("timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0").message("give a name such as Europe/Berlin"))]
+    pub time_zone: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+/// Who rolls, and who waits.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// The generation that this status describes.
+    pub observed_generation: Option<i64>,
+
+    /// How many MachineDeployments it selects.
+    #[serde(default)]
+    pub deployments: i32,
+
+    /// How many of them are allowed to roll now.
+    #[serde(default)]
+    pub rolling: i32,
+
+    /// How many have a change that is held.
+    #[serde(default)]
+    pub waiting: i32,
+
+    /// Since when the oldest of those changes has been held.
+    pub waiting_since: Option<Time>,
+
+    /// Unhealthy Machines that nobody replaces, because their deployments are held in mid-rollout.
+    #[serde(default)]
+    pub unhealed_machines: i32,
+
+    /// The first deployment that has its turn.
+    pub current: Option<String>,
+
+    /// The first deployment whose change is held.
+    pub next: Option<String>,
+
+    /// What holds that one: the reason of its condition `RolloutHeld`.
+    pub next_reason: Option<String>,
+
+    /// The first 50 deployments that have their turn or wait for it. Those that have it come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queue: Vec<QueueEntry>,
+
+    /// Ready is true while the policy is valid and has taken charge of all its deployments. Stalled names a rollout that has failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+}
+
+/// One deployment.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueEntry {
+    /// Its namespace and name.
+    pub deployment: String,
+
+    /// Rolling, Stalled, Soaking, Withdrawn, or what holds it.
+    pub state: String,
+}
+
+/// The definition of RolloutPolicy.
+pub fn policy_crd() -> serde_json::Value {
+    serde_json::json!(RolloutPolicy::crd())
+}
