@@ -100,7 +100,12 @@ impl State {
                 for (&key, &trigger) in &concerned {
                     own.remember_trigger(key, trigger);
                     own.interventions.note_new_input(key);
-                    own.queue.add_after(key.clone(), self.batch_period);
+                    let delay = match own.controller {
+                        Controller::Endpoints => endpoints_delay(&self.cluster, key),
+                        _ => Duration::ZERO,
+                    };
+                    own.queue
+                        .add_after(key.clone(), self.batch_period.max(delay));
                 }
             }
         }
@@ -413,4 +418,21 @@ fn selecting<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a
         .services_of(pod)
         .map(|service| &service.key)
         .chain(cluster.policies_of(pod))
+}
+
+/// A large Endpoints costs us and the API server many times what the one slice does that traffic waits for. So the
+/// slice goes first, and the events of one Pod's replacement come to one write.
+fn endpoints_delay(cluster: &Cluster, service: &Key) -> Duration {
+    const ONE_SLICE: usize = 100;
+    const PER_ADDRESS: Duration = Duration::from_micros(50);
+    const MOST_ADDRESSES: usize = 1000;
+    let subsets = cluster
+        .endpoints(service)
+        .into_iter()
+        .flat_map(|it| &it.subsets);
+    let addresses: usize = subsets.map(|it| it.ready.len() + it.unready.len()).sum();
+    if addresses <= ONE_SLICE {
+        return Duration::ZERO;
+    }
+    PER_ADDRESS.mul_f64(addresses.min(MOST_ADDRESSES) as f64)
 }
