@@ -1,6 +1,6 @@
 //! Statistics, and tables in Markdown.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 /// The value under which `share` of `samples` lie.
 #[expect(
@@ -68,37 +68,60 @@ pub fn table(title: &str, rows: &[Vec<String>]) {
     println!();
 }
 
-/// The median of several runs, with the least and the most.
-pub fn with_spread(runs: &[f64]) -> String {
+/// The least, the median and the most.
+pub fn spread(runs: &[f64]) -> [f64; 3] {
     let mut sorted = runs.to_vec();
     sorted.sort_by(f64::total_cmp);
-    let [least, median, most] =
-        [0, sorted.len() / 2, sorted.len() - 1].map(|it| figure(sorted[it]));
-    if least == most {
-        median
-    } else {
-        format!("{median} ({least} to {most})")
-    }
+    [0, sorted.len() / 2, sorted.len() - 1].map(|it| sorted[it])
 }
 
-/// Named figures, each measured once in every run.
+/// A table in which each figure is measured once in every run.
 #[derive(Default)]
-pub struct Rows(Vec<(String, Vec<f64>)>);
+pub struct Runs {
+    rows: Vec<String>,
+    columns: Vec<String>,
+    figures: HashMap<(String, String), Vec<f64>>,
+}
 
-impl Rows {
-    pub fn add(&mut self, name: &str, value: f64) {
-        match self.0.iter_mut().find(|(known, _)| known == name) {
-            Some((_, runs)) => runs.push(value),
-            None => self.0.push((name.into(), vec![value])),
+impl Runs {
+    pub fn add(&mut self, row: &str, column: &str, value: f64) {
+        for (names, name) in [(&mut self.rows, row), (&mut self.columns, column)] {
+            if !names.iter().any(|known| known == name) {
+                names.push(name.into());
+            }
         }
+        self.figures
+            .entry((row.into(), column.into()))
+            .or_default()
+            .push(value);
     }
 
+    /// Each cell is the median, with the least and the most.
     pub fn print(&self, title: &str) {
-        let header = vec![String::new(), "Median (least to most)".into()];
-        let rows = self
-            .0
-            .iter()
-            .map(|(name, runs)| vec![name.clone(), with_spread(runs)]);
-        table(title, &[header].into_iter().chain(rows).collect::<Vec<_>>());
+        let cell = |row: &String, column: &String| {
+            let runs = self.figures.get(&(row.clone(), column.clone()));
+            match runs.map(|runs| spread(runs).map(figure)) {
+                None => "-".into(),
+                Some([least, median, most]) if least == most => median,
+                Some([least, median, most]) => format!("{median} ({least}–{most})"),
+            }
+        };
+        let header = [String::new()]
+            .into_iter()
+            .chain(self.columns.clone())
+            .collect();
+        let line = |row: &String| {
+            [row.clone()]
+                .into_iter()
+                .chain(self.columns.iter().map(|column| cell(row, column)))
+                .collect()
+        };
+        table(
+            title,
+            &[header]
+                .into_iter()
+                .chain(self.rows.iter().map(line))
+                .collect::<Vec<_>>(),
+        );
     }
 }

@@ -77,7 +77,8 @@ fn poll<T, E>(probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     poll_for(DEADLINE, probe)
 }
 
-fn poll_for<T, E>(deadline: Duration, mut probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+/// Calls `probe` until it succeeds, or returns its last error once the time is up.
+pub fn poll_for<T, E>(deadline: Duration, mut probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let started = Instant::now();
     loop {
         let outcome = probe();

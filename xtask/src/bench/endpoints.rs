@@ -13,9 +13,11 @@ use trimtab_lab::{kinds::*, *};
 use super::{Args, population::Population, stage::*};
 use crate::report::*;
 
-const STARTS: usize = 3;
 /// Where one pending change falls in a sweep is luck, so each start has several.
 const PENDING_PER_START: usize = 5;
+
+/// For the figures that settle sooner than a 99th percentile does.
+const FEW_CHANGES: u32 = 450;
 
 struct Figures {
     memory: u64,
@@ -23,6 +25,31 @@ struct Figures {
     delays: Vec<Duration>,
     /// Over all the changes: the controller's CPU, the API server's, and the controller's requests and bytes.
     cost: Usage,
+}
+
+type Reading = fn(&Figures) -> f64;
+
+const READINGS: [(&str, Reading); 8] = [
+    ("Median delay, ms", |it| millis(median(&it.delays))),
+    ("99th percentile, ms", |it| {
+        millis(percentile(&it.delays, 0.99))
+    }),
+    ("Peak memory, MiB", |it| mebibytes(it.memory)),
+    ("CPU per change, ms", |it| {
+        it.per_change(millis(it.cost.cpu))
+    }),
+    ("API server CPU per change, ms", |it| {
+        it.per_change(millis(it.cost.server_cpu))
+    }),
+    ("Start, ms", |it| millis(it.start)),
+    ("Requests per change", |it| it.per_change(it.cost.requests)),
+    ("KiB per change", |it| it.per_change(it.cost.bytes / 1024.0)),
+];
+
+impl Figures {
+    fn per_change(&self, total: f64) -> f64 {
+        total / self.delays.len() as f64
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -33,90 +60,73 @@ struct Usage {
     bytes: f64,
 }
 
-pub fn run(pods: usize, args: &Args) -> anyhow::Result<()> {
-    let mut stage = Stage::new(Population::typical(pods))?;
-    let contenders = [Contender::Trimtab, Contender::Lifted, Contender::Stock];
-    let contenders = &contenders[..if args.alone { 1 } else { 3 }];
-    let figures: Vec<_> = contenders
-        .iter()
-        .map(|&contender| stage.measure(contender, args.changes))
-        .collect();
-    let floor = stage.floor(args.changes);
-
-    let changes = f64::from(args.changes);
-    let row = |name: &str, value: &dyn Fn(&Figures) -> f64| {
-        let ratio = figures.get(1).map_or(String::new(), |lifted| {
-            figure(value(&figures[0]) / value(lifted))
-        });
-        [name.to_owned()]
-            .into_iter()
-            .chain(figures.iter().map(|it| figure(value(it))))
-            .chain([ratio])
-            .collect::<Vec<_>>()
-    };
-    let rows = [
-        [""].into_iter()
-            .chain(contenders.iter().map(|it| it.name()))
-            .chain(["Trimtab / lifted"])
-            .map(String::from)
-            .collect(),
-        row("Peak memory, MiB", &|it| mebibytes(it.memory)),
-        row("CPU per readiness change, ms", &|it| {
-            millis(it.cost.cpu) / changes
-        }),
-        row("Start to a pending change published, ms", &|it| {
-            millis(it.start)
-        }),
-        row("Pod change to slice, median, ms", &|it| {
-            millis(median(&it.delays))
-        }),
-        row("Pod change to slice, 99th percentile, ms", &|it| {
-            millis(percentile(&it.delays, 0.99))
-        }),
-        row("Requests per change", &|it| it.cost.requests / changes),
-        row("KiB to and from the API server per change", &|it| {
-            it.cost.bytes / 1024.0 / changes
-        }),
-        row("API server CPU per change, ms", &|it| {
-            millis(it.cost.server_cpu) / changes
-        }),
-    ];
-    table(
-        &format!(
-            "Endpoints: {pods} Pods, {changes} readiness changes at {CHANGES_PER_SECOND} a second"
-        ),
-        &rows,
-    );
-    let floor = millis(median(&floor));
-    let ours = millis(median(&figures[0].delays));
-    println!(
-        "A bare write of the same slices, seen on a watch: median {} ms. Trimtab takes {} times that.",
-        figure(floor),
-        figure(ours / floor)
-    );
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let mut table = Runs::default();
+    for &pods in &args.pods {
+        let mut stage = Stage::new(Population::typical(pods as usize))?;
+        for _ in 0..args.runs {
+            run_once(&mut stage, args, &format!("{pods} Pods"), &mut table);
+        }
+    }
+    table.print(&format!(
+        "Endpoints: {} readiness changes at {CHANGES_PER_SECOND} a second",
+        args.changes
+    ));
     Ok(())
+}
+
+/// The contenders take turns within a run, so that each ratio is of figures from the same minutes.
+fn run_once(stage: &mut Stage, args: &Args, column: &str, table: &mut Runs) {
+    let few = args.changes.min(FEW_CHANGES);
+    let ours = stage.measure(Contender::Trimtab, args.changes);
+    let pods = stage.pick(few as usize / 2);
+    let floor = millis(median(&stage.floor(pods)));
+    let slices_only = stage.measure(Contender::SlicesOnly, few);
+    // Those two have left Endpoints behind, which the next contender must not have to catch up on.
+    drop(stage.start(Contender::Trimtab));
+    let peers = if args.alone {
+        None
+    } else {
+        Some((
+            stage.measure(Contender::Lifted, args.changes),
+            stage.measure(Contender::Stock, args.changes),
+        ))
+    };
+    for (name, read) in READINGS {
+        let mut add = |who: &str, value| table.add(&format!("{name}: {who}"), column, value);
+        add(Contender::Trimtab.name(), read(&ours));
+        if name.contains("CPU") {
+            add(Contender::SlicesOnly.name(), read(&slices_only));
+        }
+        if let Some((lifted, stock)) = &peers {
+            add(Contender::Stock.name(), read(stock));
+            add(Contender::Lifted.name(), read(lifted));
+            add("Trimtab / lifted", read(&ours) / read(lifted));
+        }
+    }
+    table.add("The floor, median, ms", column, floor);
+    table.add(
+        "Trimtab / floor",
+        column,
+        millis(median(&ours.delays)) / floor,
+    );
 }
 
 impl Stage {
     fn measure(&mut self, contender: Contender, changes: u32) -> Figures {
         eprintln!("Measuring {}...", contender.name());
-        let mut starts = Vec::new();
-        let controller = loop {
-            let watch = self.watch_slices();
-            let mut pending = Pending::new();
-            self.pick(PENDING_PER_START)
-                .into_iter()
-                .for_each(|pod| self.flip(pod, &mut pending));
-            let controller = contender.spawn(&self.cluster, false);
-            for (_, since) in pending.values_mut() {
-                *since = Instant::now();
-            }
-            starts.extend(arrivals(&watch, pending));
-            self.wait_quiet(&controller);
-            if starts.len() == STARTS * PENDING_PER_START {
-                break controller;
-            }
-        };
+        let watch = self.watch_slices();
+        let mut pending = Pending::new();
+        self.pick(PENDING_PER_START)
+            .into_iter()
+            .for_each(|pod| self.flip(pod, &mut pending));
+        let controller = contender.spawn(&self.cluster, false);
+        for (_, since) in pending.values_mut() {
+            *since = Instant::now();
+        }
+        let starts = arrivals(&watch, pending);
+        drop(watch);
+        self.wait_quiet(&controller);
         let before = self.usage(&controller);
         let pods = self.pick(changes as usize);
         let delays = self.churn(pods, CHANGES_PER_SECOND, Self::flip);
@@ -138,7 +148,7 @@ impl Stage {
 
     /// The delay if a controller took no time at all: each Pod's write is followed by that of its slice,
     /// prepared beforehand.
-    fn floor(&mut self, changes: u32) -> Vec<Duration> {
+    pub fn floor(&mut self, pods: Vec<usize>) -> Vec<Duration> {
         eprintln!("Measuring a bare write...");
         let list = self
             .cluster
@@ -164,7 +174,6 @@ impl Stage {
                     .map(|(index, name)| (name.to_string(), (position, index))),
             );
         }
-        let pods = self.pick(changes as usize);
         self.churn(pods, CHANGES_PER_SECOND, |stage, pod, pending| {
             let (position, index) = places[&stage.population.pod_name(pod)];
             let slice = &mut slices[position];

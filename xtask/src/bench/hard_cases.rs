@@ -8,6 +8,7 @@ use std::{
 use trimtab_lab::{kinds::*, *};
 
 use super::{
+    Args,
     population::{Population, ZONES, ip, selecting},
     stage::*,
 };
@@ -21,44 +22,43 @@ const ORDINARY: usize = ROLLING + SHARED;
 /// How many of the large Service's Pods each contender sees replaced, and how fast.
 const REPLACED: usize = 300;
 const REPLACED_PER_SECOND: u32 = 10;
+const NEW_POD: &str = "A new Pod of a rolling 5,000-Pod Service, median";
 
-pub fn run(pods: usize, alone: bool) -> anyhow::Result<()> {
-    anyhow::ensure!(pods >= 6000, "the hard cases need --pods 6000 or more");
-    let mut stage = Stage::new(Population {
-        pods,
-        per_namespace: pods,
-        large: vec![ROLLING, SHARED],
-    })?;
-    let contenders = &[Contender::Trimtab, Contender::Lifted][..if alone { 1 } else { 2 }];
-    let columns: Vec<_> = contenders
-        .iter()
-        .enumerate()
-        .map(|(turn, &it)| stage.endure(it, turn))
-        .collect();
-
-    let names = contenders.iter().map(|it| it.name());
-    let mut rows = vec![
-        ["ms"]
-            .into_iter()
-            .chain(names)
-            .chain(["Trimtab / lifted"])
-            .map(String::from)
-            .collect(),
-    ];
-    for (case, &(name, ours)) in columns[0].iter().enumerate() {
-        let ratio = columns
-            .get(1)
-            .map(|peer| figure(ours.div_duration_f64(peer[case].1)));
-        let figures = columns.iter().map(|column| figure(millis(column[case].1)));
-        rows.push(
-            [name.to_owned()]
-                .into_iter()
-                .chain(figures)
-                .chain([ratio.unwrap_or_default()])
-                .collect(),
-        );
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let contenders = &[Contender::Trimtab, Contender::Lifted][..if args.alone { 1 } else { 2 }];
+    let mut table = Runs::default();
+    for &pods in &args.pods {
+        anyhow::ensure!(pods >= 6000, "the hard cases need --pods 6000 or more");
+        let column = format!("{pods} Pods");
+        for _ in 0..args.runs {
+            // The cases use Pods and zones up, so each run has a cluster of its own.
+            let mut stage = Stage::new(Population {
+                pods: pods as usize,
+                per_namespace: pods as usize,
+                large: vec![ROLLING, SHARED],
+                has_owners: true,
+            })?;
+            let untouched = stage.pick_from(2 * REPLACED..ROLLING, REPLACED);
+            let floor = millis(median(&stage.floor(untouched)));
+            for (turn, &contender) in contenders.iter().enumerate() {
+                for (case, time) in stage.endure(contender, turn) {
+                    table.add(
+                        &format!("{case}: {}", contender.name()),
+                        &column,
+                        millis(time),
+                    );
+                    if case == NEW_POD && contender == Contender::Trimtab {
+                        table.add(
+                            &format!("{case}: Trimtab / floor"),
+                            &column,
+                            millis(time) / floor,
+                        );
+                    }
+                }
+            }
+        }
     }
-    table(&format!("Hard cases: {pods} Pods in one namespace"), &rows);
+    table.print("Hard cases: every Pod in one namespace, ms");
     Ok(())
 }
 
@@ -99,12 +99,7 @@ impl Stage {
             REPLACED_PER_SECOND,
             Self::replace,
         );
-        record(
-            self,
-            &leader,
-            "A new Pod of a rolling 5,000-Pod Service, median",
-            median(&delays),
-        );
+        record(self, &leader, NEW_POD, median(&delays));
         record(
             self,
             &leader,

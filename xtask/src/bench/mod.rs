@@ -2,13 +2,16 @@
 
 mod apiserver_endpoints;
 mod cluster_api;
+mod control_plane;
 mod cut_over;
 mod endpoints;
 mod hard_cases;
+mod lost_requests;
 mod machinedeployment;
 mod planner;
 mod policies;
 mod population;
+mod rates;
 mod safeguards;
 mod servicecidr;
 mod stage;
@@ -25,15 +28,18 @@ use crate::{cargo, fetch};
 pub struct Args {
     /// Which benchmarks to run. Default: all
     benchmarks: Vec<Benchmark>,
-    /// The sizes of cluster for `endpoints` and `hard-cases`, in Pods
+    /// The sizes of cluster for `control-plane`, `endpoints` and `hard-cases`, in Pods
     #[arg(long, value_delimiter = ',', default_value = "6000", value_parser = clap::value_parser!(u32).range(3000..=150_000))]
     pods: Vec<u32>,
     /// The sizes of cluster for `planner`, in Pods
     #[arg(long, value_delimiter = ',', default_value = "15000,150000,1500000", value_parser = RangedU64ValueParser::<usize>::from(3000..=3_000_000))]
     planner_pods: Vec<usize>,
     /// Readiness changes for each contender
-    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(10..=2000))]
+    #[arg(long, default_value_t = 900, value_parser = clap::value_parser!(u32).range(10..=3000))]
     changes: u32,
+    /// How often to measure each figure, where a table gives a median and a spread
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=99))]
+    runs: u32,
     /// The sizes of fleet for `machinedeployment`, in Machines
     #[arg(long, value_delimiter = ',', default_value = "500,2000", value_parser = RangedU64ValueParser::<usize>::from(10..=20_000))]
     machines: Vec<usize>,
@@ -44,6 +50,12 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Benchmark {
+    /// All of kube-controller-manager, beside the rest of it with Trimtab
+    ControlPlane,
+    /// Delay against the rate of change. It draws docs/images/delay.svg
+    Rates,
+    /// Requests lost through kube-proxy as Pods that stop at once are rolled, beside stock kube-controller-manager
+    LostRequests,
     /// Memory, CPU, start and delay beside kube-controller-manager
     Endpoints,
     /// Six cases that are hard on an endpoints controller, beside kube-controller-manager
@@ -89,21 +101,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     for benchmark in chosen {
         match benchmark {
-            Benchmark::Endpoints => {
-                args.pods
-                    .iter()
-                    .try_for_each(|&pods| endpoints::run(pods as usize, args))?;
-            }
-            Benchmark::HardCases => {
-                args.pods
-                    .iter()
-                    .try_for_each(|&pods| hard_cases::run(pods as usize, args.alone))?;
-            }
+            Benchmark::ControlPlane => control_plane::run(args)?,
+            Benchmark::Rates => rates::run(args.runs)?,
+            Benchmark::LostRequests if network::is_private() => lost_requests::run(args.runs)?,
+            Benchmark::LostRequests => in_private_network("lost-requests", args)?,
+            Benchmark::Endpoints => endpoints::run(args)?,
+            Benchmark::HardCases => hard_cases::run(args)?,
             Benchmark::WideEndpoints => wide_endpoints::run()?,
-            Benchmark::Policies if network::is_private() => policies::run(),
-            Benchmark::Policies => {
-                cargo::finish(network::private_self().args(["bench", "policies"]))?;
-            }
+            Benchmark::Policies if network::is_private() => policies::run(args.runs),
+            Benchmark::Policies => in_private_network("policies", args)?,
             Benchmark::Planner if chosen.len() == 1 => planner::run(&args.planner_pods)?,
             // It measures its own process, in which another benchmark would have left free heap.
             Benchmark::Planner => {
@@ -115,20 +121,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 cargo::finish(alone.args(["bench", "planner"]).args(sizes))?;
             }
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
-            Benchmark::ApiserverEndpoints => {
-                cargo::finish(network::private_self().args(["bench", "apiserver-endpoints"]))?;
-            }
+            Benchmark::ApiserverEndpoints => in_private_network("apiserver-endpoints", args)?,
             Benchmark::CutOver if network::is_private() => cut_over::run(),
-            Benchmark::CutOver => {
-                cargo::finish(network::private_self().args(["bench", "cut-over"]))?;
-            }
-            Benchmark::Safeguards => safeguards::run(),
+            Benchmark::CutOver => in_private_network("cut-over", args)?,
+            Benchmark::Safeguards => safeguards::run(args.runs),
             Benchmark::Servicecidr => servicecidr::run(),
             Benchmark::Machinedeployment if network::is_private() => cluster_api::run(),
             Benchmark::Machinedeployment => {
                 machinedeployment::run(&args.machines);
                 if capi::folder().is_some() && !args.alone {
-                    cargo::finish(network::private_self().args(["bench", "machinedeployment"]))?;
+                    in_private_network("machinedeployment", args)?;
                 } else {
                     eprintln!(
                         "Cluster API's manager was not run. That takes TRIMTAB_TEST_CAPI, and no --alone."
@@ -138,4 +140,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+fn in_private_network(benchmark: &str, args: &Args) -> anyhow::Result<()> {
+    let runs = format!("--runs={}", args.runs);
+    cargo::finish(network::private_self().args(["bench", benchmark, &runs]))
 }

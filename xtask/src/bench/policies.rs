@@ -19,23 +19,26 @@ use trimtab_lab::{
 use crate::{cargo, report::*};
 
 const POLICIES: usize = 1000;
-const SWITCHES: usize = 300;
+const SWITCHES: usize = 200;
 const BETWEEN_SWITCHES: Duration = Duration::from_millis(33);
-const DEATHS: u32 = 8;
+const DEATHS: u32 = 4;
 const PORT: u16 = 8080;
 
 type PolicyFor = fn(&str) -> Value;
 
-pub fn run() {
-    let cluster = Cluster::start();
-    cluster.install_crds("crds");
-    cluster.create(NODE, node("n1", "a"));
-    let rows = [lease_delay(&cluster).to_vec(), dead_host(&cluster).to_vec()].concat();
-    let header = ["Until the slice has changed, ms", "Median", "Least", "Most"]
-        .map(String::from)
-        .to_vec();
-    table("EndpointPolicy: delay", &[vec![header], rows].concat());
-    table("EndpointPolicy: memory", &memory(&cluster));
+const COLUMN: &str = "Trimtab";
+
+pub fn run(runs: u32) {
+    let mut table = Runs::default();
+    for _ in 0..runs {
+        let cluster = Cluster::start();
+        cluster.install_crds("crds");
+        cluster.create(NODE, node("n1", "a"));
+        lease_delay(&cluster, &mut table);
+        dead_host(&cluster, &mut table);
+        memory(&cluster, &mut table);
+    }
+    table.print("EndpointPolicy");
 }
 
 fn start(cluster: &Cluster) -> Controller {
@@ -63,11 +66,6 @@ fn outside_policy(name: &str) -> Value {
     json!({ "metadata": { "name": name }, "spec": { "backends": [{ "name": "outside", "external": external }] } })
 }
 
-fn row(name: &str, delays: &[Duration]) -> Vec<String> {
-    let figures = [0.5, 0.0, 1.0].map(|share| figure(millis(percentile(delays, share))));
-    [name.to_owned()].into_iter().chain(figures).collect()
-}
-
 fn await_listing(slices: &Watch, listing: &str) -> Instant {
     slices
         .until(|seen| {
@@ -79,7 +77,7 @@ fn await_listing(slices: &Watch, listing: &str) -> Instant {
 }
 
 /// The floor is the delay if a controller took no time: the Lease's write is followed by that of a prepared slice.
-fn lease_delay(cluster: &Cluster) -> [Vec<String>; 2] {
+fn lease_delay(cluster: &Cluster, table: &mut Runs) {
     let ns = cluster.new_namespace("leader");
     for number in 1..=2 {
         ns.create(
@@ -130,14 +128,18 @@ fn lease_delay(cluster: &Cluster) -> [Vec<String>; 2] {
                 .expect("a slice"),
         );
     });
-    [
-        row("A Lease changes hands", &ours),
-        row("The floor for that", &floor),
-    ]
+    let [ours, floor] = [ours, floor].map(|it| millis(median(&it)));
+    table.add(
+        "A Lease's change reaches the slice, median, ms",
+        COLUMN,
+        ours,
+    );
+    table.add("The floor for that, ms", COLUMN, floor);
+    table.add("Trimtab / floor", COLUMN, ours / floor);
 }
 
 /// With the default check, whose period times its threshold is 4 s. The deaths are spread over that period.
-fn dead_host(cluster: &Cluster) -> [Vec<String>; 2] {
+fn dead_host(cluster: &Cluster, table: &mut Runs) {
     let ns = cluster.new_namespace("outside");
     ns.create(SERVICE, headless("db"));
     ns.create(ENDPOINT_POLICY, outside_policy("db"));
@@ -161,24 +163,19 @@ fn dead_host(cluster: &Cluster) -> [Vec<String>; 2] {
         }
         delay
     };
-    let rows = [
-        ("A host refuses connections", false),
-        ("A host falls silent", true),
-    ]
-    .map(|(name, is_silent)| {
-        row(
-            name,
-            &(0..DEATHS)
-                .map(|round| time(is_silent, round))
-                .collect::<Vec<_>>(),
-        )
-    });
+    for (name, is_silent) in [("refuses connections", false), ("falls silent", true)] {
+        let delays: Vec<_> = (0..DEATHS).map(|round| time(is_silent, round)).collect();
+        table.add(
+            &format!("A host that {name} is withdrawn, worst, ms"),
+            COLUMN,
+            millis(percentile(&delays, 1.0)),
+        );
+    }
     ns.delete(ENDPOINT_POLICY, "db");
-    rows
 }
 
 /// The same Services are kept by an annotation, and then by each kind of policy. Every process is a new one.
-fn memory(cluster: &Cluster) -> Vec<Vec<String>> {
+fn memory(cluster: &Cluster, table: &mut Runs) {
     let ns = cluster.new_namespace("many");
     let _server = Responder::start(SocketAddr::new(host(7), PORT), "db");
     let names: Vec<_> = (0..POLICIES).map(|number| format!("db-{number}")).collect();
@@ -208,21 +205,15 @@ fn memory(cluster: &Cluster) -> Vec<Vec<String>> {
         mebibytes(trimtab.peak_memory())
     };
     let without = peak(0);
-    let line = |name: &str, peak: f64| vec![name.to_owned(), figure(peak), figure(peak - without)];
-    let mut rows = vec![
-        [&format!("{POLICIES} Services"), "Peak, MiB", "More"]
-            .map(String::from)
-            .to_vec(),
-        line("No policy", without),
-    ];
+    table.add("1,000 Services with no policy, peak MiB", COLUMN, without);
     let kinds: [(&str, PolicyFor); 3] = [
         ("maxActive", |name| {
             pod_policy(name, json!({ "maxActive": 1 }))
         }),
-        ("A Lease each", |name| {
+        ("a Lease each", |name| {
             pod_policy(name, json!({ "leaderLease": name }))
         }),
-        ("A checked host each", outside_policy),
+        ("a checked host each", outside_policy),
     ];
     for (kind, policy) in kinds {
         ns.call("DELETE", &ENDPOINT_POLICY.path("many"), &Value::Null)
@@ -230,7 +221,10 @@ fn memory(cluster: &Cluster) -> Vec<Vec<String>> {
         names
             .iter()
             .for_each(|name| drop(ns.create(ENDPOINT_POLICY, policy(name))));
-        rows.push(line(kind, peak(POLICIES)));
+        table.add(
+            &format!("With {kind}, MiB more"),
+            COLUMN,
+            peak(POLICIES) - without,
+        );
     }
-    rows
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use trimtab_lab::{fixtures::*, kinds::*, *};
+use trimtab_lab::{fixtures::*, kinds::*, traffic::SERVICE_RANGE, *};
 
 pub const ZONES: usize = 3;
 const PODS_PER_NODE: usize = 30;
@@ -17,6 +17,8 @@ pub struct Population {
     pub per_namespace: usize,
     /// The sizes of each namespace's first Services. The rest have 10 Pods each.
     pub large: Vec<usize>,
+    /// Whether Pods name a ReplicaSet. There is none, so a garbage collector would delete them.
+    pub has_owners: bool,
 }
 
 impl Population {
@@ -26,6 +28,7 @@ impl Population {
             pods,
             per_namespace: 3000,
             large: vec![600, 300],
+            has_owners: true,
         }
     }
 
@@ -109,22 +112,24 @@ impl Population {
             self.pod(0).to_string().len(),
             self.nodes()
         );
-        let cluster = Cluster::start_preloaded(
-            Options {
-                realistic: true,
-                ..Options::default()
-            },
-            |url| {
-                etcd::put(
-                    url,
-                    (0..self.nodes()).map(|number| (node_key(number), large_node(number))),
-                );
-                etcd::put(
-                    url,
-                    (0..self.pods).map(|pod| (self.pod_key(pod), self.pod(pod))),
-                );
-            },
-        );
+        let mut options = Options {
+            realistic: true,
+            ..Options::default()
+        };
+        if network::is_private() {
+            options.addresses = vec![network::host(1)];
+            options.service_range = SERVICE_RANGE.into();
+        }
+        let cluster = Cluster::start_preloaded(options, |url| {
+            etcd::put(
+                url,
+                (0..self.nodes()).map(|number| (node_key(number), large_node(number))),
+            );
+            etcd::put(
+                url,
+                (0..self.pods).map(|pod| (self.pod_key(pod), self.pod(pod))),
+            );
+        });
         for pod in self.firsts() {
             if pod % self.per_namespace == 0 {
                 cluster.new_namespace(&self.namespace(pod));
@@ -175,6 +180,9 @@ impl Population {
                 "containerStatuses": [state("app"), state("proxy")],
             },
         });
+        if !self.has_owners {
+            object["metadata"]["ownerReferences"] = json!([]);
+        }
         let metadata = json!({ "labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"] });
         object["metadata"]["managedFields"] = json!([
             managed(

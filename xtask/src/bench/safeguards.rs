@@ -11,12 +11,13 @@ use crate::{cargo, report::*};
 
 const DEPLOYMENTS: usize = 1000;
 const REPLICAS: usize = 3;
-const RUNS: usize = 3;
-const IDLE: Duration = Duration::from_secs(20);
+const IDLE: Duration = Duration::from_secs(10);
 const UNPAUSES: usize = 20;
 const PATIENCE: Duration = Duration::from_mins(30);
 
-pub fn run() {
+const COLUMN: &str = "Trimtab";
+
+pub fn run(runs: u32) {
     let cluster = Cluster::start_with(Options {
         realistic: true,
         ..Options::default()
@@ -54,9 +55,9 @@ pub fn run() {
         json!({ "metadata": { "name": "all" }, "spec": spec }),
     );
 
-    let mut rows = Rows::default();
-    for run in 0..RUNS {
-        eprintln!("Run {} of {RUNS}...", run + 1);
+    let mut rows = Runs::default();
+    for run in 0..runs {
+        eprintln!("Run {} of {runs}...", run + 1);
         let trimtab = start("safeguards");
         let await_waiting = |count: usize| {
             let began = Instant::now();
@@ -83,17 +84,22 @@ pub fn run() {
             (trimtab.count("trimtab_writes_total", &[]) - before) as f64
         };
         await_waiting(0);
-        rows.add("Writes in 20 s at rest", idle_writes());
+        rows.add("Writes in 10 s at rest", COLUMN, idle_writes());
         switch_all("large");
         await_waiting(DEPLOYMENTS);
-        rows.add("Writes in 20 s with every change held", idle_writes());
+        rows.add(
+            "Writes in 10 s with every change held",
+            COLUMN,
+            idle_writes(),
+        );
         rows.add(
             "A cleared pause is back, median ms",
+            COLUMN,
             millis(median(&time_pauses(&fleet, &names))),
         );
         switch_all("small");
         await_waiting(0);
-        rows.add("Peak memory, MiB", mebibytes(trimtab.peak_memory()));
+        rows.add("Peak memory, MiB", COLUMN, mebibytes(trimtab.peak_memory()));
     }
     rows.print(&format!(
         "RolloutPolicy: {DEPLOYMENTS} deployments of {REPLICAS} Machines"

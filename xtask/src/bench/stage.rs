@@ -19,6 +19,8 @@ pub const PATIENCE: Duration = Duration::from_mins(10);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Trimtab,
+    /// Without the deprecated Endpoints.
+    SlicesOnly,
     Lifted,
     Stock,
 }
@@ -27,6 +29,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Trimtab => "Trimtab",
+            Self::SlicesOnly => "Trimtab, slices only",
             Self::Lifted => "KCM, limit lifted",
             Self::Stock => "KCM, stock",
         }
@@ -40,8 +43,9 @@ impl Contender {
             &[]
         };
         match self {
-            Self::Trimtab => {
+            Self::Trimtab | Self::SlicesOnly => {
                 let mut command = Command::new(cargo::binary("trimtab-endpoints"));
+                command.args((self == Self::SlicesOnly).then_some("--controllers=endpointslice"));
                 Child::spawn(
                     command
                         .arg(election)
@@ -68,16 +72,27 @@ pub type Pending = HashMap<String, (bool, Instant)>;
 impl Stage {
     /// Starts the cluster, and has Trimtab write every Service's objects once.
     pub fn new(population: Population) -> anyhow::Result<Self> {
-        let stage = Self {
+        let mut stage = Self {
             cluster: population.start()?,
             population,
             unready: HashSet::new(),
             rng: fastrand::Rng::with_seed(seed()),
         };
-        let first = Contender::Trimtab.spawn(&stage.cluster, false);
-        first.wait_for_log("caches are filled");
-        stage.wait_quiet(&first);
+        drop(stage.start(Contender::Trimtab));
         Ok(stage)
+    }
+
+    /// Starts a contender, and waits until it publishes changes and has nothing left to do.
+    pub fn start(&mut self, contender: Contender) -> Child {
+        let controller = contender.spawn(&self.cluster, false);
+        self.await_publishing(&controller);
+        controller
+    }
+
+    pub fn await_publishing(&mut self, controller: &Child) {
+        let pods = self.pick(1);
+        self.churn(pods, 1, Self::flip);
+        self.wait_quiet(controller);
     }
 
     /// Waits until a controller and the API server are both nearly idle.
@@ -93,7 +108,7 @@ impl Stage {
             let before = spent();
             std::thread::sleep(WINDOW);
             let after = spent();
-            if after.0.saturating_sub(before.0) < WINDOW / 100
+            if after.0.saturating_sub(before.0) <= WINDOW / 100
                 && after.1.saturating_sub(before.1) < WINDOW / 10
             {
                 return;

@@ -11,7 +11,7 @@ use crate::{Client, fixtures, kinds::*, network::host, text};
 
 const REPLICAS: usize = 2;
 
-/// Two Pods labelled `app=web`.
+/// Pods labelled `app=web`.
 pub struct Deployment<'a> {
     ns: Client,
     proxy: &'a KubeProxy,
@@ -24,12 +24,17 @@ pub struct Deployment<'a> {
 struct Pod {
     name: String,
     address: SocketAddr,
-    _server: Responder,
+    server: Responder,
 }
 
 impl<'a> Deployment<'a> {
-    /// Creates the Pods. The Service is the caller's to create.
+    /// Creates two Pods. The Service is the caller's to create.
     pub fn start(ns: &Client, proxy: &'a KubeProxy) -> Self {
+        Self::with_replicas(ns, proxy, REPLICAS)
+    }
+
+    /// The same, with so many.
+    pub fn with_replicas(ns: &Client, proxy: &'a KubeProxy, replicas: usize) -> Self {
         let mut deployment = Self {
             ns: ns.clone(),
             proxy,
@@ -38,7 +43,7 @@ impl<'a> Deployment<'a> {
             // Long enough for a busy machine.
             grace: Duration::from_secs(8),
         };
-        (0..REPLICAS).for_each(|_| deployment.add());
+        (0..replicas).for_each(|_| deployment.add());
         deployment
     }
 
@@ -51,7 +56,7 @@ impl<'a> Deployment<'a> {
 
     /// Replaces every Pod, one at a time.
     pub fn roll(&mut self) {
-        for _ in 0..REPLICAS {
+        for _ in 0..self.pods.len() {
             self.add();
             let old = self.pods.pop_front().expect("a Pod");
             self.ns.delete_with_grace(POD, &old.name, 30);
@@ -65,10 +70,28 @@ impl<'a> Deployment<'a> {
         }
     }
 
+    /// Replaces the oldest Pod, which stops listening as soon as its deletion begins.
+    pub fn replace_one_at_once(&mut self) {
+        self.add();
+        let Pod { name, server, .. } = self.pods.pop_front().expect("a Pod");
+        self.ns.delete_with_grace(POD, &name, 30);
+        drop(server);
+        self.ns.delete(POD, &name);
+    }
+
+    /// Whether kube-proxy leads to each of the Pods, and to none of those before them.
+    pub fn is_routed(&self) -> bool {
+        (1..=self.made).all(|number| {
+            let address = address(number);
+            self.proxy.routes_to(&address.to_string())
+                == self.pods.iter().any(|it| it.address == address)
+        })
+    }
+
     fn add(&mut self) {
         self.made += 1;
         let name = format!("web-{}", self.made);
-        let address = SocketAddr::new(host(100 + self.made), 8080);
+        let address = address(self.made);
         let server = Responder::start(address, &name);
         self.ns.create(
             POD,
@@ -77,7 +100,11 @@ impl<'a> Deployment<'a> {
         self.pods.push_back(Pod {
             name,
             address,
-            _server: server,
+            server,
         });
     }
+}
+
+fn address(number: u8) -> SocketAddr {
+    SocketAddr::new(host(100 + number), 8080)
 }
