@@ -8,19 +8,20 @@ use trimtab_servicecidr_bootstrap::ServiceCIDRPool;
 use crate::generated::File;
 
 pub fn files() -> anyhow::Result<Vec<File>> {
+    let own = own().map(|crd| manifest("crds", &crd));
     let of_cluster_api = trimtab_machinedeployment::all_crds()
         .into_iter()
         .map(|crd| manifest("crds/cluster-api", &crd));
-    of_cluster_api
-        .chain(
-            [
-                json!(ServiceCIDRPool::crd()),
-                trimtab_endpoints::policy_crd(),
-                trimtab_machinedeployment::policy_crd(),
-            ]
-            .map(|crd| manifest("crds", &crd)),
-        )
-        .collect()
+    of_cluster_api.chain(own).collect()
+}
+
+/// Those of the group `trimtab.dev`.
+pub fn own() -> [Value; 3] {
+    [
+        trimtab_endpoints::policy_crd(),
+        trimtab_machinedeployment::policy_crd(),
+        json!(ServiceCIDRPool::crd()),
+    ]
 }
 
 fn manifest(folder: &str, crd: &Value) -> anyhow::Result<File> {

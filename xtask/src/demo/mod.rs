@@ -2,19 +2,20 @@
 
 mod apiserver_endpoints;
 mod endpoints;
+mod keep;
 mod machinedeployment;
 mod servicecidr;
 
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use trimtab_lab::{Cluster, Controller, Options, network, tools};
+use trimtab_lab::{Cluster, Controller, Options, network};
 
 use crate::{cargo, fetch};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Stay up afterwards, and print a kubeconfig and a kubectl to use
+    /// Stay up afterwards, for docs/tutorial.md or to play with
     #[arg(long)]
     keep: bool,
 }
@@ -25,6 +26,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         return Ok(());
     }
     fetch::ensure(&["etcd", "kube-apiserver", "kubectl"])?;
+    if args.keep {
+        fetch::ensure(&["kube-controller-manager"])?;
+    }
     // Taken before the build, which may replace this program and so lose its path.
     let mut in_private_network = network::private_self();
     cargo::build(false)?;
@@ -39,8 +43,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         started.elapsed()
     );
 
-    let _controllers = (
-        endpoints::show(&cluster),
+    let endpoints = endpoints::show(&cluster);
+    let _others = (
         servicecidr::show(&cluster),
         machinedeployment::show(&cluster),
     );
@@ -53,20 +57,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         println!("\nDone. `cargo xtask demo --keep` leaves the cluster up to play with.");
         return Ok(());
     }
-    println!("\nThe cluster and the controllers stay up until Ctrl-C. In another terminal:\n");
-    println!(
-        "  export KUBECONFIG='{}'",
-        cluster.kubeconfig("you").display()
-    );
-    println!("  alias kubectl=\"'{}'\"", tools::find("kubectl").display());
-    println!("  kubectl get endpointslices -n shop");
-    println!(
-        "  '{}' explain shop/web",
-        cargo::binary("trimtab-endpoints").display()
-    );
-    loop {
-        std::thread::park();
-    }
+    keep::run(&cluster, &endpoints)
 }
 
 /// Announces a controller and starts it.

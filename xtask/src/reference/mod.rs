@@ -1,6 +1,7 @@
 //! The references under `docs/reference/`, and the charts' values and schemas.
 
 mod flags;
+mod kinds;
 mod metrics;
 mod values;
 
@@ -25,7 +26,10 @@ pub fn run(args: &generated::Args) -> anyhow::Result<()> {
     if network::is_private() {
         return args.emit("docs", &[metrics::page()?]);
     }
-    args.emit("docs", &[values::files()?, vec![flags::page()]].concat())?;
+    args.emit(
+        "docs",
+        &[values::files()?, vec![flags::page()], kinds::pages()].concat(),
+    )?;
     // The metrics are read from running controllers, so that the page cannot list what they lack.
     fetch::ensure(&["etcd", "kube-apiserver", "kubectl"])?;
     let mut in_private_network = network::private_self();

@@ -2,6 +2,7 @@
 //!
 //! `TRIMTAB_TEST_CAPI_CRDS` names a folder of Cluster API's own CRDs to use in place of ours.
 
+mod backup;
 mod clusters;
 mod commands;
 mod draining;

@@ -144,7 +144,7 @@ fn safeguards_hold_a_change_of_a_cluster_class() {
         pool(2, "1h");
         eventually(counts, ["2/2"]);
         let sick = fleet.sicken_oldest(md);
-        await_gone(&ns, MACHINE, &sick);
+        eventually(|| ns.get(MACHINE, &sick), Value::Null);
         eventually(
             || (fleet.children(MACHINE, md).len(), counts()),
             (2, vec!["2/2".into()]),

@@ -110,9 +110,12 @@ impl<'a> Fleet<'a> {
 
     /// Makes the Node of a Machine of the oldest set unready, and returns that Machine's name.
     pub fn sicken_oldest(&self, deployment: &str) -> String {
+        // A topology deletes a check that has its deployment's name.
         let cluster = text(&self.deployment["spec"]["clusterName"]);
-        self.ns
-            .create(HEALTH_CHECK, health_check(deployment, cluster, deployment));
+        self.ns.create(
+            HEALTH_CHECK,
+            health_check(&format!("{deployment}-nodes"), cluster, deployment),
+        );
         let machines = self.children(MACHINE, deployment);
         let oldest = machines
             .iter()
