@@ -18,6 +18,8 @@ use super::{Encoding, Event, Unreadable};
 use crate::{Api, ApiError, Collection, Key, log, proto::Malformed, text::one_line};
 
 const PAGE_SIZE: &str = "500";
+/// Such a page is held whole, and the allocator seldom gives that memory back.
+const JSON_PAGE_SIZE: &str = "100";
 /// For a page, or a whole list from the server's memory. A dead connection is noticed far sooner, by its pings.
 const LIST_DEADLINE: Duration = Duration::from_mins(10);
 
@@ -172,6 +174,10 @@ impl<T: 'static> Source<T> {
         since: Option<&str>,
         mut each: impl FnMut(&[u8]),
     ) -> Result<String, ApiError> {
+        let page_size = match self.encoding {
+            Encoding::Protobuf => PAGE_SIZE,
+            Encoding::Json => JSON_PAGE_SIZE,
+        };
         let mut next_page = String::new();
         loop {
             let query = match since {
@@ -179,7 +185,7 @@ impl<T: 'static> Source<T> {
                     ("resourceVersion", revision),
                     ("resourceVersionMatch", "NotOlderThan"),
                 ],
-                None => [("limit", PAGE_SIZE), ("continue", &next_page)],
+                None => [("limit", page_size), ("continue", &next_page)],
             };
             let body = api
                 .open(
