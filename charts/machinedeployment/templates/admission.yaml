@@ -37,7 +37,8 @@ spec:
         a RolloutPolicy decides when spec.paused is lifted: leave the field out of the manifest, or run
         `trimtab-machinedeployment rollout resume NAME` to end a pause of your own
     - expression: >-
-        variables.machine.?version == variables.oldMachine.?version
+        'trimtab.dev/first-machines' in oldObject.metadata.annotations
+        || variables.machine.?version == variables.oldMachine.?version
         && variables.machine.?infrastructureRef == variables.oldMachine.?infrastructureRef
         && variables.machine.?bootstrap == variables.oldMachine.?bootstrap
         && variables.machine.?failureDomain == variables.oldMachine.?failureDomain

@@ -114,7 +114,12 @@ fn lease_delay(cluster: &Cluster, table: &mut Runs) {
     let ours = time(&mut |_| ());
     trimtab.kill();
 
-    let path = ns.path(SLICE, name(&ns.slices("db")[0]));
+    // A headless Service without a selector has a slice for each family.
+    let of_ipv4 = ns
+        .slices("db")
+        .into_iter()
+        .find(|it| it["addressType"] == "IPv4");
+    let path = ns.path(SLICE, name(&of_ipv4.expect("a slice")));
     let decode = |answer: Vec<u8>| {
         proto::unwrap_envelope(&answer)
             .and_then(Slice::decode)

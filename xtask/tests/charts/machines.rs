@@ -356,6 +356,21 @@ fn the_safeguards_need_few_rights_and_admission_closes_their_gap() {
         command("undo");
         eventually(|| reason("md"), "NoChange");
 
+        // No controller makes its set, so it stays unpaused, and its template can still be corrected.
+        ns.create(
+            DEPLOYMENT,
+            merged(
+                deployment("new", 1),
+                json!({ "metadata": { "labels": { "tier": "md" } } }),
+            ),
+        );
+        eventually(|| reason("new"), "Allowed");
+        ns.patch(
+            DEPLOYMENT,
+            "new",
+            machine_spec(&json!({ "version": "v1.34.1" })),
+        );
+
         overfill_history(&ns);
         let unseen = ["update machinedeployments/finalizers"];
         audit.expect(&unseen);

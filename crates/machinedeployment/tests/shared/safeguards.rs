@@ -391,11 +391,6 @@ pub fn pauses(fleet: &Fleet) {
         fleet.sets("shared")
     );
     fleet.switch("shared", "small");
-    // What slipped through is a Machine to replace, and so needs an approval.
-    wait_until("the return", || {
-        fleet.command(&["rollout", "approve", "shared"]);
-        fleet.sets("shared") == ["small 1/1"]
-    });
     fleet.await_rest("shared", "small 1/1");
 
     fleet.command(&["rollout", "pause", "shared"]).succeeded();

@@ -64,7 +64,12 @@ pub(super) fn watch_progress(
     }
     let (blocker, mut problem) = describe(blocker, Some(set), deadline);
     plan.blocker = Some(blocker);
-    match roll_back(&mut plan.deployment, &view.revisions, view.find_templates) {
+    match roll_back(
+        &mut plan.deployment,
+        &view.sets,
+        &view.revisions,
+        view.find_templates,
+    ) {
         Rollback::NotAsked => {}
         Rollback::Done(message) => plan.rolled_back = Some(message),
         Rollback::Refused(why) => problem.message = format!("{}. {why}", problem.message),
@@ -143,6 +148,7 @@ pub fn wants_rollback(deployment: &MachineDeployment) -> bool {
 /// tool that reapplies the bad one starts no loop.
 pub fn roll_back(
     deployment: &mut MachineDeployment,
+    sets: &[SetWithMachines],
     revisions: &[&ControllerRevision],
     find_templates: &dyn Fn(&MachineSpec) -> Result<(), Problem>,
 ) -> Rollback {
@@ -160,6 +166,16 @@ pub fn roll_back(
         .is_some_and(|pair| pair.contains(&from))
     {
         return Rollback::Refused("It has been rolled back once, and is not again".into());
+    }
+    // As when `rollout.after` renews Machines: an earlier revision would be a change that nobody has asked for.
+    let is_renewal = sets.len() > 1
+        && sets
+            .iter()
+            .all(|(set, _)| template::fingerprint(&set.spec.template.spec) == from);
+    if is_renewal || deployment.turn().is_some_and(|turn| turn.from == from) {
+        return Rollback::Refused(
+            "It is not rolled back, since its Machines had this template before".into(),
+        );
     }
     let good = history::last_good(deployment, revisions).and_then(|it| {
         Some((

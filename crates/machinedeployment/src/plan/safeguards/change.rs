@@ -110,9 +110,11 @@ impl<'v, 'a> Division<'v, 'a> {
             return Work::Nothing;
         }
         if self.old_machines().next().is_some() {
+            let has_node = |machine: &Machine| machine.node_name().is_some();
+            let is_in_use = is_returning || self.new_machines().iter().copied().any(has_node);
             return if has_first_machines {
                 FIRST
-            } else if is_returning && self.old_machines().all(|it| it.node_name().is_none()) {
+            } else if is_in_use && !self.old_machines().any(has_node) {
                 SAME
             } else {
                 Work::Rollout

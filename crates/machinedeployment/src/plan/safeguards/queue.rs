@@ -119,7 +119,8 @@ impl<'s, 'a> Line<'s, 'a> {
         now: Timestamp,
         changes_at: &mut Option<Timestamp>,
     ) -> Option<Problem> {
-        if let Some(failed) = self.first_failed {
+        // A failure keeps others from trying the change, and not from giving it up.
+        if let Some(failed) = self.first_failed.filter(|_| !standing.has_gone_back()) {
             return Some(Problem::new(
                 Reason::EarlierRolloutFailed,
                 describe_failure(failed),

@@ -10,7 +10,11 @@ use super::{
     change,
     model::{BAD, Fleet},
 };
-use crate::model::{MachineDeployment, gate::Gate, names};
+use crate::model::{
+    MachineDeployment,
+    gate::{Gate, Phase, Turn},
+    names,
+};
 
 const HOUR: i64 = 3600;
 
@@ -114,6 +118,15 @@ impl Simulation {
         if self.fleet.deployments[position].spec.paused != Some(true) {
             self.fleet.deployments[position].set_gate(Gate::Closed);
         }
+        // A deployment that soaks gives its turn up for a further change.
+        let is_soaking = matches!(
+            self.fleet.deployments[position].turn(),
+            Some(Turn {
+                phase: Phase::Soaking { .. },
+                ..
+            })
+        );
+        self.records[position].has_turn &= !(is_soaking || self.fleet.is_rolled_out(position));
         self.fleet.edit(position, template);
     }
 

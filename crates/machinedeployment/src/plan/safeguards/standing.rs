@@ -1,5 +1,7 @@
 //! One deployment, judged by itself.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 use trimtab_common::Key;
@@ -132,7 +134,11 @@ impl<'a> Standing<'a> {
 
     /// Whether it holds all those after it.
     pub(super) fn has_failed(&self) -> bool {
-        self.is_stalled || self.turn.as_ref().is_some_and(|it| it.gave_up.is_some())
+        self.is_stalled || self.has_gone_back()
+    }
+
+    pub(super) fn has_gone_back(&self) -> bool {
+        self.turn.as_ref().is_some_and(|it| it.gave_up.is_some())
     }
 
     pub(super) fn phase(&self) -> Option<&Phase> {
@@ -192,7 +198,28 @@ impl<'a> Standing<'a> {
             );
             return Err(Problem::new(Reason::AwaitingApproval, message));
         }
-        self.pass_windows(view)
+        self.pass_windows(view)?;
+        self.stop_before_rollout_after(view)
+    }
+
+    /// When that time passes the manager sees another change, and no edit announces it.
+    fn stop_before_rollout_after(&mut self, view: &View) -> Result<(), Problem> {
+        const MARGIN: Duration = Duration::from_secs(5);
+        let after = view.deployment.spec.rollout.after.as_ref().map(|it| it.0);
+        let Some(stops) = after
+            .filter(|it| *it > view.now)
+            .and_then(|it| it.checked_sub(MARGIN).ok())
+        else {
+            return Ok(());
+        };
+        if stops > view.now {
+            self.changes_at = earliest(self.changes_at, Some(stops));
+            return Ok(());
+        }
+        Err(Problem::new(
+            Reason::Queued,
+            "spec.rollout.after is about to pass, which makes a new change",
+        ))
     }
 
     fn pass_windows(&mut self, view: &View) -> Result<(), Problem> {

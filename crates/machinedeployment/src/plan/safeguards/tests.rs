@@ -383,3 +383,69 @@ fn the_stored_records_keep_their_format() {
         Some(Gate::Open("abc-17".into()))
     );
 }
+
+#[test]
+fn a_further_change_starts_at_the_canary_although_another_still_soaks() {
+    let mut fleet = fleet(2, json!({ "soak": "30m" })).with_deadline(true);
+    fleet.edit_all("b").wait(5).run(12).wait(1801).run(12);
+    assert!(matches!(
+        fleet.deployments[1].turn().unwrap().phase,
+        Phase::Soaking { .. }
+    ));
+    assert_eq!(fleet.edit_all(BAD).wait(5).reasons(), ["Allowed", "Queued"]);
+    assert_eq!(
+        fleet.run(3).wait(600).run(5).wait(86_400).reasons(),
+        ["NoChange", "EarlierRolloutFailed"]
+    );
+    assert_eq!(fleet.template(0), "b");
+}
+
+#[test]
+fn a_renewal_that_stalls_is_not_rolled_back_to_an_older_template() {
+    let mut fleet = fleet(1, json!({})).with_deadline(true);
+    fleet.edit_all("b").wait(5).run(12).wait(5);
+    fleet.deployments[0].spec.rollout.after = Some(parse(json!(fleet.now)));
+    fleet.wait(1).run(2).wait(600);
+    let stall = fleet.deployments[0]
+        .condition(ConditionType::Stalled)
+        .unwrap();
+    assert!(
+        stall
+            .message
+            .ends_with("its Machines had this template before")
+    );
+    assert_eq!(fleet.template(0), "b");
+}
+
+#[test]
+fn two_that_fail_can_both_go_back() {
+    let mut fleet = fleet(2, json!({}));
+    fleet.edit_all("b").wait(5).run(3);
+    assert_eq!(fleet.edit_all("a").wait(0).reasons(), ["Allowed"; 2]);
+    assert_eq!(fleet.run(12).reasons(), ["NoChange"; 2]);
+}
+
+#[test]
+fn an_edit_that_slipped_through_can_be_undone_without_approval() {
+    let mut fleet = fleet(1, json!({ "approval": "Manual" }));
+    fleet.edit_all(BAD).deployments[0].spec.paused = None;
+    (0..2).for_each(|_| fleet.run_manager(0));
+    assert_eq!(fleet.wait(0).reasons(), ["AwaitingApproval"]);
+    assert_eq!(fleet.edit_all("a").wait(0).reasons(), ["Allowed"]);
+}
+
+#[test]
+fn a_rollout_stops_before_its_rollout_after_passes() {
+    let mut fleet = fleet(1, json!({ "approval": "Manual" }));
+    fleet.deployments[0].spec.rollout.after = Some(parse(json!("2026-01-01T00:01:00Z")));
+    assert_eq!(
+        fleet.edit_all("b").approve(0).wait(54).reasons(),
+        ["Allowed"]
+    );
+    assert_eq!(
+        fleet.plan(0).changes_at,
+        "2026-01-01T00:00:55Z".parse().ok()
+    );
+    assert_eq!(fleet.wait(1).reasons(), ["Queued"]);
+    assert_eq!(fleet.wait(5).reasons(), ["AwaitingApproval"]);
+}

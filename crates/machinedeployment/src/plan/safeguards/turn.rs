@@ -27,7 +27,7 @@ pub(super) fn begin(change: &str, sets: &Division) -> Turn {
     }
 }
 
-/// A deployment that is edited during its turn keeps the turn, and starts afresh with the new change.
+/// A deployment that is edited in mid-rollout, or sent back, keeps its turn and starts afresh with the new change.
 pub(super) fn follow_edit(mut turn: Turn, change: String) -> Turn {
     if turn.change == change {
         return turn;
@@ -38,11 +38,10 @@ pub(super) fn follow_edit(mut turn: Turn, change: String) -> Turn {
     } else if before != turn.from {
         turn.gave_up = Some(before.to_owned());
     }
-    Turn {
-        change,
-        phase: ROLLING,
-        ..turn
+    if turn.gave_up.is_some() || !matches!(turn.phase, Phase::Soaking { .. }) {
+        turn.phase = ROLLING;
     }
+    Turn { change, ..turn }
 }
 
 /// The turn's phase as of now, or none if it is over; and when time alone moves it on.
@@ -53,7 +52,9 @@ pub(super) fn advance(
     turn: &Turn,
 ) -> (Option<Phase>, Option<Timestamp>) {
     match &turn.phase {
-        Phase::Soaking { .. } | Phase::Withdrawn if work == Work::Rollout => (Some(ROLLING), None),
+        // Its next change queues like any other, or it would go before the canary.
+        Phase::Soaking { .. } if work == Work::Rollout => (None, None),
+        Phase::Withdrawn if work == Work::Rollout => (Some(ROLLING), None),
         Phase::Withdrawn => (Some(Phase::Withdrawn), None),
         Phase::Soaking { finished } => soak(view, sets, *finished),
         _ if turn.gave_up.is_some() && work == Work::Nothing => (Some(Phase::Withdrawn), None),

@@ -96,7 +96,9 @@ fn handle_stall(
         return Err(problem);
     }
     // This mode may not read providers' objects. Without its templates the manager makes no set and gives up no Machine.
-    match stall::roll_back(&mut plan.deployment, &view.revisions, &|_| Ok(())) {
+    match stall::roll_back(&mut plan.deployment, &view.sets, &view.revisions, &|_| {
+        Ok(())
+    }) {
         Rollback::NotAsked => {}
         Rollback::Refused(why) => problem.message = format!("{}. {why}", problem.message),
         Rollback::Done(message) => {
