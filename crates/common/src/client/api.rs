@@ -314,7 +314,8 @@ impl Api {
     ) -> Result<Incoming, ApiError> {
         let mut request = get(url, accept)?;
         request.extensions_mut().insert(connection);
-        timeout(READ_DEADLINE, self.exchange(&request))
+        // Boxed, so that an open watch does not keep the room that opening it took.
+        timeout(READ_DEADLINE, Box::pin(self.exchange(&request)))
             .await
             .map_err(|_| ApiError::timed_out(READ_DEADLINE))?
     }

@@ -6,10 +6,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// The first connection also carries every other request.
 const ON_THE_FIRST: usize = 16;
 const ON_EACH_OTHER: usize = 90;
+/// A new leader starts all its watches at once, and their lists would fill the first connection.
+const LISTS_AT_ONCE: usize = 32;
 
 /// Which of a server's connections a request takes. As a request's extension; without one it takes the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,13 +24,29 @@ pub(crate) struct Reservation {
     _counted: Arc<()>,
 }
 
-/// For each connection, a reference that its reservations share, and whose count is therefore theirs.
-#[derive(Default)]
-pub(crate) struct Streams(Mutex<Vec<Arc<()>>>);
+pub(crate) struct Streams {
+    /// For each connection, a reference that its reservations share, and whose count is therefore theirs.
+    connections: Mutex<Vec<Arc<()>>>,
+    lists: Semaphore,
+}
+
+impl Default for Streams {
+    fn default() -> Self {
+        Self {
+            connections: Mutex::default(),
+            lists: Semaphore::new(LISTS_AT_ONCE),
+        }
+    }
+}
 
 impl Streams {
+    /// Waits until a list by name may be sent.
+    pub async fn turn_to_list(&self) -> Option<SemaphorePermit<'_>> {
+        self.lists.acquire().await.ok()
+    }
+
     pub fn reserve(&self) -> Reservation {
-        let mut connections = self.0.lock();
+        let mut connections = self.connections.lock();
         let has_room = |(number, counter): (usize, &Arc<()>)| {
             let reserved = Arc::strong_count(counter) - 1;
             reserved

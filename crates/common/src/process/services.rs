@@ -269,6 +269,8 @@ impl Process {
         let task = AssertUnwindSafe(task)
             .catch_unwind()
             .map(|outcome| outcome.unwrap_or_else(|_| std::process::abort()));
+        // An `async fn` has room for its argument twice, and there may be thousands of tasks.
+        let task = Box::pin(task);
         AbortOnDropHandle::new(
             self.0
                 .tasks

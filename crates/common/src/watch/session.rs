@@ -175,6 +175,10 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
             handle,
             ..
         } = self;
+        let _turn = match source.collection().name() {
+            Some(_) => self.api.watches().streams.turn_to_list().await,
+            None => None,
+        };
         let mut unreadable = BTreeMap::<Key, Unreadable>::new();
         handle(Event::Init);
         let each = |item: &[u8]| {
@@ -188,10 +192,11 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
             tracker.saw(&identity, Some(Change::Listed));
         };
         let mut is_hidden = false;
-        let revision = match source.read_list(self.api, since, each).await {
+        // Boxed, so that a watch does not keep the room that its list took.
+        let revision = match Box::pin(source.read_list(self.api, since, each)).await {
             Err(error) if source.optional && error.is_not_found() => None,
             Err(error) if source.may_be_forbidden && error.code() == Some(403) => {
-                is_hidden = source.warn_if_served(self.api, &error).await?;
+                is_hidden = Box::pin(source.warn_if_served(self.api, &error)).await?;
                 None
             }
             outcome => Some(outcome?),

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -22,6 +23,7 @@ const PAGE_SIZE: &str = "500";
 const JSON_PAGE_SIZE: &str = "100";
 /// For a page, or a whole list from the server's memory. A dead connection is noticed far sooner, by its pings.
 const LIST_DEADLINE: Duration = Duration::from_mins(10);
+const SMALL_CHUNK: usize = 2048;
 
 type Decoder<T> = Box<dyn Fn(&[u8]) -> Result<T, ApiError> + Send + Sync>;
 
@@ -232,5 +234,14 @@ impl<T: 'static> Source<T> {
 }
 
 pub(super) fn reader(body: Incoming) -> impl AsyncBufRead + Unpin {
-    StreamReader::new(body.into_data_stream().map_err(io::Error::other))
+    // A chunk shares the connection's whole read buffer, and the reader keeps the last one while a watch is quiet.
+    let detach = |chunk: Bytes| match chunk.len() {
+        ..=SMALL_CHUNK => Bytes::copy_from_slice(&chunk),
+        _ => chunk,
+    };
+    StreamReader::new(
+        body.into_data_stream()
+            .map_ok(detach)
+            .map_err(io::Error::other),
+    )
 }
