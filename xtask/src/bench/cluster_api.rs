@@ -86,41 +86,40 @@ impl Contender {
 
 type Figures = Vec<(&'static str, f64)>;
 
-pub fn run() {
+pub fn run(runs: u32) {
     compare(
         &format!("Cluster API: one cluster rolls {WORKERS} workers, 10 at a time"),
+        runs,
         roll,
     );
     compare(
         &format!(
             "Cluster API: {SMALL_CLUSTERS} clusters of one control-plane Machine and two workers"
         ),
+        runs,
         live,
     );
 }
 
-fn compare(title: &str, scenario: fn(&Contender) -> Figures) {
-    let [ours, theirs] = [true, false].map(|is_trimtab| {
-        eprintln!(
-            "{title}, with {}...",
-            if is_trimtab { "Trimtab" } else { "the manager" }
-        );
-        scenario(&Contender::start(is_trimtab))
-    });
-    let mut rows = vec![
-        ["", "Trimtab", "Manager", "Trimtab / manager"]
-            .map(String::from)
-            .to_vec(),
-    ];
-    for ((name, own), (_, other)) in ours.into_iter().zip(theirs) {
-        let ratio = if other > 0.0 {
-            figure(own / other)
-        } else {
-            "-".into()
-        };
-        rows.push(vec![name.into(), figure(own), figure(other), ratio]);
+fn compare(title: &str, runs: u32, scenario: fn(&Contender) -> Figures) {
+    let mut table = Runs::default();
+    for _ in 0..runs {
+        let [ours, theirs] = [true, false].map(|is_trimtab| {
+            eprintln!(
+                "{title}, with {}...",
+                if is_trimtab { "Trimtab" } else { "the manager" }
+            );
+            scenario(&Contender::start(is_trimtab))
+        });
+        for ((name, own), (_, other)) in ours.into_iter().zip(theirs) {
+            table.add(name, "Trimtab", own);
+            table.add(name, "Manager", other);
+            if other > 0.0 {
+                table.add(name, "Trimtab / manager", own / other);
+            }
+        }
     }
-    table(title, &rows);
+    table.print(title);
 }
 
 fn workers(count: usize) -> Value {

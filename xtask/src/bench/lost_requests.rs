@@ -17,6 +17,7 @@ const SECONDS: u32 = 17;
 
 pub fn run(runs: u32) -> anyhow::Result<()> {
     let mut stage = Stage::new(Population::typical(3000))?;
+    hide_services_from_kube_proxy(&stage);
     let proxy = KubeProxy::start(&stage.cluster, &stage.cluster.kubeconfig("kube-proxy"));
     let mut table = Runs::default();
     for run in 0..runs {
@@ -47,6 +48,19 @@ pub fn run(runs: u32) -> anyhow::Result<()> {
         "Requests lost, of 50 a second, as {REPLICAS} Pods are replaced"
     ));
     Ok(())
+}
+
+/// Their rules would be one transaction, larger than nftables takes in a user namespace. They still load the controller.
+fn hide_services_from_kube_proxy(stage: &Stage) {
+    let team = stage.cluster.within(&stage.population.namespace(0));
+    let labels = json!({ "service.kubernetes.io/service-proxy-name": "none" });
+    for service in team.list(SERVICE) {
+        team.patch(
+            SERVICE,
+            name(&service),
+            json!({ "metadata": { "labels": labels } }),
+        );
+    }
 }
 
 fn roll(stage: &mut Stage, ns: &Client, proxy: &KubeProxy, rate: u32) -> Tally {

@@ -17,28 +17,19 @@ const IDLE: Duration = Duration::from_secs(10);
 /// How many writes there were, by resource and verb.
 type Writes = BTreeMap<(&'static str, &'static str), usize>;
 
-pub fn run(sizes: &[usize]) {
-    let header = [
-        "Machines",
-        "Peak memory, MiB",
-        "CPU per Machine, ms",
-        "Writes per Machine",
-        "Writes while idle",
-        "Rollout, s",
-        "Bare writes, s",
-        "Ratio",
-    ];
-    let rows: Vec<_> = [header.map(String::from).to_vec()]
-        .into_iter()
-        .chain(sizes.iter().map(|&machines| measure(machines)))
-        .collect();
-    table(
-        &format!("MachineDeployment: every deployment of {PER_DEPLOYMENT} Machines rolls at once"),
-        &rows,
-    );
+pub fn run(sizes: &[usize], runs: u32) {
+    let mut table = Runs::default();
+    for &machines in sizes {
+        for _ in 0..runs {
+            measure(&mut table, machines);
+        }
+    }
+    table.print(&format!(
+        "MachineDeployment: every deployment of {PER_DEPLOYMENT} Machines rolls at once"
+    ));
 }
 
-fn measure(machines: usize) -> Vec<String> {
+fn measure(table: &mut Runs, machines: usize) {
     eprintln!("Rolling {machines} Machines...");
     let cluster = Cluster::start_with(Options {
         realistic: true,
@@ -99,19 +90,17 @@ fn measure(machines: usize) -> Vec<String> {
 
     let bare = replay(&cluster, &fleet, &writes);
     let each = |total: f64| total / machines as f64;
-    let figures = [
-        mebibytes(memory),
-        each(millis(cpu)),
+    let mut add = |row: &str, value| table.add(row, &format!("{machines} Machines"), value);
+    add("Peak memory, MiB", mebibytes(memory));
+    add("CPU per Machine, ms", each(millis(cpu)));
+    add(
+        "Writes per Machine",
         each(writes.values().sum::<usize>() as f64),
-        idle as f64,
-        rollout.as_secs_f64(),
-        bare.as_secs_f64(),
-        rollout.div_duration_f64(bare),
-    ];
-    [machines.to_string()]
-        .into_iter()
-        .chain(figures.map(figure))
-        .collect()
+    );
+    add("Writes while idle", idle as f64);
+    add("Rollout, s", rollout.as_secs_f64());
+    add("Bare writes, s", bare.as_secs_f64());
+    add("Rollout / bare writes", rollout.div_duration_f64(bare));
 }
 
 /// The provider's writes count too: the rollout waits for them.

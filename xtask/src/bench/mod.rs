@@ -107,28 +107,29 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::LostRequests => in_private_network("lost-requests", args)?,
             Benchmark::Endpoints => endpoints::run(args)?,
             Benchmark::HardCases => hard_cases::run(args)?,
-            Benchmark::WideEndpoints => wide_endpoints::run()?,
+            Benchmark::WideEndpoints => wide_endpoints::run(args.runs)?,
             Benchmark::Policies if network::is_private() => policies::run(args.runs),
             Benchmark::Policies => in_private_network("policies", args)?,
-            Benchmark::Planner if chosen.len() == 1 => planner::run(&args.planner_pods)?,
+            Benchmark::Planner if chosen.len() == 1 => planner::run(&args.planner_pods, args.runs)?,
             // It measures its own process, in which another benchmark would have left free heap.
             Benchmark::Planner => {
                 let sizes = args
                     .planner_pods
                     .iter()
                     .map(|it| format!("--planner-pods={it}"));
+                let runs = format!("--runs={}", args.runs);
                 let mut alone = Command::new(std::env::current_exe()?);
-                cargo::finish(alone.args(["bench", "planner"]).args(sizes))?;
+                cargo::finish(alone.args(["bench", "planner", &runs]).args(sizes))?;
             }
             Benchmark::ApiserverEndpoints if network::is_private() => apiserver_endpoints::run(),
             Benchmark::ApiserverEndpoints => in_private_network("apiserver-endpoints", args)?,
             Benchmark::CutOver if network::is_private() => cut_over::run(),
             Benchmark::CutOver => in_private_network("cut-over", args)?,
             Benchmark::Safeguards => safeguards::run(args.runs),
-            Benchmark::Servicecidr => servicecidr::run(),
-            Benchmark::Machinedeployment if network::is_private() => cluster_api::run(),
+            Benchmark::Servicecidr => servicecidr::run(args.runs),
+            Benchmark::Machinedeployment if network::is_private() => cluster_api::run(args.runs),
             Benchmark::Machinedeployment => {
-                machinedeployment::run(&args.machines);
+                machinedeployment::run(&args.machines, args.runs);
                 if capi::folder().is_some() && !args.alone {
                     in_private_network("machinedeployment", args)?;
                 } else {

@@ -1,6 +1,6 @@
 //! The endpoints cache and planner with no API server: each plan takes effect at once, by way of the wire format.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use trimtab_common::{Key, proto, watch::Event::Apply};
 use trimtab_endpoints::{
@@ -14,72 +14,59 @@ use crate::report::*;
 
 const CHANGES: usize = 20_000;
 
-pub fn run(sizes: &[usize]) -> anyhow::Result<()> {
-    let header = [
-        "Pods",
-        "Memory, MiB",
-        "Bytes per Pod",
-        "Load per Pod, µs",
-        "First sweep per Pod, µs",
-        "One change, µs",
-    ];
-    let mut rows = vec![header.map(String::from).to_vec()];
+pub fn run(sizes: &[usize], runs: u32) -> anyhow::Result<()> {
+    let mut table = Runs::default();
     // Smallest first: each then reuses what the last has freed, so one baseline serves all.
     let mut sizes = sizes.to_vec();
     let baseline = own_heap();
     sizes.sort_unstable();
     for pods in sizes {
-        let population = Population::typical(pods);
-        let micros = |total: Duration, count: usize| figure(millis(total) * 1e3 / count as f64);
-
-        let began = Instant::now();
-        let mut cluster = load(&population)?;
-        let loading = began.elapsed();
-
-        let began = Instant::now();
-        for service in cluster.keys() {
-            settle(&mut cluster, &service)?;
+        for _ in 0..runs {
+            measure(&mut table, pods, baseline)?;
         }
-        let sweep = began.elapsed();
-        let memory = own_heap().saturating_sub(baseline);
+    }
+    table.print("The endpoints cache and planner alone");
+    Ok(())
+}
 
-        let began = Instant::now();
-        let mut rng = fastrand::Rng::with_seed(seed());
-        for _ in 0..CHANGES {
-            let mut pod = pod(&population, rng.usize(..pods));
-            pod.ready = cluster.pod(&pod.key).is_some_and(|cached| !cached.ready);
-            let services: Vec<_> = cluster
-                .services_of(&pod)
-                .map(|service| service.key.clone())
-                .collect();
-            cluster.apply_pod(Apply(pod));
-            let writes: usize = services
-                .iter()
-                .map(|it| settle(&mut cluster, it))
-                .sum::<Result<_, _>>()?;
-            anyhow::ensure!(
-                writes == 2,
-                "a change took {writes} writes, not one slice and one Endpoints"
-            );
-        }
-        let memory_figures = [
-            figure(mebibytes(memory)),
-            figure(memory as f64 / pods as f64),
-        ];
-        let times = [
-            micros(loading, pods),
-            micros(sweep, pods),
-            micros(began.elapsed(), CHANGES),
-        ];
-        rows.push(
-            [pods.to_string()]
-                .into_iter()
-                .chain(memory_figures)
-                .chain(times)
-                .collect(),
+fn measure(table: &mut Runs, pods: usize, baseline: u64) -> anyhow::Result<()> {
+    let population = Population::typical(pods);
+    let mut add = |row: &str, value| table.add(row, &format!("{pods} Pods"), value);
+    let micros = |began: Instant, count: usize| millis(began.elapsed()) * 1e3 / count as f64;
+
+    let began = Instant::now();
+    let mut cluster = load(&population)?;
+    add("Load per Pod, µs", micros(began, pods));
+
+    let began = Instant::now();
+    for service in cluster.keys() {
+        settle(&mut cluster, &service)?;
+    }
+    add("First sweep per Pod, µs", micros(began, pods));
+    let memory = own_heap().saturating_sub(baseline);
+    add("Memory, MiB", mebibytes(memory));
+    add("Bytes per Pod", memory as f64 / pods as f64);
+
+    let began = Instant::now();
+    let mut rng = fastrand::Rng::with_seed(seed());
+    for _ in 0..CHANGES {
+        let mut pod = pod(&population, rng.usize(..pods));
+        pod.ready = cluster.pod(&pod.key).is_some_and(|cached| !cached.ready);
+        let services: Vec<_> = cluster
+            .services_of(&pod)
+            .map(|service| service.key.clone())
+            .collect();
+        cluster.apply_pod(Apply(pod));
+        let writes: usize = services
+            .iter()
+            .map(|it| settle(&mut cluster, it))
+            .sum::<Result<_, _>>()?;
+        anyhow::ensure!(
+            writes == 2,
+            "a change took {writes} writes, not one slice and one Endpoints"
         );
     }
-    table("The endpoints cache and planner alone", &rows);
+    add("One change, µs", micros(began, CHANGES));
     Ok(())
 }
 

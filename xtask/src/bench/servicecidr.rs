@@ -12,26 +12,18 @@ use crate::{cargo, report::*};
 const ADDRESSES: u32 = 100_000;
 const BLOCKS: u32 = 20;
 
-pub fn run() {
-    let v4 = measure("10.96.0.0/15", "10.128.0.0/9", 21, |number| {
-        Ipv4Addr::from_bits(0x0a60_0001 + number).into()
-    });
+pub fn run(runs: u32) {
+    let v4 = |number| Ipv4Addr::from_bits(0x0a60_0001 + number).into();
     let spread =
         |number: u32| u128::from(u64::from(number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let v6 = measure("fd00::/64", "", 0, |number| {
-        Ipv6Addr::from_bits((0xfd00 << 112) + spread(number)).into()
-    });
-    let header = [
-        "Range",
-        "Peak memory, MiB",
-        "Start to ready, ms",
-        "CPU per new address, ms",
-        "Block after the mark is reached, median, ms",
-    ];
-    table(
-        &format!("ServiceCIDR: {ADDRESSES} IPAddresses"),
-        &[header.map(String::from).to_vec(), v4, v6],
-    );
+    let v6 = |number| Ipv6Addr::from_bits((0xfd00 << 112) + spread(number)).into();
+    let mut table = Runs::default();
+    for _ in 0..runs {
+        measure(&mut table, "10.96.0.0/15", Some("10.128.0.0/9"), v4);
+        // A /64 never fills, so it gets no pool.
+        measure(&mut table, "fd00::/64", None, v6);
+    }
+    table.print(&format!("ServiceCIDR: {ADDRESSES} IPAddresses"));
 }
 
 fn address(ip: IpAddr) -> Value {
@@ -45,8 +37,7 @@ fn address(ip: IpAddr) -> Value {
     })
 }
 
-/// A /64 never fills, so it gets no pool.
-fn measure(range: &str, pool: &str, block_length: u8, ip: impl Fn(u32) -> IpAddr) -> Vec<String> {
+fn measure(table: &mut Runs, range: &str, pool: Option<&str>, ip: impl Fn(u32) -> IpAddr) {
     eprintln!("Loading {ADDRESSES} IPAddresses in {range}...");
     let cluster = Cluster::start_preloaded(
         Options {
@@ -94,7 +85,8 @@ fn measure(range: &str, pool: &str, block_length: u8, ip: impl Fn(u32) -> IpAddr
     let ranges = cluster.watch(SERVICE_CIDR);
     let grow = |number: u32| {
         // Use stands at 76%, and each block takes about one point off it.
-        let spec = json!({ "cidr": pool, "blockPrefixLength": block_length, "growAtPercent": 76 - number * 2 });
+        let spec =
+            json!({ "cidr": pool, "blockPrefixLength": 21, "growAtPercent": 76 - number * 2 });
         trimtab.wait_idle();
         ranges.drain().for_each(drop);
         cluster.create(
@@ -107,16 +99,15 @@ fn measure(range: &str, pool: &str, block_length: u8, ip: impl Fn(u32) -> IpAddr
             .at
             .saturating_duration_since(reached)
     };
-    let growth = if pool.is_empty() {
-        "-".into()
-    } else {
-        figure(millis(median(&(0..BLOCKS).map(grow).collect::<Vec<_>>())))
-    };
-    vec![
-        range.to_owned(),
-        figure(mebibytes(trimtab.peak_memory())),
-        figure(millis(start)),
-        figure(millis(cpu)),
-        growth,
-    ]
+    let growth = pool.map(|_| median(&(0..BLOCKS).map(grow).collect::<Vec<_>>()));
+    table.add("Peak memory, MiB", range, mebibytes(trimtab.peak_memory()));
+    table.add("Start to ready, ms", range, millis(start));
+    table.add("CPU per new address, ms", range, millis(cpu));
+    if let Some(delay) = growth {
+        table.add(
+            "A block after the mark is reached, median, ms",
+            range,
+            millis(delay),
+        );
+    }
 }

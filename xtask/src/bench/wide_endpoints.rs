@@ -10,7 +10,18 @@ use crate::report::*;
 const SUBSETS: u16 = 5000;
 const CHANGES: usize = 300;
 
-pub fn run() -> anyhow::Result<()> {
+pub fn run(runs: u32) -> anyhow::Result<()> {
+    let mut table = Runs::default();
+    for _ in 0..runs {
+        measure(&mut table)?;
+    }
+    table.print(&format!(
+        "An Endpoints with {SUBSETS} subsets: Pod change to slice, ms"
+    ));
+    Ok(())
+}
+
+fn measure(table: &mut Runs) -> anyhow::Result<()> {
     let mut stage = Stage::new(Population::typical(3000))?;
     let trimtab = Contender::Trimtab.spawn(&stage.cluster, false);
     trimtab.wait_for_log("caches are filled");
@@ -38,23 +49,10 @@ pub fn run() -> anyhow::Result<()> {
         stage.churn(pods, CHANGES_PER_SECOND, Stage::flip)
     });
 
-    let row = |name: &str, delays: &[Duration]| {
-        let figures = [0.5, 0.99, 1.0].map(|share| figure(millis(percentile(delays, share))));
-        [name.to_owned()].into_iter().chain(figures).collect()
-    };
-    let header = [
-        "Pod change to slice, ms",
-        "Median",
-        "99th percentile",
-        "Worst",
-    ]
-    .map(String::from)
-    .to_vec();
-    let rows = [
-        header,
-        row("Alone", &alone),
-        row("Beside the wide Endpoints", &beside),
-    ];
-    table(&format!("An Endpoints with {SUBSETS} subsets"), &rows);
+    for (row, delays) in [("Alone", alone), ("Beside the wide Endpoints", beside)] {
+        for (column, share) in [("Median", 0.5), ("99th percentile", 0.99), ("Worst", 1.0)] {
+            table.add(row, column, millis(percentile(&delays, share)));
+        }
+    }
     Ok(())
 }

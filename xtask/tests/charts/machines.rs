@@ -356,21 +356,7 @@ fn the_safeguards_need_few_rights_and_admission_closes_their_gap() {
         command("undo");
         eventually(|| reason("md"), "NoChange");
 
-        // No controller makes its set, so it stays unpaused, and its template can still be corrected.
-        ns.create(
-            DEPLOYMENT,
-            merged(
-                deployment("new", 1),
-                json!({ "metadata": { "labels": { "tier": "md" } } }),
-            ),
-        );
-        eventually(|| reason("new"), "Allowed");
-        ns.patch(
-            DEPLOYMENT,
-            "new",
-            machine_spec(&json!({ "version": "v1.34.1" })),
-        );
-
+        correct_a_new_deployment(&ns);
         overfill_history(&ns);
         let unseen = ["update machinedeployments/finalizers"];
         audit.expect(&unseen);
@@ -382,6 +368,21 @@ fn the_safeguards_need_few_rights_and_admission_closes_their_gap() {
         assert!(trimtab.terminate().success());
         release.uninstall();
     });
+}
+
+/// No controller makes its set, so it stays unpaused, and its template can still be corrected.
+fn correct_a_new_deployment(ns: &Client) {
+    let labels = json!({ "metadata": { "labels": { "tier": "md" } } });
+    ns.create(DEPLOYMENT, merged(deployment("new", 1), labels));
+    eventually(
+        || condition(&ns.get(DEPLOYMENT, "new"), "RolloutHeld")["reason"].clone(),
+        "Allowed",
+    );
+    ns.patch(
+        DEPLOYMENT,
+        "new",
+        machine_spec(&json!({ "version": "v1.34.1" })),
+    );
 }
 
 /// Gives the deployment more revisions than are kept, and its present one a wrong number.
