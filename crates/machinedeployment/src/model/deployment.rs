@@ -100,6 +100,10 @@ impl MachineDeployment {
             .map_or(&[], |status| &status.group.conditions)
     }
 
+    pub(crate) fn conditions_mut(&mut self) -> &mut Vec<Condition> {
+        &mut self.status.get_or_insert_default().group.conditions
+    }
+
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         conditions::find(self.conditions(), kind)
     }

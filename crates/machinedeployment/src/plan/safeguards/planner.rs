@@ -135,12 +135,7 @@ fn report(
     if let Some(remark) = remark {
         message = format!("{message}; {remark}");
     }
-    let conditions = &mut plan
-        .deployment
-        .status
-        .get_or_insert_default()
-        .group
-        .conditions;
+    let conditions = plan.deployment.conditions_mut();
     Editor::new(conditions, view.deployment.metadata.generation, view.now).set(
         ConditionType::RolloutHeld,
         is_held,
@@ -174,12 +169,7 @@ fn release(view: &View, plan: &mut Plan) {
         if !view.is_run_here {
             upkeep::report_stall(view, None, plan);
         }
-        let conditions = &mut plan
-            .deployment
-            .status
-            .get_or_insert_default()
-            .group
-            .conditions;
+        let conditions = plan.deployment.conditions_mut();
         Editor::new(conditions, None, view.now).remove(ConditionType::RolloutHeld);
     }
 }

@@ -120,12 +120,7 @@ pub(super) fn report_stall(view: &View, problem: Option<Problem>, plan: &mut Pla
             Reason::ProgressDeadlineExceeded == *it.reason
                 || Reason::InvalidAnnotation == *it.reason
         });
-    let conditions = &mut plan
-        .deployment
-        .status
-        .get_or_insert_default()
-        .group
-        .conditions;
+    let conditions = plan.deployment.conditions_mut();
     let mut editor = Editor::new(conditions, view.deployment.metadata.generation, view.now);
     match problem {
         Some(problem) => editor.set(
