@@ -334,13 +334,7 @@ fn the_safeguards_need_few_rights_and_admission_closes_their_gap() {
         };
         command("approve");
         eventually(|| reason("md"), "Allowed");
-        for edit in [
-            machine_spec(&json!({ "version": "v1.34.1" })),
-            machine_spec(&json!({ "failureDomain": "b" })),
-            machine_spec(&json!({ "infrastructureRef": { "name": "large" } })),
-            machine_spec(&json!({ "bootstrap": { "configRef": { "name": "other" } } })),
-            json!({ "spec": { "rollout": { "after": "2020-01-01T00:00:00Z" } } }),
-        ] {
+        for edit in edits_that_replace_machines() {
             assert!(is_refused(edit.clone(), "a rollout is under way"), "{edit}");
         }
         try_edit(merged(
@@ -368,6 +362,16 @@ fn the_safeguards_need_few_rights_and_admission_closes_their_gap() {
         assert!(trimtab.terminate().success());
         release.uninstall();
     });
+}
+
+fn edits_that_replace_machines() -> [Value; 5] {
+    [
+        machine_spec(&json!({ "version": "v1.34.1" })),
+        machine_spec(&json!({ "failureDomain": "b" })),
+        machine_spec(&json!({ "infrastructureRef": { "name": "large" } })),
+        machine_spec(&json!({ "bootstrap": { "configRef": { "name": "other" } } })),
+        json!({ "spec": { "rollout": { "after": "2020-01-01T00:00:00Z" } } }),
+    ]
 }
 
 /// No controller makes its set, so it stays unpaused, and its template can still be corrected.
