@@ -80,7 +80,10 @@ impl Fleet {
 
     fn reconnect(&self, number: u8) {
         self.reporting.lock().insert(number);
-        let status = json!({ "status": { "conditions": readiness(true) } });
+        // Without a new heartbeat, the Node controller could mark it again before its Lease is renewed.
+        let heartbeat = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        let ready = json!({ "type": "Ready", "status": "True", "lastHeartbeatTime": heartbeat });
+        let status = json!({ "status": { "conditions": [ready] } });
         self.cluster
             .patch(NODE, &format!("n{number}/status"), status);
     }
