@@ -80,7 +80,13 @@ pub fn see_it_work(cluster: &Cluster, controller: &str) {
 pub fn exercise(cluster: &Cluster, folder: &Path) -> [Controller; 4] {
     let running = CONTROLLERS.map(|name| {
         let binary = folder.join(format!("trimtab-{name}"));
-        let controller = Controller::start(binary, &cluster.kubeconfig(name), args(name));
+        let flags = match name {
+            "machinedeployment" => {
+                &["--controllers=machinedeployment,machineset,machine,safeguards"]
+            }
+            _ => args(name),
+        };
+        let controller = Controller::start(binary, &cluster.kubeconfig(name), flags);
         see_it_work(cluster, name);
         controller
     });
@@ -96,6 +102,17 @@ pub fn exercise(cluster: &Cluster, folder: &Path) -> [Controller; 4] {
         || running[3].count("trimtab_machinedeployment_rollout_blocked", &[]),
         1,
     );
+    let spec = json!({ "selector": { "matchLabels": { "tier": "none" } } });
+    cluster.create(
+        ROLLOUT_POLICY,
+        json!({ "metadata": { "name": "idle" }, "spec": spec }),
+    );
+    wait_until("the policy's series", || {
+        running[3]
+            .get("/metrics")
+            .1
+            .contains("policy_unhealed_machines{")
+    });
     wait_until("the pool's series", || {
         running[2].get("/metrics").1.contains("pool_exhausted{")
     });
