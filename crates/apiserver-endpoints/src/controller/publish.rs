@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Endpoints};
 use kube::ResourceExt;
 use tracing::{debug, info};
 use trimtab_common::{Writer, events, events::Event, metrics::level};
@@ -38,6 +38,9 @@ pub async fn publish(context: &Context, writer: &Writer) -> anyhow::Result<Optio
         }
         plan = make_plan(context, writer);
     }
+    if plan.needs_current_endpoints && !are_endpoints_current(&plan, writer).await? {
+        return Ok(Some(WHILE_PROVISIONAL));
+    }
     // A dry run would log the same writes ten times a second.
     let is_provisional =
         plan.decision.provisional && (!writer.is_dry_run() || plan.writes.is_empty());
@@ -59,6 +62,13 @@ pub async fn publish(context: &Context, writer: &Writer) -> anyhow::Result<Optio
     } else {
         WHILE_SETTLED
     }))
+}
+
+/// Whether the API server still has the Endpoints that `plan` was made from.
+async fn are_endpoints_current(plan: &Plan, writer: &Writer) -> anyhow::Result<bool> {
+    let named = ENDPOINTS.named(&KUBERNETES.name);
+    let current = writer.api().list::<Endpoints>(&named).await?;
+    Ok(current.first().and_then(ResourceExt::resource_version) == plan.endpoints_version)
 }
 
 fn make_plan(context: &Context, writer: &Writer) -> Plan {

@@ -40,6 +40,11 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// What the writes take out of the Endpoints.
     pub removed: BTreeSet<Entry>,
+    /// A write replaces a slice that differs from the Endpoints. Upstream writes the Endpoints first, and only they name their
+    /// author, so that slice may be upstream's, with the Endpoints' watch behind.
+    pub needs_current_endpoints: bool,
+    /// The resourceVersion of the Endpoints that were planned from.
+    pub endpoints_version: Option<String>,
     pub decision: Decision,
     pub counts: Counts,
     /// The servers that this instance finds answering.
@@ -83,6 +88,11 @@ pub fn plan(observed: &mut Observed, instance: &Instance, now: Instant) -> Plan 
     let mut plan = Plan {
         writes: Vec::new(),
         removed: BTreeSet::new(),
+        needs_current_endpoints: false,
+        endpoints_version: observed
+            .endpoints
+            .as_ref()
+            .and_then(|it| it.metadata.resource_version.clone()),
         counts: Counts {
             answering: answering.len(),
             down: view
@@ -155,8 +165,13 @@ fn add_writes(observed: &Observed, port: u16, plan: &mut Plan) {
         });
     }
     let slice = observed.slice.as_deref();
-    if slice.map(published::in_slice).is_none_or(may_replace) {
-        plan.writes.extend(desired.slice(slice));
+    if slice.map(published::in_slice).is_none_or(may_replace)
+        && let Some(write) = desired.slice(slice)
+    {
+        plan.writes.push(write);
+        let in_slice = slice.map(published::in_slice).unwrap_or_default();
+        let in_endpoints = endpoints.map(published::in_endpoints).unwrap_or_default();
+        plan.needs_current_endpoints = !in_slice.is_empty() && in_slice != in_endpoints;
     }
 }
 
@@ -394,6 +409,33 @@ mod tests {
             members_of_differing_lists("kubectl-edit"),
             ["10.0.0.1", "10.0.0.2"]
         );
+    }
+
+    #[test]
+    fn only_a_slice_that_differs_from_the_endpoints_costs_a_read() {
+        for (in_slice, needs_read) in [
+            (&["10.0.0.3"][..], true),
+            (&["10.0.0.2"], false),
+            (&[], false),
+        ] {
+            let (_, mut observed) = plan_beside(&["10.0.0.2"], false);
+            let endpoints: Vec<_> = in_slice
+                .iter()
+                .map(|ip| json!({ "addresses": [ip] }))
+                .collect();
+            let slice = json!({ "addressType": "IPv4", "endpoints": endpoints });
+            observed.slice = Some(Arc::new(serde_json::from_value(slice).unwrap()));
+            let instance = Instance {
+                mode: &Mode::Beside {
+                    own: OWN.parse().unwrap(),
+                    count: None,
+                },
+                lease: "own",
+            };
+            let plan = plan(&mut observed, &instance, Instant::now());
+            assert_eq!(plan.writes.len(), 2, "{in_slice:?}");
+            assert_eq!(plan.needs_current_endpoints, needs_read, "{in_slice:?}");
+        }
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use trimtab_lab::traffic::{KUBERNETES_IP, KubeProxy, Requests};
+use trimtab_lab::{
+    proxy::{Fault, Gate, Meddler},
+    traffic::{KUBERNETES_IP, KubeProxy, Requests},
+};
 
 use super::*;
 
@@ -107,5 +110,43 @@ fn an_instance_that_starts_in_mid_move_leaves_upstreams_objects_alone() {
         // With no instance left, nobody would keep the bridge true.
         assert!(instance.terminate().success());
         await_hosts(&client, &[2]);
+    });
+}
+
+/// An address put in upstream's slice would stay there for up to 10 s, even if its server stopped.
+#[test]
+fn upstreams_slice_is_left_alone_when_it_is_seen_before_upstreams_endpoints() {
+    in_private_network(|| {
+        let mut site = Site::start(2, &[]);
+        let client = site.via(1);
+        let gate = Gate::default();
+        let held = gate.clone();
+        let meddler = Meddler::start(&client, move |_, url| {
+            if url.contains("/endpoints?") && url.contains("watch=") {
+                Fault::Hold(held.clone())
+            } else {
+                Fault::None
+            }
+        });
+        let own = host(1).to_string();
+        let args = ["--advertise-address", &own, "--api-server", &meddler.url];
+        let instance = Controller::start(BINARY, &site.cluster.kubeconfig("trimtab"), &args);
+        await_hosts(&client, &[1]);
+        await_checks(&instance, 2);
+
+        gate.shut(true);
+        site.cluster.restart_server(1, &[LEASE_RECONCILER]);
+        let main_slice = || {
+            let slice = client.get(SLICE, "kubernetes");
+            let addresses =
+                items(&slice["endpoints"]).map(|it| text(&it["addresses"][0]).to_owned());
+            addresses.collect::<Vec<_>>()
+        };
+        wait_until("upstream's slice", || main_slice() != [own.clone()]);
+        await_checks(&instance, 5);
+        assert_eq!(main_slice(), [host(2).to_string()]);
+
+        gate.shut(false);
+        await_bridge(&client, 2);
     });
 }
