@@ -423,7 +423,11 @@ mod tests {
                 .iter()
                 .map(|ip| json!({ "addresses": [ip] }))
                 .collect();
-            let slice = json!({ "addressType": "IPv4", "endpoints": endpoints });
+            let slice = json!({
+                "metadata": { "resourceVersion": "2" },
+                "addressType": "IPv4",
+                "endpoints": endpoints,
+            });
             observed.slice = Some(Arc::new(serde_json::from_value(slice).unwrap()));
             let instance = Instance {
                 mode: &Mode::Beside {
