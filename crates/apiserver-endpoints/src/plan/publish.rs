@@ -149,12 +149,11 @@ fn add_writes(observed: &Observed, port: u16, plan: &mut Plan) {
     if members.is_empty() {
         return;
     }
-    let may_replace = |listed: Addresses| !observed.upstream.is_running() || listed.is_empty();
+    let may_replace = |listed: &Addresses| !observed.upstream.is_running() || listed.is_empty();
     let desired = Desired { members, port };
     let endpoints = observed.endpoints.as_deref();
-    if endpoints
-        .map(published::in_endpoints)
-        .is_none_or(may_replace)
+    let in_endpoints = endpoints.map(published::in_endpoints).unwrap_or_default();
+    if may_replace(&in_endpoints)
         && let Some(write) = desired.endpoints(endpoints)
     {
         plan.writes.push(write);
@@ -165,12 +164,11 @@ fn add_writes(observed: &Observed, port: u16, plan: &mut Plan) {
         });
     }
     let slice = observed.slice.as_deref();
-    if slice.map(published::in_slice).is_none_or(may_replace)
+    let in_slice = slice.map(published::in_slice).unwrap_or_default();
+    if may_replace(&in_slice)
         && let Some(write) = desired.slice(slice)
     {
         plan.writes.push(write);
-        let in_slice = slice.map(published::in_slice).unwrap_or_default();
-        let in_endpoints = endpoints.map(published::in_endpoints).unwrap_or_default();
         plan.needs_current_endpoints = !in_slice.is_empty() && in_slice != in_endpoints;
     }
 }
