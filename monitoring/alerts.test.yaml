@@ -265,15 +265,6 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabUnreadableObjects", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
-  - name: TrimtabPoliciesIgnored
-    interval: 1m
-    input_series:
-      - {series: 'trimtab_kind_forbidden{job="trimtab-faulty", resource="r"}', values: 1x90}
-      - {series: 'trimtab_kind_forbidden{job="trimtab-well", resource="r"}', values: 1x5 0x84}
-    promql_expr_test:
-      - expr: count by (job) (ALERTS{alertname="TrimtabPoliciesIgnored", alertstate="firing"})
-        eval_time: 89m
-        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabFutileWrites
     interval: 1m
     input_series:

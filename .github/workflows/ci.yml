@@ -24,10 +24,10 @@ jobs:
           - {name: Images and installing, kubernetes: "1.34", run: cargo xtask test --only release}
           - {name: Kubernetes 1.33, kubernetes: "1.33", run: cargo xtask test}
           - {name: Kubernetes 1.31, kubernetes: "1.31", run: cargo xtask test --only endpoints}
-          - {name: Advisories, kubernetes: "1.34", run: cargo install --locked cargo-semver-checks@0.51.0 && cargo xtask lint --advisories}
+          - {name: Advisories, kubernetes: "1.34", run: cargo xtask lint --advisories}
     steps:
       - uses: actions/checkout@v5
-        # The public items are compared with those of the released commit.
+        # The `release` suite installs from this repository, which takes its whole history.
         with: {persist-credentials: false, fetch-depth: 0}
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Allow the user namespaces that the tests' private networks need

@@ -58,13 +58,6 @@ groups:
         annotations:
           summary: "{{ $labels.job }} cannot read {{ $value }} {{ $labels.resource }}, and leaves what depends on them alone."
           runbook: docs/runbook.md#trimtabunreadableobjects
-      - alert: TrimtabPoliciesIgnored
-        expr: max by (namespace, job, resource) (trimtab_kind_forbidden{job=~"trimtab-.*"}) > 0
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.job }} may not list {{ $labels.resource }}, and ignores them."
-          runbook: docs/runbook.md#trimtabpoliciesignored
       - alert: TrimtabFutileWrites
         expr: sum by (namespace, job, queue) (rate(trimtab_futile_writes_total{job=~"trimtab-.*"}[5m])) > 0
         for: 15m

@@ -8,5 +8,5 @@ libfuzzer_sys::fuzz_target!(|message: &[u8]| {
     let _ = Node::decode(message);
     let _ = Service::decode(message);
     let _ = Slice::decode(message).map(|slice| slice.encode());
-    let _ = Endpoints::decode(message).map(|endpoints| endpoints.encode());
+    let _ = Endpoints::decode(message).map(|endpoints| endpoints.encode(Default::default()));
 });

@@ -9,7 +9,7 @@ use crate::generated::File;
 
 pub fn files() -> anyhow::Result<Vec<File>> {
     let own = own().map(|crd| manifest("crds", &crd));
-    let of_cluster_api = trimtab_machinedeployment::all_crds()
+    let of_cluster_api = trimtab_machinedeployment::crds()
         .into_iter()
         .map(|crd| manifest("crds/cluster-api", &crd));
     of_cluster_api.chain(own).collect()

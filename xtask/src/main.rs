@@ -26,7 +26,7 @@ enum Task {
     Demo(demo::Args),
     /// Run the tests
     Test(test::Args),
-    /// Check the crates' shape and public items, the charts, the workflows and the dependencies
+    /// Check the crates' shape, the charts, the workflows and the dependencies
     Lint(lint::Args),
     /// Measure the controllers beside their upstream peers
     Bench(bench::Args),

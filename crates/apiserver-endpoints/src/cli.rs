@@ -16,7 +16,6 @@ use trimtab_common::{
     command::{Namespaces, Output},
     connection,
     hosts::address,
-    leader::Timing,
     process,
 };
 
@@ -40,8 +39,6 @@ pub struct Cli {
     authentication: Authentication,
     #[command(flatten)]
     shared: SharedArgs,
-    #[command(flatten)]
-    timing: Timing,
 }
 
 #[derive(Subcommand)]
@@ -277,16 +274,14 @@ impl Program for Cli {
         let mode = self.options.mode()?;
         let trust = controller::TrustFiles::load(self.authentication.settings())?;
         // An instance beside each server is always active.
-        let shared = SharedArgs {
-            leader_elect: self.shared.leader_elect && matches!(mode, Mode::Static { .. }),
-            ..self.shared
-        };
+        let mut shared = self.shared;
+        shared.leader_elect &= matches!(mode, Mode::Static { .. });
         let mut cleanup = None;
         let set_up = async |process: &process::Process| {
             cleanup = controller::set_up(process, mode, trust, shared.dry_run).await?;
             Ok(())
         };
-        let outcome = process::serve_with_timing(NAME, &shared, self.timing, set_up).await;
+        let outcome = process::serve(NAME, &shared, set_up).await;
         if let Some(cleanup) = cleanup {
             cleanup.run().await;
         }

@@ -17,7 +17,6 @@ pub mod client;
 pub mod command;
 pub mod conditions;
 pub mod connection;
-mod deprecated;
 pub mod events;
 pub mod health;
 pub mod hosts;
@@ -38,9 +37,6 @@ pub mod text;
 pub mod upstream;
 pub mod watch;
 pub mod write;
-
-#[expect(deprecated, reason = "a released name")]
-pub use deprecated::Pass;
 
 pub use crate::{
     cache::{Cache, Delta},

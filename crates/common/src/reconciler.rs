@@ -2,8 +2,6 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
-#[expect(deprecated, reason = "a released name")]
-pub use crate::deprecated::Pace;
 use crate::{Writer, queue::QueueKey};
 
 /// Brings one key at a time to what it should be.
@@ -16,17 +14,7 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// Called when this process begins to lead. Another process may have written since it last did, so whatever the
     /// reconciler remembers is stale.
-    fn on_started_leading(&self) {
-        #[expect(
-            deprecated,
-            reason = "for reconcilers that implement the released name"
-        )]
-        self.begin_term();
-    }
-
-    /// The earlier name of [`Self::on_started_leading`].
-    #[deprecated(note = "renamed to `on_started_leading`")]
-    fn begin_term(&self) {}
+    fn on_started_leading(&self) {}
 
     /// Plans from the caches and writes through `writer`. May ask to run again after some time.
     /// An error is retried with backoff.

@@ -5,7 +5,6 @@
 
 /// An upstream program whose work a controller takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Program {
     /// kube-apiserver
     ApiServer,

@@ -7,7 +7,6 @@ use ipnet::IpNet;
 use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
-    leader::Timing,
     process,
     reconciler::WorkerOptions,
 };
@@ -29,8 +28,6 @@ pub struct Cli {
     options: Options,
     #[command(flatten)]
     shared: SharedArgs,
-    #[command(flatten)]
-    timing: Timing,
 }
 
 #[derive(Args)]
@@ -175,7 +172,7 @@ impl Program for Cli {
             );
             Ok(())
         };
-        process::serve_with_timing(NAME, &self.shared, self.timing, set_up)
+        process::serve(NAME, &self.shared, set_up)
             .await
             .map(|()| ExitCode::SUCCESS)
     }

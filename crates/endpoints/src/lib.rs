@@ -13,7 +13,6 @@
 mod cli;
 mod commands;
 mod controller;
-mod deprecated;
 pub mod model;
 pub mod plan;
 
@@ -21,5 +20,3 @@ pub use crate::{cli::Cli, model::policy_resource::crd as policy_crd};
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-endpoints";
-
-pub use deprecated::cluster;

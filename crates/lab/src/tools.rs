@@ -17,7 +17,7 @@ pub fn workspace() -> &'static Path {
 }
 
 /// The last release's commit.
-pub const RELEASED: &str = "52f926b";
+pub const RELEASED: &str = "025d3e3";
 
 /// The YAML examples of a page in `docs/`, in order.
 pub fn examples(page: &str) -> Vec<String> {

@@ -8,7 +8,6 @@ use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
     command::Output,
-    leader::Timing,
     names::is_label_value,
     process,
 };
@@ -33,8 +32,6 @@ pub struct Cli {
     options: Options,
     #[command(flatten)]
     shared: SharedArgs,
-    #[command(flatten)]
-    timing: Timing,
 }
 
 #[derive(Subcommand)]
@@ -194,7 +191,7 @@ impl Program for Cli {
                     controller::set_up(process, self.options.settings());
                     Ok(())
                 };
-                process::serve_with_timing(NAME, &self.shared, self.timing, set_up)
+                process::serve(NAME, &self.shared, set_up)
                     .await
                     .map(|()| ExitCode::SUCCESS)
             }

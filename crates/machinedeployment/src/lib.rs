@@ -13,10 +13,7 @@ mod model;
 mod plan;
 
 pub use cli::Cli;
-pub use model::{
-    crds::{all_crds, crds},
-    policy::policy_crd,
-};
+pub use model::{crds::crds, policy::policy_crd};
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-machinedeployment";

@@ -8,9 +8,7 @@ use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
     command::{Namespaces, Output},
-    connection,
-    leader::Timing,
-    process,
+    connection, process,
 };
 
 use crate::{NAME, commands::status, controller, model};
@@ -37,8 +35,6 @@ pub struct Cli {
 
     #[command(flatten)]
     shared: SharedArgs,
-    #[command(flatten)]
-    timing: Timing,
 }
 
 #[derive(Subcommand)]
@@ -96,7 +92,7 @@ impl Program for Cli {
                 )
                 .await?;
             }
-            None => process::serve_with_timing(NAME, &self.shared, self.timing, set_up).await?,
+            None => process::serve(NAME, &self.shared, set_up).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -80,6 +80,7 @@ fn load(population: &Population) -> anyhow::Result<Cluster> {
             zone,
             millicores: 4000,
             counted: true,
+            fault: None,
         }));
     }
     for first in population.firsts() {
@@ -146,8 +147,10 @@ fn settle(cluster: &mut Cluster, service: &Key) -> Result<usize, proto::Malforme
             Edit::Endpoints(step) => {
                 if let Some(new) = step.after() {
                     let cached = |key: &Key| cluster.endpoints(key).cloned();
-                    let seen =
-                        Endpoints::decode_beside(proto::unwrap_envelope(&new.encode())?, cached)?;
+                    let seen = Endpoints::decode_beside(
+                        proto::unwrap_envelope(&new.encode(order::Order::default()))?,
+                        cached,
+                    )?;
                     cluster.apply_endpoints(Apply(seen));
                 }
             }

@@ -16,8 +16,6 @@ const LAYERS: [(&str, u8); 5] = [
     ("plan", 1),
     ("model", 0),
 ];
-/// Aliases point at the items that have replaced them, and are re-exported from beside those.
-const ALIASES: &str = "deprecated";
 
 pub fn check(crates: &Path) -> anyhow::Result<()> {
     let mut found = Vec::new();
@@ -44,7 +42,6 @@ pub fn check(crates: &Path) -> anyhow::Result<()> {
 
 /// Each pair of a file and one that it uses.
 fn uses(source: &Crate) -> Vec<(ModulePath, ModulePath)> {
-    let is_counted = |path: &ModulePath| path.first().is_some_and(|top| top != ALIASES);
     let pairs = source.modules.keys().flat_map(|user| {
         source
             .used_by(user)
@@ -52,7 +49,7 @@ fn uses(source: &Crate) -> Vec<(ModulePath, ModulePath)> {
             .map(|used| (user.clone(), used))
     });
     pairs
-        .filter(|(user, used)| is_counted(user) && is_counted(used))
+        .filter(|(user, used)| !user.is_empty() && !used.is_empty())
         .collect()
 }
 
@@ -87,7 +84,6 @@ fn layering(source: &Crate) -> Vec<String> {
     }
     for path in source.modules.keys() {
         if let [top] = &path[..]
-            && top != ALIASES
             && !ranks.contains_key(&**top)
         {
             problems.push(format!(

@@ -26,7 +26,7 @@ struct Rows {
 pub fn pages() -> Vec<File> {
     let all: Vec<_> = crds::own()
         .into_iter()
-        .chain(trimtab_machinedeployment::all_crds())
+        .chain(trimtab_machinedeployment::crds())
         .collect();
     let rows: Vec<_> = all
         .iter()

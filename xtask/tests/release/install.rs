@@ -2,66 +2,24 @@
 
 use super::*;
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Installs each controller with the arguments that `source` gives for its crate, and sees it work.
-fn install_and_try(name: &str, source: impl FnOnce(&Path) -> Box<dyn Fn(&str) -> Vec<String>>) {
-    let root = tools::target_dir().join("install").join(name);
+#[test]
+fn from_git() {
+    let builds = tools::target_dir().join("install");
+    let root = builds.join("git");
     if !network::is_private() {
-        let outside = scratch_dir();
-        let source = source(&outside);
         for controller in CONTROLLERS {
-            // Unoptimised, and with one folder for all eight builds, to spare time.
+            // Unoptimised, and with one folder for all four builds, to spare time.
             let mut install = cargo(&["install", "--debug", "--force", "--locked"]);
             install
-                .current_dir(&outside)
-                .env("CARGO_PROFILE_DEV_DEBUG", "false");
-            install
+                .current_dir(scratch_dir())
+                .env("CARGO_PROFILE_DEV_DEBUG", "false")
                 .arg("--target-dir")
-                .arg(tools::target_dir().join("install"))
+                .arg(&builds)
                 .arg("--root")
-                .arg(&root);
-            run(install.args(source(&format!("trimtab-{controller}")))).succeeded();
+                .arg(&root)
+                .arg(format!("--git=file://{}", tools::workspace().display()));
+            run(install.arg(format!("trimtab-{controller}"))).succeeded();
         }
     }
     in_private_network(|| drop(suite::exercise(&suite::cluster(), &root.join("bin"))));
-}
-
-#[test]
-fn from_git() {
-    install_and_try("git", |_| {
-        Box::new(|name| {
-            vec![
-                "--git".into(),
-                format!("file://{}", tools::workspace().display()),
-                name.into(),
-            ]
-        })
-    });
-}
-
-#[test]
-fn from_packages() {
-    install_and_try("packages", |outside| {
-        let names: Vec<_> = CONTROLLERS
-            .iter()
-            .chain(&["common"])
-            .map(|it| format!("trimtab-{it}"))
-            .collect();
-        let mut package = cargo(&["package", "--no-verify", "--allow-dirty", "--locked"]);
-        run(package.args(names.iter().flat_map(|name| ["--package", name]))).succeeded();
-        for name in names {
-            untar(
-                &tools::target_dir().join(format!("package/{name}-{VERSION}.crate")),
-                outside,
-            );
-        }
-        // The shared crate is not in the registry until it is published.
-        let common = outside.join(format!("trimtab-common-{VERSION}"));
-        let patch = format!(
-            "--config=patch.crates-io.trimtab-common.path={}",
-            json!(common)
-        );
-        Box::new(move |name| vec![patch.clone(), format!("--path={name}-{VERSION}")])
-    });
 }

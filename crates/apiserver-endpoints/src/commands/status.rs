@@ -57,11 +57,7 @@ pub async fn report(api: &Api, namespace: &str, named: &StaticHosts<'_>) -> anyh
     let is_live = |it: &&Instance| it.age.is_some_and(|age| age < ANNOUNCES_FOR.as_secs());
     let live: Vec<_> = instances.iter().filter(is_live).collect();
     let endpoints = api.get::<Endpoints>(&ENDPOINTS, &KUBERNETES.name).await?;
-    let bridge = match api.list::<EndpointSlice>(&SLICES.named(&BRIDGE.name)).await {
-        // The rights that an earlier release needed do not cover it.
-        Err(error) if error.code() == Some(403) => Vec::new(),
-        outcome => outcome?,
-    };
+    let bridge: Vec<EndpointSlice> = api.list(&SLICES.named(&BRIDGE.name)).await?;
     let port = endpoints
         .as_ref()
         .and_then(published::port)

@@ -73,9 +73,6 @@ impl Cleanup {
 
     /// With no instance left, nothing would take a dead server out of it.
     async fn delete_bridge(&self) -> anyhow::Result<()> {
-        if !self.context.state.lock().observed.bridge.is_known {
-            return Ok(());
-        }
         let bridge = SLICES.named(&BRIDGE.name);
         for slice in self.writer.api().list::<EndpointSlice>(&bridge).await? {
             let uid = slice.uid().unwrap_or_default();

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::Service;
 use trimtab_common::{Process, Queue, permissions, reconciler::WorkerOptions, watch::Source};
 
 use super::{
-    authentication, authentication::TrustFiles, cleanup::Cleanup, context::Context,
-    key::ReconcileKey, metrics, names, reconciler::ServersReconciler, state::State,
+    authentication, authentication::TrustFiles, cleanup::Cleanup, context::Context, metrics, names,
+    reconciler::ServersReconciler, state::State,
 };
 use crate::model::{
     collections,
@@ -45,12 +45,17 @@ pub async fn set_up(
         State::on_endpoints,
     );
     context.watch(Source::objects(SLICES.named(name)), State::on_slice);
-    watch_bridge(&context);
+    context.watch(
+        Source::objects(SLICES.named(&BRIDGE.name)),
+        State::on_bridge,
+    );
     for kind in [&*SERVICES, &ENDPOINTS, &SLICES] {
         process.require(permissions::on(kind, &["create"]));
     }
     process.require(permissions::on(&ENDPOINTS.named(name), &["patch"]));
-    process.require(permissions::on(&SLICES.named(name), &["patch", "delete"]));
+    for slice in [name, &BRIDGE.name] {
+        process.require(permissions::on(&SLICES.named(slice), &["patch", "delete"]));
+    }
     process.require(permissions::for_events("default"));
     if let Some(trust) = trust {
         context.watch(
@@ -88,23 +93,6 @@ pub async fn set_up(
         WORKER_OPTIONS,
     );
     Ok(cleanup)
-}
-
-/// Readiness does not depend on it, so the rights that an earlier release needed are still enough.
-fn watch_bridge(context: &Context) {
-    let own = context.clone();
-    let watch = context.process.watch_while_held(
-        context.process.api(),
-        Source::objects(SLICES.named(&BRIDGE.name)),
-        move |event| {
-            own.state.lock().on_bridge(event);
-            own.queue.add(ReconcileKey::Publish);
-        },
-    );
-    context.process.spawn(async move {
-        let _held = watch;
-        std::future::pending::<()>().await;
-    });
 }
 
 /// Refuses an address that the Service could not lead to. If the cluster cannot say, the watches will

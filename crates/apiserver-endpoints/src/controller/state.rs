@@ -78,10 +78,10 @@ impl State {
         &[ReconcileKey::Publish]
     }
 
-    pub fn on_bridge(&mut self, event: Event<EndpointSlice>) {
-        self.observed.bridge.is_known |= matches!(event, Event::InitDone);
+    pub fn on_bridge(&mut self, event: Event<EndpointSlice>) -> &'static [ReconcileKey] {
         self.bridge.apply(event);
         self.observed.bridge.slice = self.bridge.get(&BRIDGE).cloned();
+        &[ReconcileKey::Publish]
     }
 
     pub fn on_endpoints(&mut self, event: Event<Endpoints>) -> &'static [ReconcileKey] {

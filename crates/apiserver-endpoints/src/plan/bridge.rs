@@ -21,8 +21,6 @@ const REMOVED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Bridge {
-    /// False until the watch has listed, which it never does under the rights of an earlier release.
-    pub is_known: bool,
     pub slice: Option<Arc<EndpointSlice>>,
     unlisted: Timers,
     in_both: Timers,

@@ -110,7 +110,7 @@ pub fn plan(observed: &mut Observed, instance: &Instance, now: Instant) -> Plan 
     };
     add_writes(observed, port, &mut plan);
     // An instance that reaches no member knows too little to change the bridge.
-    if observed.bridge.is_known && !plan.decision.members.is_disjoint(&answering) {
+    if !plan.decision.members.is_disjoint(&answering) {
         add_bridge(observed, &view, port, now, &mut plan);
     }
     let is_inherited = observed

@@ -34,7 +34,6 @@ pub(crate) struct Watches {
 
 /// An object that a watch has set aside. Its cache has an earlier state of it, or none.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Unreadable {
     /// What was being watched.
     pub kind: Collection,

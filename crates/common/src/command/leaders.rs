@@ -17,7 +17,7 @@ pub struct Leaders(Vec<Leader>);
 struct Leader {
     lease: String,
     identity: String,
-    /// None if the leader has not said, as an earlier release does not.
+    /// None if the Lease does not say.
     mode: Option<String>,
     /// Why upstream counts as running too.
     upstream: Option<String>,
@@ -49,7 +49,7 @@ impl Leader {
         if identity.is_empty() || age > spec.lease_duration_seconds?.into() {
             return None;
         }
-        let state = LeaderState::read(lease.annotations(), &identity).unwrap_or_default();
+        let state = LeaderState::read(lease.annotations()).unwrap_or_default();
         Some(Self {
             lease: Key::of(lease).to_string(),
             identity,
@@ -68,16 +68,14 @@ impl fmt::Display for Leaders {
             );
         }
         for leader in &self.0 {
-            let upstream = match (&leader.upstream, &leader.mode) {
-                (Some(evidence), _) => format!("running too: {evidence}"),
-                (None, Some(_)) => "not seen".into(),
-                (None, None) => "unknown".into(),
-            };
-            let mode = leader.mode.as_deref().unwrap_or("unknown");
             let identity = one_line(&leader.identity);
             writeln!(f, "Leader:    {identity}, by the Lease {}", leader.lease)?;
+            let Some(mode) = &leader.mode else { continue };
             writeln!(f, "Mode:      {}", one_line(mode))?;
-            writeln!(f, "Upstream:  {}", one_line(&upstream))?;
+            match &leader.upstream {
+                Some(evidence) => writeln!(f, "Upstream:  running too: {}", one_line(evidence))?,
+                None => writeln!(f, "Upstream:  not seen")?,
+            }
         }
         Ok(())
     }
@@ -107,8 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn an_earlier_holders_state_is_not_taken_for_the_present_ones() {
+    fn the_mode_is_read_past_fields_that_are_of_no_use() {
         assert_eq!(leader("a", 0).unwrap().mode.unwrap(), "--services=all");
-        assert_eq!(leader("b", 0).unwrap().mode, None);
     }
 }

@@ -10,11 +10,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    Leadership, Timing,
+    Leadership,
     election::{Election, Record},
 };
 use crate::{
     ApiError,
+    cli::Timing,
     health::Check,
     metrics::{self, IntGauge},
     text::one_line,

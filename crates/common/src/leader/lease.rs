@@ -7,8 +7,8 @@ use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{LeaderState, Timing, election::Record, elector::Store, state};
-use crate::{Api, ApiError, Collection, watch::Revision};
+use super::{LeaderState, election::Record, elector::Store, state};
+use crate::{Api, ApiError, Collection, cli::Timing, watch::Revision};
 
 pub(crate) struct LeaseObject {
     api: Api,

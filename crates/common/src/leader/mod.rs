@@ -10,9 +10,7 @@ mod lease;
 #[cfg(test)]
 mod simulation;
 mod state;
-mod timing;
 
-pub use self::timing::Timing;
 pub(crate) use self::{
     elector::{Elector, LEADER},
     leadership::Leadership,

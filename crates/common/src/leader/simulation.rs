@@ -9,9 +9,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Elector, Leadership, Timing, election::Record, elector::Store};
+use super::{Elector, Leadership, election::Record, elector::Store};
 use crate::{
     ApiError,
+    cli::Timing,
     client::Refusal,
     health::Health,
     schedule::{PROMISE, Schedule, for_each_seed},

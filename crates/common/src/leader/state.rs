@@ -8,8 +8,6 @@ pub(super) const ANNOTATION: &str = "trimtab.dev/leader-state";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct LeaderState {
-    /// Who has written this. A leader of an earlier release leaves its predecessor's annotation in place.
-    pub holder: String,
     /// The flags that decide what it keeps.
     pub mode: Option<String>,
     /// Why upstream counts as running too.
@@ -17,12 +15,7 @@ pub(crate) struct LeaderState {
 }
 
 impl LeaderState {
-    pub fn read(annotations: &BTreeMap<String, String>, holder: &str) -> Option<Self> {
-        let state: Self = serde_json::from_str(annotations.get(ANNOTATION)?).ok()?;
-        if state.holder == holder {
-            Some(state)
-        } else {
-            None
-        }
+    pub fn read(annotations: &BTreeMap<String, String>) -> Option<Self> {
+        serde_json::from_str(annotations.get(ANNOTATION)?).ok()
     }
 }

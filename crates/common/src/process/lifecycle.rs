@@ -16,7 +16,7 @@ use crate::{
     connection,
     connection::Connection,
     health::{Check, Health, WriteHealth},
-    leader::{Elector, LeaseObject, Timing},
+    leader::{Elector, LeaseObject},
 };
 
 /// How long writes in flight get to finish: well inside a Pod's default grace period of 30 s.
@@ -29,22 +29,12 @@ pub async fn serve(
     args: &SharedArgs,
     set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    serve_with_timing(name, args, Timing::default(), set_up).await
-}
-
-/// As [`serve`], with the election's timing given.
-pub async fn serve_with_timing(
-    name: &str,
-    args: &SharedArgs,
-    timing: Timing,
-    set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    timing.check()?;
+    args.timing.check()?;
     let end = async |_: &Health, signals: &mut Signals| {
         signals.next().await;
         Ok(())
     };
-    run(name, args, timing, set_up, end).await
+    run(name, args, set_up, end).await
 }
 
 /// Runs the controller, with no election, only until it is ready. After `timeout` it fails, saying what
@@ -74,7 +64,6 @@ pub async fn serve_until_ready(
             leader_elect: false,
             ..args.clone()
         },
-        Timing::default(),
         set_up,
         end,
     )
@@ -96,7 +85,6 @@ impl Signals {
 async fn run(
     name: &str,
     args: &SharedArgs,
-    timing: Timing,
     set_up: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
     end: impl AsyncFnOnce(&Health, &mut Signals) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
@@ -119,7 +107,7 @@ async fn run(
         elector = Some(Elector::new(
             lease,
             shared.identity.clone(),
-            timing,
+            args.timing,
             process.check("electing"),
         ));
     }

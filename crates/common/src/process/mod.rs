@@ -7,6 +7,6 @@ mod startup;
 mod workers;
 
 pub use self::{
-    lifecycle::{serve, serve_until_ready, serve_with_timing},
+    lifecycle::{serve, serve_until_ready},
     services::{Process, WatchHandle},
 };

@@ -94,10 +94,7 @@ impl Process {
                 leaderships: watch::Sender::default(),
                 stopping: CancellationToken::new(),
             },
-            leader_state: watch::Sender::new(LeaderState {
-                holder: identity.clone(),
-                ..LeaderState::default()
-            }),
+            leader_state: watch::Sender::default(),
             identity,
             health: Health::default(),
             required: Mutex::default(),

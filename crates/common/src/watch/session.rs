@@ -52,14 +52,6 @@ static UNREADABLE: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     )
 });
 
-static FORBIDDEN: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "trimtab_kind_forbidden",
-        "1 while a kind of policy is installed, but ignored because Trimtab may not list it.",
-        &["resource"],
-    )
-});
-
 struct Session<'a, T, H> {
     source: &'a Source<T>,
     api: &'a Api,
@@ -191,21 +183,11 @@ impl<T: 'static, H: FnMut(Event<T>)> Server for Session<'_, T, H> {
             }
             tracker.saw(&identity, Some(Change::Listed));
         };
-        let mut is_hidden = false;
         // Boxed, so that a watch does not keep the room that its list took.
         let revision = match Box::pin(source.read_list(self.api, since, each)).await {
             Err(error) if source.optional && error.is_not_found() => None,
-            Err(error) if source.may_be_forbidden && error.code() == Some(403) => {
-                is_hidden = Box::pin(source.warn_if_served(self.api, &error)).await?;
-                None
-            }
             outcome => Some(outcome?),
         };
-        if source.may_be_forbidden {
-            FORBIDDEN
-                .with_label_values(&[&source.collection().resource().plural])
-                .set(is_hidden.into());
-        }
         // Before the cache drops them, so that nothing takes them for deleted.
         progress.replace_set_aside(unreadable);
         handle(Event::InitDone);

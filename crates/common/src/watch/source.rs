@@ -34,7 +34,6 @@ pub struct Source<T> {
     decode: Decoder<T>,
     pub(super) from_server_cache: bool,
     pub(super) optional: bool,
-    pub(super) may_be_forbidden: bool,
     pub(super) advice_if_missing: Option<&'static str>,
 }
 
@@ -51,7 +50,6 @@ impl<T: 'static> Source<T> {
             decode,
             from_server_cache: false,
             optional: false,
-            may_be_forbidden: false,
             advice_if_missing: None,
         }
     }
@@ -76,7 +74,6 @@ impl<T: 'static> Source<T> {
             decode,
             from_server_cache: false,
             optional: false,
-            may_be_forbidden: false,
             advice_if_missing: None,
         }
     }
@@ -109,15 +106,6 @@ impl<T: 'static> Source<T> {
         }
     }
 
-    /// As [`Self::optional`], and likewise without the right to list it: for a kind that is newer than the roles
-    /// that users have written. What is undone because an object has gone must first be confirmed by a read.
-    pub fn optional_or_forbidden(self) -> Self {
-        Self {
-            may_be_forbidden: true,
-            ..self.optional()
-        }
-    }
-
     /// Says how to install the kind's CRD, for the problem that is reported while it is missing.
     pub fn if_missing(self, advice: &'static str) -> Self {
         Self {
@@ -141,8 +129,11 @@ impl<T: 'static> Source<T> {
         };
         match self.read_list(api, None, each).await {
             Err(error) if self.optional && error.is_not_found() => {}
-            Err(error) if self.may_be_forbidden && error.code() == Some(403) => {
-                self.warn_if_served(api, &error).await?;
+            // The server checks rights first, and so refuses even a kind that it does not have.
+            Err(error) if self.optional && error.code() == Some(403) => {
+                if self.is_served(api).await? {
+                    return Err(error);
+                }
             }
             outcome => drop(outcome?),
         }
@@ -150,23 +141,10 @@ impl<T: 'static> Source<T> {
         Ok(())
     }
 
-    /// After a forbidden list. The server checks rights first, and so refuses even a kind that it does not have.
-    pub(super) async fn warn_if_served(
-        &self,
-        api: &Api,
-        refusal: &ApiError,
-    ) -> Result<bool, ApiError> {
+    async fn is_served(&self, api: &Api) -> Result<bool, ApiError> {
         let kind = self.collection.resource();
         let served = api.discover(&kind.api_version).await?;
-        let is_served =
-            served.is_some_and(|list| list.resources.iter().any(|it| it.name == kind.plural));
-        if is_served && let Some(count) = log::admit(&refusal.to_string()) {
-            warn!(
-                "{} are installed, but ignored: {refusal}{count}",
-                self.collection
-            );
-        }
-        Ok(is_served)
+        Ok(served.is_some_and(|list| list.resources.iter().any(|it| it.name == kind.plural)))
     }
 
     /// Hands each item to `each`, and returns the list's revision.

@@ -9,5 +9,3 @@ pub use self::{
     request::{Body, Write},
     writer::Writer,
 };
-#[expect(deprecated, reason = "a released name")]
-pub use crate::deprecated::Pass;

@@ -20,8 +20,8 @@ use crate::{
     },
     plan,
     plan::{
-        Controller, Scope, Settings, hints, members::Member, membership, needs::NeededKinds,
-        outage::GuardSettings, policy::Decision,
+        Controller, Scope, Settings, members::Member, membership, needs::NeededKinds,
+        outage::GuardSettings, policy::Decision, reason::Reason,
     },
 };
 
@@ -85,8 +85,13 @@ fn explain(
     let plans =
         Controller::ALL.map(|controller| plan::plan(controller, cluster, &service.key, settings));
     let notices = plans.iter().flat_map(|plan| &plan.notices);
-    let (about_hints, others): (Vec<_>, Vec<_>) =
-        notices.partition(|it| [hints::ENABLED, hints::DISABLED].contains(&it.reason));
+    let (about_hints, others): (Vec<_>, Vec<_>) = notices.partition(|it| {
+        [
+            Reason::TopologyAwareHintsEnabled,
+            Reason::TopologyAwareHintsDisabled,
+        ]
+        .contains(&it.reason)
+    });
     let mut hints: Vec<_> = about_hints
         .into_iter()
         .map(|notice| notice.message.clone())
@@ -267,7 +272,7 @@ fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: 
         return verdict;
     }
     for &family in &service.families {
-        match membership::member_endpoint(
+        match membership::endpoint(
             service,
             Member {
                 pod,

@@ -5,9 +5,8 @@ use trimtab_common::{Api, ApiError, Collection, watch::Source};
 use super::policies::Policies;
 use crate::{
     model::{
-        Cluster, Endpoints, Service, Slice,
+        Cluster, Endpoints, Node, Pod, Service, Slice,
         collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
-        health::{ReportedNode, ReportedPod},
         policy::Policy,
     },
     plan::{
@@ -78,7 +77,7 @@ async fn read(
         };
     }
     if with_nodes {
-        list!(NODES.clone(), ReportedNode::decode, apply_reported_node);
+        list!(NODES.clone(), Node::decode, apply_node);
     }
     for namespace in namespaces {
         list!(SERVICES.within(namespace), Service::decode, apply_service);
@@ -86,11 +85,7 @@ async fn read(
             list!(Policy::source(namespace), apply_policy);
         }
         if needs.pods() {
-            list!(
-                PODS.within(namespace),
-                ReportedPod::decode,
-                apply_reported_pod
-            );
+            list!(PODS.within(namespace), Pod::decode, apply_pod);
         }
         if needs.endpoints() {
             list!(

@@ -13,9 +13,8 @@ use trimtab_common::{Api, ApiError, Key, Text, reconciler::Stale};
 
 use crate::{
     model::{
-        Cluster, Pod, Service, Shared,
+        Cluster, Pod, Service,
         collections::{LEASES, NODES, PODS, POLICIES, SERVICES},
-        health::{PodHealth, ReportedPod},
         lease::Lease,
         policy::Policy,
     },
@@ -33,15 +32,10 @@ pub struct CachedInputs {
     pub service: Option<Arc<Service>>,
     /// The plan would do harm if the cached Service were out of date.
     hinges_on_service: bool,
-    pods: Vec<(Key, Option<CachedPod>)>,
+    pods: Vec<(Key, Option<Arc<Pod>>)>,
     missing_node: Option<Text>,
     /// None if the plan does not hinge on what the policy is, or on there being none.
     policy: Option<CachedPolicy>,
-}
-
-struct CachedPod {
-    pod: Arc<Pod>,
-    health: Option<Shared<PodHealth>>,
 }
 
 struct CachedPolicy {
@@ -134,16 +128,13 @@ impl CachedInputs {
             .take(MOST_PODS);
         let pods: Vec<_> = moved
             .map(|key| {
-                let cached = cluster.pod(&key).map(|pod| CachedPod {
-                    pod: pod.clone(),
-                    health: cluster.health_of(pod).cloned(),
-                });
+                let cached = cluster.pod(&key).cloned();
                 (key, cached)
             })
             .collect();
         let mut nodes = pods
             .iter()
-            .filter_map(|(_, pod)| pod.as_ref()?.pod.node.clone());
+            .filter_map(|(_, pod)| pod.as_ref()?.node.clone());
         let policy = cluster.policy(key).cloned();
         let hinges_on_policy = match &policy {
             Some(_) => {
@@ -181,7 +172,7 @@ impl CachedInputs {
         };
         let pods = self.pods.iter().map(|(pod, cached)| async move {
             let live = match api
-                .get_protobuf(&PODS.within(&pod.namespace), &pod.name, ReportedPod::decode)
+                .get_protobuf(&PODS.within(&pod.namespace), &pod.name, Pod::decode)
                 .await
             {
                 // A hand-edited reference may hold anything.
@@ -189,8 +180,7 @@ impl CachedInputs {
                 outcome => outcome?,
             };
             anyhow::ensure!(
-                live.as_ref().map(|it| (&it.pod, Some(&it.health)))
-                    == cached.as_ref().map(|it| (&*it.pod, it.health.as_ref())),
+                live.as_ref() == cached.as_deref(),
                 Stale(format!("Pod {pod}"))
             );
             Ok(())

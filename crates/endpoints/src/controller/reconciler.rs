@@ -22,7 +22,7 @@ use crate::{
         order::Order,
     },
     plan,
-    plan::{Controller, Plan, Scope, Settings, hints, reason::Reason, upstream, upstream::Next},
+    plan::{Controller, Plan, Scope, Settings, reason::Reason, upstream, upstream::Next},
 };
 
 /// For a Service that is left as it is. No watch event need mark the end of that.
@@ -289,9 +289,13 @@ impl ServiceReconciler {
         {
             let event = match notice.reason {
                 // Hints that were there when we started have been reported by an earlier process.
-                hints::ENABLED if is_first && plan.changes.is_empty() => continue,
-                hints::ENABLED => Event::normal(subject.clone(), notice.reason, &notice.message),
-                _ => Event::warning(subject.clone(), notice.reason, &notice.message),
+                Reason::TopologyAwareHintsEnabled if is_first && plan.changes.is_empty() => {
+                    continue;
+                }
+                Reason::TopologyAwareHintsEnabled => {
+                    Event::normal(subject.clone(), notice.reason.as_str(), &notice.message)
+                }
+                _ => Event::warning(subject.clone(), notice.reason.as_str(), &notice.message),
             };
             writer.record(event.from_component(write::component(self.controller)));
         }

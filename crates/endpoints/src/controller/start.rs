@@ -17,9 +17,8 @@ use super::{
 };
 use crate::{
     model::{
-        Endpoints, Service, Slice,
+        Endpoints, Node, Pod, Service, Slice,
         collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
-        health::{ReportedNode, ReportedPod},
         policy::Policy,
     },
     plan::{
@@ -50,7 +49,7 @@ pub fn set_up(process: &Process, config: &Config) {
     let needs = NeededKinds(controllers);
     if needs.pods() {
         process.watch(
-            Source::protobuf(PODS.clone(), ReportedPod::decode).allow_stale_start(),
+            Source::protobuf(PODS.clone(), Pod::decode).allow_stale_start(),
             &state,
             State::on_pod,
         );
@@ -62,7 +61,7 @@ pub fn set_up(process: &Process, config: &Config) {
     );
     if needs.nodes() || config.guard.is_some() {
         process.watch(
-            Source::protobuf(NODES.clone(), ReportedNode::decode),
+            Source::protobuf(NODES.clone(), Node::decode),
             &state,
             State::on_node,
         );
@@ -137,7 +136,6 @@ pub fn set_up(process: &Process, config: &Config) {
     });
 }
 
-/// No right to policies is required, so that a role which was written before they existed still serves.
 fn keep_policies(process: &Process, state: &Arc<Mutex<State>>, config: &Config) {
     process.watch(Policy::source(""), state, State::on_policy);
     let queue = state.lock().status_queue.clone();

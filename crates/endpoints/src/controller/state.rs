@@ -9,12 +9,7 @@ use trimtab_common::{Delta, Key, Queue, watch::Event};
 
 use super::{controller_state::ControllerState, metrics, policy_record::PolicyRecord};
 use crate::{
-    model::{
-        Cluster, Endpoints, Manager, Meta, Pod, Service, Slice,
-        health::{ReportedNode, ReportedPod},
-        names,
-        policy::Policy,
-    },
+    model::{Cluster, Endpoints, Manager, Meta, Node, Pod, Service, Slice, names, policy::Policy},
     plan::{
         Controller, Scope, Settings,
         outage::{Guard, GuardSettings, Phase},
@@ -66,19 +61,22 @@ impl State {
         }
     }
 
-    pub fn on_pod(&mut self, event: Event<ReportedPod>) {
-        let (deltas, health_changed) = self.cluster.apply_reported_pod(event);
+    pub fn on_pod(&mut self, event: Event<Pod>) {
+        let deltas = self.cluster.apply_pod(event);
         if !self.is_leading() {
             return;
         }
-        if let Some(pod) = health_changed {
-            if self.cluster.is_guarded(&pod) {
-                self.enqueue_services_of(&pod);
-            } else {
-                self.enqueue_policies_of(&pod);
-            }
-        }
         for Delta { old, new } in deltas {
+            if let (Some(old), Some(new)) = (&old, &new)
+                && old.is_same_but_for_health(new)
+            {
+                if self.cluster.is_guarded(new) {
+                    self.enqueue_services_of(new);
+                } else {
+                    self.enqueue_policies_of(new);
+                }
+                continue;
+            }
             let before: HashSet<_> = old
                 .iter()
                 .flat_map(|old| selecting(&self.cluster, old))
@@ -153,12 +151,20 @@ impl State {
         }
     }
 
-    pub fn on_node(&mut self, event: Event<ReportedNode>) {
+    pub fn on_node(&mut self, event: Event<Node>) {
         self.is_listing_nodes = matches!(event, Event::Init | Event::InitApply(_));
         let is_list_end = matches!(event, Event::InitDone);
         let capacity = self.cluster.capacity().clone();
-        let (deltas, fault_changed) = self.cluster.apply_reported_node(event);
-        if is_list_end || fault_changed.is_some() {
+        let deltas = self.cluster.apply_node(event);
+        let fault_changed: Vec<_> = deltas
+            .iter()
+            .filter(|delta| {
+                delta.old.as_ref().and_then(|it| it.fault)
+                    != delta.new.as_ref().and_then(|it| it.fault)
+            })
+            .filter_map(|delta| Some(delta.both().next()?.name.clone()))
+            .collect();
+        if is_list_end || !fault_changed.is_empty() {
             self.review_guard();
         }
         if !self.is_leading() {

@@ -46,7 +46,7 @@ pub async fn carry_out(
     let mut failure = None;
     let mut incomplete = false;
     for Change { edit, reason } in changes {
-        let verb = edit.kind();
+        let verb = edit.verb();
         if verb == Verb::Delete && incomplete {
             continue;
         }
@@ -97,7 +97,7 @@ impl Stored for Endpoints {
 
     fn into_body(mut self, order: Order, stamp: impl Fn(&mut Meta)) -> Body {
         stamp(&mut self.meta);
-        Body::Protobuf(self.encode_in(order))
+        Body::Protobuf(self.encode(order))
     }
 }
 

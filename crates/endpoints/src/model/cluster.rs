@@ -6,10 +6,7 @@ use foldhash::{HashMap, HashSet};
 use trimtab_common::{Cache, Delta, Key, Text, watch::Event};
 
 use super::{
-    Distribution, Endpoints, Manager, Node, Pod, PodSource, Selector, Service, Shared, Slice,
-    Target,
-    health::{NodeFault, PodHealth, ReportedNode, ReportedPod},
-    names,
+    Distribution, Endpoints, Manager, Node, Pod, PodSource, Selector, Service, Slice, names,
     order::Order,
     pod_index::{PodIndexKey, SelectorIndex, cheapest_index_keys, pod_index_keys},
     policy::Policy,
@@ -21,14 +18,12 @@ use super::{
 pub struct Cluster {
     services: Cache<Service, WantsAutoHints>,
     pods: Cache<Pod, PodIndexKey>,
-    nodes: Cache<Node>,
+    nodes: Cache<Node, HasFault>,
     endpoints: Cache<Endpoints>,
     slices: Cache<Slice, (Key, Manager)>,
     selectors: SelectorIndex,
     selector_faults: HashMap<Key, SelectorFault>,
     capacity: Capacity,
-    pod_health: HashMap<Shared<Target>, Shared<PodHealth>>,
-    node_faults: HashMap<Text, NodeFault>,
     /// The Nodes whose Pods the outage guard keeps.
     guarded_nodes: HashSet<Text>,
     policies: Cache<Policy>,
@@ -40,6 +35,9 @@ pub struct Cluster {
 
 #[derive(PartialEq, Eq, Hash)]
 struct WantsAutoHints;
+
+#[derive(PartialEq, Eq, Hash)]
+struct HasFault;
 
 /// The CPU of the Nodes that count for topology hints.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,7 +57,10 @@ impl Default for Cluster {
         Self {
             services: Cache::indexed(|service| service.key.clone(), auto),
             pods: Cache::indexed(|pod| pod.key.clone(), pod_index_keys),
-            nodes: Cache::new(|node| Key::global(&node.name)),
+            nodes: Cache::indexed(
+                |node| Key::global(&node.name),
+                |node| Vec::from_iter(node.fault.map(|_| HasFault)),
+            ),
             endpoints: Cache::new(|endpoints| endpoints.meta.key.clone()),
             slices: Cache::indexed(
                 |slice| slice.meta.key.clone(),
@@ -68,8 +69,6 @@ impl Default for Cluster {
             selectors: SelectorIndex::default(),
             selector_faults: HashMap::default(),
             capacity: Capacity::default(),
-            pod_health: HashMap::default(),
-            node_faults: HashMap::default(),
             guarded_nodes: HashSet::default(),
             policies: Cache::new(|policy| policy.key.clone()),
             policy_selectors: SelectorIndex::default(),
@@ -124,54 +123,7 @@ impl Cluster {
 
     /// Takes in a Pod event.
     pub fn apply_pod(&mut self, event: Event<Pod>) -> Vec<Delta<Pod>> {
-        let deltas = without_no_ops(self.pods.apply(event));
-        for Delta { old, new } in &deltas {
-            if let Some(old) = old
-                && new.as_ref().is_none_or(|new| new.target != old.target)
-            {
-                self.pod_health.remove(&old.target);
-            }
-        }
-        deltas
-    }
-
-    /// As [`Self::apply_pod`]. Also returns the Pod if only its health has changed.
-    pub(crate) fn apply_reported_pod(
-        &mut self,
-        event: Event<ReportedPod>,
-    ) -> (Vec<Delta<Pod>>, Option<Arc<Pod>>) {
-        let mut changed = None;
-        if let Event::Apply(it) | Event::InitApply(it) = &event
-            && self
-                .pod_health
-                .insert(it.pod.target.clone(), it.health.clone())
-                .as_ref()
-                != Some(&it.health)
-        {
-            changed = Some(it.pod.key.clone());
-        }
-        let deltas = self.apply_pod(map_event(event, |it| it.pod));
-        let only_health = changed.filter(|_| deltas.is_empty());
-        (deltas, only_health.and_then(|key| self.pod(&key).cloned()))
-    }
-
-    /// As [`Self::apply_node`]. Also returns the Node's name if its fault has changed.
-    pub(crate) fn apply_reported_node(
-        &mut self,
-        event: Event<ReportedNode>,
-    ) -> (Vec<Delta<Node>>, Option<Text>) {
-        let mut changed = None;
-        if let Event::Apply(it) | Event::InitApply(it) = &event {
-            let name = &it.node.name;
-            let before = match it.fault {
-                Some(fault) => self.node_faults.insert(name.clone(), fault),
-                None => self.node_faults.remove(name),
-            };
-            if before != it.fault {
-                changed = Some(name.clone());
-            }
-        }
-        (self.apply_node(map_event(event, |it| it.node)), changed)
+        without_no_ops(self.pods.apply(event))
     }
 
     pub(crate) fn apply_policy(&mut self, event: Event<Policy>) -> Vec<Delta<Policy>> {
@@ -222,9 +174,6 @@ impl Cluster {
                 .iter()
                 .for_each(|old| self.capacity.count(old, -1));
             delta.new.iter().for_each(|new| self.capacity.count(new, 1));
-            if let (Some(old), None) = (&delta.old, &delta.new) {
-                self.node_faults.remove(&old.name);
-            }
         }
         deltas
     }
@@ -293,12 +242,12 @@ impl Cluster {
         })
     }
 
-    pub(crate) fn health_of(&self, pod: &Pod) -> Option<&Shared<PodHealth>> {
-        self.pod_health.get(&pod.target)
+    pub(crate) fn faulty_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.find(&HasFault)
     }
 
-    pub(crate) fn node_faults(&self) -> &HashMap<Text, NodeFault> {
-        &self.node_faults
+    pub(crate) fn is_faulty(&self, node: &Text) -> bool {
+        self.nodes()(node).is_some_and(|node| node.fault.is_some())
     }
 
     pub(crate) fn count_nodes(&self) -> usize {
@@ -316,7 +265,7 @@ impl Cluster {
 
     /// The Pod's condition, unless the outage guard overrules it.
     pub(crate) fn is_ready(&self, pod: &Pod) -> bool {
-        pod.ready || (self.is_guarded(pod) && self.health_of(pod).is_some_and(|it| it.passes()))
+        pod.ready || (self.is_guarded(pod) && pod.health.passes())
     }
 
     pub(crate) fn count_selector_faults(&self) -> usize {
@@ -446,16 +395,6 @@ impl Cluster {
             .cloned()
             .chain(mirrored.map(|(key, _)| key));
         keys.collect::<HashSet<_>>().into_iter().collect()
-    }
-}
-
-fn map_event<T, U>(event: Event<T>, part: impl FnOnce(T) -> U) -> Event<U> {
-    match event {
-        Event::Init => Event::Init,
-        Event::InitApply(object) => Event::InitApply(part(object)),
-        Event::InitDone => Event::InitDone,
-        Event::Apply(object) => Event::Apply(part(object)),
-        Event::Delete(object) => Event::Delete(part(object)),
     }
 }
 

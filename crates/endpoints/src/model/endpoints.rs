@@ -65,13 +65,8 @@ impl Endpoints {
         })
     }
 
-    /// The object, ready to send, with its ports in the order of Kubernetes 1.34.
-    pub fn encode(&self) -> Vec<u8> {
-        self.encode_in(Order::Md5)
-    }
-
     /// The object, ready to send, with its ports in `order`.
-    pub fn encode_in(&self, order: Order) -> Vec<u8> {
+    pub fn encode(&self, order: Order) -> Vec<u8> {
         Encoder::envelope("v1", "Endpoints", |out| {
             out.message(1, |out| self.meta.encode(out));
             for subset in &self.subsets {

@@ -1,11 +1,9 @@
-//! What policies and the Node outage guard need of a Pod or a Node, beyond the records that every Service needs.
+//! What policies and the Node outage guard need of a Pod or a Node, beyond what every Service needs.
 
 use trimtab_common::{
     Text,
     proto::{self, Malformed},
 };
-
-use super::{Node, Pod, Shared};
 
 /// What the kubelet has last reported. The Node controller changes none of it when it marks a Pod unready.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,16 +25,16 @@ pub enum NodeFault {
     Unknown(Option<i64>),
 }
 
-#[derive(Debug, Default)]
-pub struct ReportedPod {
-    pub pod: Pod,
-    pub health: Shared<PodHealth>,
-}
-
-#[derive(Debug, Default)]
-pub struct ReportedNode {
-    pub node: Node,
-    pub fault: Option<NodeFault>,
+/// Gathers a [`PodHealth`] while a Pod is decoded.
+#[derive(Default)]
+pub(super) struct HealthReader<'a> {
+    containers: Vec<(Text, bool)>,
+    gates: Vec<&'a str>,
+    true_conditions: Vec<&'a str>,
+    /// The condition `ContainersReady`. It covers sidecars, which are among the init containers.
+    summary: Option<bool>,
+    /// Whether every container is ready, init containers aside.
+    all_ready: Option<bool>,
 }
 
 impl PodHealth {
@@ -44,84 +42,49 @@ impl PodHealth {
     pub fn passes(&self) -> bool {
         self.containers_ready && self.closed_gate.is_none()
     }
+}
 
-    fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        let mut health = Self::default();
-        let mut true_conditions = Vec::new();
-        let mut summary = None;
-        let mut all_ready = None;
-        for field in proto::fields(proto::message_at(message, 3)?) {
-            let field = field?;
-            match field.number {
-                2 => {
-                    let (kind, status) = field.pair()?;
-                    if kind == "ContainersReady" {
-                        summary = Some(status == "True");
-                    }
-                    if status == "True" {
-                        true_conditions.push(kind);
-                    }
-                }
-                number @ (8 | 10) => {
-                    let ready =
-                        proto::find(field.bytes()?, 4)?.map_or(Ok(false), |it| it.bool())?;
-                    health
-                        .containers
-                        .push((proto::string_at(field.bytes()?, 1)?.into(), ready));
-                    // The summary covers sidecars, which are among the init containers.
-                    if number == 8 {
-                        all_ready = Some(ready && all_ready.unwrap_or(true));
-                    }
-                }
-                _ => {}
-            }
+impl<'a> HealthReader<'a> {
+    pub fn add_gate(&mut self, condition: &'a str) {
+        self.gates.push(condition);
+    }
+
+    pub fn add_condition(&mut self, kind: &'a str, is_true: bool) {
+        if kind == "ContainersReady" {
+            self.summary = Some(is_true);
         }
-        health.containers_ready = summary.or(all_ready) == Some(true) && all_ready != Some(false);
-        for field in proto::fields(proto::message_at(message, 2)?) {
-            let field = field?;
-            if field.number == 28 {
-                let gate = proto::string_at(field.bytes()?, 1)?;
-                if !true_conditions.contains(&gate) {
-                    health.closed_gate.get_or_insert_with(|| gate.into());
-                }
-            }
+        if is_true {
+            self.true_conditions.push(kind);
         }
-        Ok(health)
+    }
+
+    /// Takes in an entry of `status.containerStatuses`.
+    pub fn add_container(&mut self, status: &[u8]) -> Result<(), Malformed> {
+        let (name, ready) = name_and_readiness(status)?;
+        self.containers.push((name, ready));
+        self.all_ready = Some(ready && self.all_ready.unwrap_or(true));
+        Ok(())
+    }
+
+    /// Takes in an entry of `status.initContainerStatuses`.
+    pub fn add_init_container(&mut self, status: &[u8]) -> Result<(), Malformed> {
+        self.containers.push(name_and_readiness(status)?);
+        Ok(())
+    }
+
+    pub fn finish(self) -> PodHealth {
+        let mut gates = self.gates.into_iter();
+        let closed_gate = gates.find(|gate| !self.true_conditions.contains(gate));
+        PodHealth {
+            containers: self.containers,
+            containers_ready: self.summary.or(self.all_ready) == Some(true)
+                && self.all_ready != Some(false),
+            closed_gate: closed_gate.map(Text::from),
+        }
     }
 }
 
-impl ReportedPod {
-    /// Reads a `core/v1` Pod.
-    pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        Ok(Self {
-            pod: Pod::decode(message)?,
-            health: Shared::new(PodHealth::decode(message)?),
-        })
-    }
-}
-
-impl ReportedNode {
-    /// Reads a `core/v1` Node.
-    pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
-        let mut fault = None;
-        for field in proto::fields(proto::message_at(message, 3)?) {
-            let field = field?;
-            if field.number != 4 {
-                continue;
-            }
-            match field.pair()? {
-                ("Ready", "False") => fault = Some(NodeFault::NotReady),
-                ("Ready", "Unknown") => {
-                    let since =
-                        proto::find(field.bytes()?, 4)?.map_or(Ok(None), |time| time.seconds())?;
-                    fault = Some(NodeFault::Unknown(since));
-                }
-                _ => {}
-            }
-        }
-        Ok(Self {
-            node: Node::decode(message)?,
-            fault,
-        })
-    }
+fn name_and_readiness(status: &[u8]) -> Result<(Text, bool), Malformed> {
+    let ready = proto::find(status, 4)?.map_or(Ok(false), |it| it.bool())?;
+    Ok((proto::string_at(status, 1)?.into(), ready))
 }

@@ -6,7 +6,7 @@
 mod cluster;
 pub(crate) mod collections;
 mod endpoints;
-pub(crate) mod health;
+mod health;
 mod interning;
 mod ip;
 mod labels;
@@ -34,6 +34,7 @@ pub use internment::ArcIntern as Shared;
 pub use self::{
     cluster::{Capacity, Cluster},
     endpoints::Endpoints,
+    health::{NodeFault, PodHealth},
     ip::{BadIp, Family, parse_ip},
     labels::Labels,
     meta::{Meta, Owner, Unknown},

@@ -2,7 +2,7 @@
 
 use trimtab_common::{Text, proto, proto::Malformed};
 
-use super::{interning::non_empty, names};
+use super::{NodeFault, interning::non_empty, names};
 
 /// A Node. Its heartbeats leave the record equal.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +15,8 @@ pub struct Node {
     pub millicores: u64,
     /// Whether its CPU counts for topology hints: it is Ready, and not of the control plane.
     pub counted: bool,
+    /// What is wrong, if its condition `Ready` says that something is.
+    pub fault: Option<NodeFault>,
 }
 
 impl Node {
@@ -47,7 +49,16 @@ impl Node {
                         millis(proto::string_at(proto::message_at(field.bytes()?, 2)?, 1)?)
                             .unwrap_or(0);
                 }
-                4 if field.pair()? == ("Ready", "True") => node.counted = !control_plane,
+                4 => match field.pair()? {
+                    ("Ready", "True") => node.counted = !control_plane,
+                    ("Ready", "False") => node.fault = Some(NodeFault::NotReady),
+                    ("Ready", "Unknown") => {
+                        let since = proto::find(field.bytes()?, 4)?
+                            .map_or(Ok(None), |time| time.seconds())?;
+                        node.fault = Some(NodeFault::Unknown(since));
+                    }
+                    _ => {}
+                },
                 _ => {}
             }
         }

@@ -2,7 +2,10 @@
 
 use trimtab_common::{Key, Text, proto, proto::Malformed};
 
-use super::{BadIp, Family, Labels, Shared, Target, interning::non_empty, parse_ip};
+use super::{
+    BadIp, Family, Labels, PodHealth, Shared, Target, health::HealthReader, interning::non_empty,
+    parse_ip,
+};
 
 /// A Pod, with nothing that cannot change an endpoint: two equal records need no reconcile.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +36,8 @@ pub struct Pod {
     pub terminating: bool,
     /// The phase is `Succeeded` or `Failed`.
     pub finished: bool,
+    /// What the kubelet has last reported.
+    pub health: Shared<PodHealth>,
 }
 
 /// A container port that has a name.
@@ -50,18 +55,29 @@ impl Pod {
         self.ips[family as usize].as_ref()
     }
 
+    /// Whether the two are equal but for their health, which only policies and the outage guard look at.
+    pub(crate) fn is_same_but_for_health(&self, other: &Self) -> bool {
+        let with_our_health = Self {
+            health: self.health.clone(),
+            ..other.clone()
+        };
+        *self == with_our_health
+    }
+
     /// Reads a `core/v1` Pod.
     pub fn decode(message: &[u8]) -> Result<Self, Malformed> {
         let mut pod = Self::default();
+        let mut health = HealthReader::default();
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
                 1 => pod.read_metadata(field.bytes()?)?,
-                2 => pod.read_spec(field.bytes()?)?,
-                3 => pod.read_status(field.bytes()?)?,
+                2 => pod.read_spec(field.bytes()?, &mut health)?,
+                3 => pod.read_status(field.bytes()?, &mut health)?,
                 _ => {}
             }
         }
+        pod.health = Shared::new(health.finish());
         Ok(pod)
     }
 
@@ -84,7 +100,11 @@ impl Pod {
         Ok(())
     }
 
-    fn read_spec(&mut self, message: &[u8]) -> Result<(), Malformed> {
+    fn read_spec<'a>(
+        &mut self,
+        message: &'a [u8],
+        health: &mut HealthReader<'a>,
+    ) -> Result<(), Malformed> {
         let mut ports = Vec::new();
         let mut sidecar_ports = Vec::new();
         for field in proto::fields(message) {
@@ -97,6 +117,7 @@ impl Pod {
                 20 if proto::string_at(field.bytes()?, 24)? == "Always" => {
                     read_named_ports(field.bytes()?, &mut sidecar_ports)?;
                 }
+                28 => health.add_gate(proto::string_at(field.bytes()?, 1)?),
                 _ => {}
             }
         }
@@ -105,18 +126,28 @@ impl Pod {
         Ok(())
     }
 
-    fn read_status(&mut self, message: &[u8]) -> Result<(), Malformed> {
+    fn read_status<'a>(
+        &mut self,
+        message: &'a [u8],
+        health: &mut HealthReader<'a>,
+    ) -> Result<(), Malformed> {
         let mut has_ready_condition = false;
         for field in proto::fields(message) {
             let field = field?;
             match field.number {
                 1 => self.finished = matches!(field.str()?, "Succeeded" | "Failed"),
-                2 if !has_ready_condition && proto::string_at(field.bytes()?, 1)? == "Ready" => {
-                    has_ready_condition = true;
-                    self.ready = field.pair()?.1 == "True";
-                    self.ready_changed =
-                        proto::find(field.bytes()?, 4)?.map_or(Ok(None), |time| time.seconds())?;
+                2 => {
+                    let (kind, status) = field.pair()?;
+                    health.add_condition(kind, status == "True");
+                    if kind == "Ready" && !has_ready_condition {
+                        has_ready_condition = true;
+                        self.ready = status == "True";
+                        self.ready_changed = proto::find(field.bytes()?, 4)?
+                            .map_or(Ok(None), |time| time.seconds())?;
+                    }
                 }
+                8 => health.add_container(field.bytes()?)?,
+                10 => health.add_init_container(field.bytes()?)?,
                 // The server fills `podIPs` in from `podIP`, so that one need not be read.
                 12 => self.add_ip(proto::string_at(field.bytes()?, 1)?),
                 _ => {}

@@ -98,7 +98,7 @@ impl Default for Validity {
 impl Policy {
     /// The namespace "" stands for all.
     pub fn source(namespace: &str) -> Source<Self> {
-        Source::json(POLICIES.within(namespace), Self::from_resource).optional_or_forbidden()
+        Source::json(POLICIES.within(namespace), Self::from_resource).optional()
     }
 
     pub fn from_resource(resource: EndpointPolicy) -> Self {

@@ -49,13 +49,15 @@ pub enum Step<T> {
 
 /// The kind of a write, in the order in which a plan makes them: what adds comes before what takes away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verb {
+#[expect(missing_docs, reason = "the verbs")]
+pub enum Verb {
     Create,
     Update,
     Delete,
 }
 
 impl Verb {
+    /// `create`, `update` or `delete`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Create => "create",
@@ -69,7 +71,7 @@ impl Verb {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {
     /// The Event's reason.
-    pub reason: &'static str,
+    pub reason: Reason,
     /// The Event's message.
     pub message: String,
 }
@@ -110,12 +112,8 @@ impl<T> Step<T> {
         }
     }
 
-    /// `create`, `update` or `delete`.
-    pub fn verb(&self) -> &'static str {
-        self.kind().as_str()
-    }
-
-    fn kind(&self) -> Verb {
+    /// The kind of write.
+    pub fn verb(&self) -> Verb {
         match self {
             Self::Create(_) => Verb::Create,
             Self::Update(..) => Verb::Update,
@@ -125,15 +123,11 @@ impl<T> Step<T> {
 }
 
 impl Edit {
-    /// `create`, `update` or `delete`.
-    pub fn verb(&self) -> &'static str {
-        self.kind().as_str()
-    }
-
-    pub(crate) fn kind(&self) -> Verb {
+    /// The kind of write.
+    pub fn verb(&self) -> Verb {
         match self {
-            Self::Endpoints(step) => step.kind(),
-            Self::Slice(step) => step.kind(),
+            Self::Endpoints(step) => step.verb(),
+            Self::Slice(step) => step.verb(),
         }
     }
 
@@ -178,7 +172,7 @@ impl Plan {
             && self
                 .changes
                 .iter()
-                .all(|change| change.edit.kind() == Verb::Create)
+                .all(|change| change.edit.verb() == Verb::Create)
         {
             return HashSet::default();
         }
@@ -227,10 +221,7 @@ impl Plan {
 
     /// Adds a notice, unless it is there already.
     pub(super) fn note(&mut self, reason: Reason, message: String) {
-        let notice = Notice {
-            reason: reason.as_str(),
-            message,
-        };
+        let notice = Notice { reason, message };
         if !self.notices.contains(&notice) {
             self.notices.push(notice);
         }

@@ -78,7 +78,7 @@ fn entries(service: &Service, members: &Members, plan: &mut Plan) -> Vec<Entry> 
     let mut entries = Vec::new();
     for &member in &members.pods {
         let ports = resolver.ports(service, member.pod);
-        match membership::member_address(service, member) {
+        match membership::address(service, member) {
             // A Pod that resolves no port is in no subset, unless the Service has none to resolve.
             Ok(_) if ports.is_empty() && !service.ports.is_empty() => {}
             Ok((address, ready)) => entries.push(Entry {

@@ -7,11 +7,6 @@ use trimtab_common::Text;
 use super::{changes::Plan, packing::Draft, reason::Reason};
 use crate::model::{Capacity, Distribution, Endpoint, Family, Hints, Shared};
 
-/// The reason of the notice that `Auto` hints are in force.
-pub const ENABLED: &str = Reason::TopologyAwareHintsEnabled.as_str();
-/// The reason of the notice that they cannot be given.
-pub const DISABLED: &str = Reason::TopologyAwareHintsDisabled.as_str();
-
 /// Why a Service that asks for `Auto` hints gets none.
 #[derive(Debug, thiserror::Error)]
 enum Obstacle {

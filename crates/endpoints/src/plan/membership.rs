@@ -12,7 +12,6 @@ use crate::model::{
 
 /// Why a selected Pod is left out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(missing_docs, reason = "the messages say it")]
 pub enum Absence {
     #[error("it has finished: its phase is Succeeded or Failed")]
     Finished,
@@ -52,23 +51,6 @@ fn hostname(service: &Service, pod: &Pod) -> Option<Text> {
 /// The Pod's endpoint in the slices of `family`, without hints. `node` is its Node, if that exists.
 pub fn endpoint(
     service: &Service,
-    pod: &Pod,
-    node: Option<&Node>,
-    family: Family,
-) -> Result<Endpoint, Absence> {
-    member_endpoint(
-        service,
-        Member {
-            pod,
-            ready: pod.ready,
-        },
-        node,
-        family,
-    )
-}
-
-pub(crate) fn member_endpoint(
-    service: &Service,
     Member { pod, ready }: Member,
     node: Option<&Node>,
     family: Family,
@@ -96,17 +78,7 @@ pub(crate) fn member_endpoint(
 }
 
 /// The Pod's address in the Endpoints, and whether it is listed as ready.
-pub fn address(service: &Service, pod: &Pod) -> Result<(Address, bool), Absence> {
-    member_address(
-        service,
-        Member {
-            pod,
-            ready: pod.ready,
-        },
-    )
-}
-
-pub(super) fn member_address(
+pub fn address(
     service: &Service,
     Member { pod, ready }: Member,
 ) -> Result<(Address, bool), Absence> {

@@ -2,16 +2,16 @@
 
 mod changes;
 mod endpoints;
-pub mod hints;
+mod hints;
 pub(crate) mod members;
-pub mod membership;
+pub(crate) mod membership;
 mod mirror;
 pub(crate) mod needs;
 pub(crate) mod outage;
 mod packing;
 mod planner;
 pub(crate) mod policy;
-pub(crate) mod reason;
+pub mod reason;
 mod settings;
 mod slices;
 mod subsets;
@@ -19,10 +19,8 @@ mod subsets;
 mod tests;
 pub(crate) mod upstream;
 
-pub(crate) use self::changes::Verb;
 pub use self::{
-    changes::{Change, Edit, Notice, Plan, Step, Tally},
+    changes::{Change, Edit, Notice, Plan, Step, Tally, Verb},
     planner::plan,
     settings::{Controller, Scope, Settings},
 };
-pub use crate::deprecated::Part;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use trimtab_common::Text;
 
-use crate::model::{Cluster, health::NodeFault};
+use crate::model::{Cluster, NodeFault};
 
 /// A kubelet mends its Pods' conditions up to 10 s after its Node's. Without this they would drop out just as it is over.
 const RECOVERY_SECONDS: i64 = 20;
@@ -42,15 +42,14 @@ impl Guard {
     /// The guard at `now`. The outage's start comes from the Nodes' conditions, so a restart does not prolong it.
     pub fn next(&self, cluster: &Cluster, settings: GuardSettings, now: i64) -> Self {
         let silent: HashMap<_, _> = cluster
-            .node_faults()
-            .iter()
-            .filter_map(|(node, fault)| {
-                let NodeFault::Unknown(stamp) = fault else {
+            .faulty_nodes()
+            .filter_map(|node| {
+                let Some(NodeFault::Unknown(stamp)) = node.fault else {
                     return None;
                 };
-                let first_seen = self.silent.get(node).copied().unwrap_or(now);
+                let first_seen = self.silent.get(&node.name).copied().unwrap_or(now);
                 Some((
-                    node.clone(),
+                    node.name.clone(),
                     stamp.map_or(first_seen, |stamp| stamp.min(first_seen)),
                 ))
             })
@@ -81,7 +80,7 @@ impl Guard {
             .map(|node| (node.clone(), now + RECOVERY_SECONDS));
         let mut recovering = self.recovering.clone();
         recovering.extend(returned);
-        recovering.retain(|node, until| now < *until && !cluster.node_faults().contains_key(node));
+        recovering.retain(|node, until| now < *until && !cluster.is_faulty(node));
         Self {
             phase,
             silent,
@@ -109,7 +108,7 @@ mod tests {
     use trimtab_common::watch::Event;
 
     use super::*;
-    use crate::model::{Node, health::ReportedNode};
+    use crate::model::Node;
 
     const SETTINGS: GuardSettings = GuardSettings {
         percent: 50,
@@ -120,12 +119,10 @@ mod tests {
     fn cluster(nodes: &[Option<i64>]) -> Cluster {
         let mut cluster = Cluster::default();
         for (position, since) in nodes.iter().enumerate() {
-            cluster.apply_reported_node(Event::Apply(ReportedNode {
-                node: Node {
-                    name: position.to_string().into(),
-                    ..Node::default()
-                },
+            cluster.apply_node(Event::Apply(Node {
+                name: position.to_string().into(),
                 fault: since.map(|it| NodeFault::Unknown(Some(it))),
+                ..Node::default()
             }));
         }
         cluster

@@ -17,6 +17,6 @@ pub fn plan(controller: Controller, cluster: &Cluster, key: &Key, settings: Sett
         Controller::Endpoints => endpoints::plan(cluster, key, settings),
         Controller::Mirror => mirror::plan(cluster, key, settings),
     };
-    plan.changes.sort_by_key(|change| change.edit.kind());
+    plan.changes.sort_by_key(|change| change.edit.verb());
     plan
 }

@@ -1,8 +1,9 @@
 //! The reasons of Events. Those that upstream has keep its names.
+#![expect(missing_docs, reason = "each is its own name")]
 
 use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
 #[strum(const_into_str)]
 pub enum Reason {
     ActivePodChanged,

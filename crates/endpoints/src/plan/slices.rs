@@ -269,7 +269,7 @@ fn wanted<'a>(
     let node_named = cluster.nodes();
     for &member in &members.pods {
         let node = member.pod.node.as_ref().and_then(&node_named);
-        match membership::member_endpoint(service, member, node, family) {
+        match membership::endpoint(service, member, node, family) {
             Ok(endpoint) => add(resolver.ports(service, member.pod), endpoint),
             Err(absence) => omitted.add(member.pod, absence),
         }

@@ -57,6 +57,7 @@ fn node(number: usize, cores: u64) -> Node {
         zone: Some(format!("zone-{number}").into()),
         millicores: cores * 1000,
         counted: true,
+        fault: None,
     }
 }
 
@@ -107,14 +108,20 @@ impl Model {
                     Some(new) => Event::Apply(Slice::decode(&object(&new.encode())).unwrap()),
                     None => Event::Delete(step.before().unwrap().clone()),
                 })),
-                Edit::Endpoints(step) => drop(self.cluster.apply_endpoints(match step.after() {
-                    Some(new) => Event::Apply(Endpoints::decode(&object(&new.encode())).unwrap()),
-                    None => Event::Delete(step.before().unwrap().clone()),
-                })),
+                Edit::Endpoints(step) => {
+                    let sent = |new: &Endpoints| new.encode(order::Order::default());
+                    self.cluster.apply_endpoints(match step.after() {
+                        Some(new) => Event::Apply(Endpoints::decode(&object(&sent(new))).unwrap()),
+                        None => Event::Delete(step.before().unwrap().clone()),
+                    });
+                }
             }
             check(self);
         }
-        changes.iter().map(|change| change.edit.verb()).collect()
+        changes
+            .iter()
+            .map(|change| change.edit.verb().as_str())
+            .collect()
     }
 
     fn settle(&mut self, controller: Controller) -> Vec<&'static str> {
@@ -600,7 +607,7 @@ proptest! {
         )),
     ) {
         let [(old_slice, old_endpoints), (slice, endpoints)] = versions.map(|texts| objects_of(&texts));
-        let (slice_bytes, endpoints_bytes) = (slice.encode(), endpoints.encode());
+        let (slice_bytes, endpoints_bytes) = (slice.encode(), endpoints.encode(order::Order::default()));
         let object = |bytes| trimtab_common::proto::unwrap_envelope(bytes).unwrap();
         prop_assert_eq!(Slice::decode_beside(object(&slice_bytes), |_| Some(old_slice.into())).unwrap(), slice);
         prop_assert_eq!(Endpoints::decode_beside(object(&endpoints_bytes), |_| Some(old_endpoints.into())).unwrap(), endpoints);

@@ -77,9 +77,30 @@ fn expected_pod(json: &Value) -> model::Pod {
         ready_changed: seconds(&condition(json, "Ready")["lastTransitionTime"]),
         terminating: !meta["deletionTimestamp"].is_null(),
         finished: ["Failed", "Succeeded"].contains(&text(&status["phase"])),
+        health: Shared::new(expected_health(json)),
     };
     items(&status["podIPs"]).for_each(|entry| pod.add_ip(text(&entry["ip"])));
     pod
+}
+
+fn expected_health(pod: &Value) -> model::PodHealth {
+    let status = &pod["status"];
+    let containers = || items(&status["containerStatuses"]);
+    let is_reported_ready = match condition(pod, "ContainersReady")["status"].as_str() {
+        Some(summary) => summary == "True",
+        None => containers().count() > 0,
+    };
+    model::PodHealth {
+        containers: containers()
+            .chain(items(&status["initContainerStatuses"]))
+            .map(|it| (text(&it["name"]).into(), it["ready"] == true))
+            .collect(),
+        containers_ready: is_reported_ready && containers().all(|it| it["ready"] == true),
+        closed_gate: items(&pod["spec"]["readinessGates"])
+            .map(|gate| text(&gate["conditionType"]))
+            .find(|gate| condition(pod, gate)["status"] != "True")
+            .map(Into::into),
+    }
 }
 
 fn expected_service(json: &Value) -> model::Service {
@@ -136,6 +157,13 @@ fn expected_node(json: &Value) -> model::Node {
             .unwrap(),
         counted: condition(json, "Ready")["status"] == "True"
             && labels["node-role.kubernetes.io/control-plane"].is_null(),
+        fault: match text(&condition(json, "Ready")["status"]) {
+            "False" => Some(model::NodeFault::NotReady),
+            "Unknown" => Some(model::NodeFault::Unknown(seconds(
+                &condition(json, "Ready")["lastTransitionTime"],
+            ))),
+            _ => None,
+        },
     }
 }
 

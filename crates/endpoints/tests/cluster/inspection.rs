@@ -10,6 +10,7 @@ fn reader(lab: &Vacant) -> std::path::PathBuf {
         "endpoints",
         "endpointslices",
         "namespaces",
+        "endpointpolicies",
     ];
     let rules =
         json!([{ "apiGroups": ["*"], "resources": resources, "verbs": ["get", "list", "watch"] }]);

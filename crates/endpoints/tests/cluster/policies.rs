@@ -282,21 +282,23 @@ fn the_subcommands_and_a_dry_run_know_policies() {
 }
 
 #[test]
-fn a_role_from_before_policies_still_serves_and_undoes_none() {
+fn a_controller_that_may_not_list_policies_is_unready_and_writes_nothing() {
     let cluster = cluster_with_node();
     let ns = cluster.new_namespace("shop");
     let rules =
         json!([{ "apiGroups": ["", "discovery.k8s.io"], "resources": ["*"], "verbs": ["*"] }]);
-    let old_role = cluster.restricted_kubeconfig("old", &rules);
-    let start = || Controller::start(BINARY, &old_role, &["--leader-elect=false"]);
-    let trimtab = start();
-    pass_barrier(&ns, "without-the-crd");
-    assert_eq!(trimtab.count("trimtab_kind_forbidden", &[]), 0);
-    assert!(!trimtab.log().contains("endpointpolicies"));
-    trimtab.kill();
+    let role = cluster.restricted_kubeconfig("unentitled", &rules);
+    let diff = || {
+        run(Command::new(BINARY)
+            .arg("--kubeconfig")
+            .arg(&role)
+            .args(["diff", "-n", "shop"]))
+    };
+    // With no CRD there is no policy that a subcommand could miss.
+    eventually(|| diff().code, 0);
 
     // The CRD comes while this one runs.
-    let entitled = Controller::start(BINARY, &cluster.kubeconfig("new"), &ALONE);
+    let entitled = Controller::start(BINARY, &cluster.kubeconfig("entitled"), &ALONE);
     cluster.install_crds(POLICY_CRD);
     create_web(&ns, &["10.1.0.1", "10.1.0.2"]);
     select(&ns, Some("app=web"));
@@ -310,12 +312,20 @@ fn a_role_from_before_policies_still_serves_and_undoes_none() {
     );
     entitled.kill();
 
-    let trimtab = start();
-    trimtab.wait_for_log("endpointpolicies.trimtab.dev are installed, but ignored");
-    trimtab.wait_for_log("its endpoints come from an EndpointPolicy");
-    pass_barrier(&ns, "with-the-crd");
-    assert_eq!([ns.published("web"), ns.listed("web")], [["10.1.0.1"]; 2]);
-    assert_eq!(trimtab.count("trimtab_kind_forbidden", &[]), 1);
+    ns.set_ready("p0", false);
+    let cause = r#"cannot list resource "endpointpolicies""#;
+    let trimtab = Controller::spawn(BINARY, &role, &["--leader-elect=false"]);
+    wait_until(
+        cause,
+        || matches!(trimtab.get("/readyz"), (503, body) if body.contains(cause)),
+    );
+    diff().refused(cause);
+    assert_eq!(cluster.writes("unentitled"), []);
+
+    let everything = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }]);
+    cluster.patch(CLUSTER_ROLE, "unentitled", json!({ "rules": everything }));
+    trimtab.wait_ready();
+    eventually(|| ns.published("web"), ["10.1.0.2"]);
 }
 
 #[test]

@@ -180,7 +180,13 @@ fn a_missing_permission_is_named_and_keeps_the_process_unready() {
     let mut rules = vec![
         rule(
             &["get", "list", "watch"],
-            &["pods", "services", "endpoints", "endpointslices"],
+            &[
+                "pods",
+                "services",
+                "endpoints",
+                "endpointslices",
+                "endpointpolicies",
+            ],
         ),
         rule(
             &["*"],

@@ -49,6 +49,7 @@ pub fn pod(rng: &mut Rng, name: &str) -> Value {
         "subdomain": pick(rng, &json!(["s0", "s1", null])),
         "containers": containers,
         "initContainers": init,
+        "readinessGates": pick(rng, &json!([null, [{ "conditionType": "Initialized" }], [{ "conditionType": "example.com/lb" }]])),
     });
     merged(
         json!({}),
@@ -80,6 +81,8 @@ pub fn pod_status(rng: &mut Rng) -> Value {
         "podIP": ips[0],
         "podIPs": items(&ips).map(|ip| json!({ "ip": ip })).collect::<Vec<_>>(),
         "conditions": if rng.u8(..12) == 0 { json!([]) } else { conditions },
+        "containerStatuses": [{ "name": "main", "ready": rng.bool() }, { "name": "second", "ready": true }],
+        "initContainerStatuses": [{ "name": "sidecar", "ready": rng.bool() }],
     })
 }
 

@@ -82,11 +82,8 @@ pub async fn run(shared: &SharedArgs, settings: &Settings) -> anyhow::Result<Rep
         }),
         rollout: progress(it).0,
     };
-    let policies: Vec<RolloutPolicy> = list(
-        &api,
-        Source::objects(POLICIES.clone()).optional_or_forbidden(),
-    )
-    .await?;
+    let policies: Vec<RolloutPolicy> =
+        list(&api, Source::objects(POLICIES.clone()).optional()).await?;
     let policies = policies.into_iter().map(|it| Policy {
         name: it.name_any(),
         status: it.status.unwrap_or_default(),

@@ -203,7 +203,7 @@ fn watch_the_rest(context: &Context) {
 fn start_safeguards(context: &Context) {
     let process = &context.process;
     let policies = Source::json(POLICIES.clone(), Policy::new);
-    // `all` must go on working on clusters, and under roles, that have never heard of the kind.
+    // `all` also runs on a cluster that lacks the kind's CRD.
     let policies = if context
         .settings
         .controllers
@@ -215,7 +215,7 @@ fn start_safeguards(context: &Context) {
         policies
             .if_missing("install the chart with crds.install=true, or run `kubectl apply -f crds/`")
     } else {
-        policies.optional_or_forbidden()
+        policies.optional()
     };
     process.watch(policies, &context.state, handlers::on_policy);
     start(context, Kind::Gate, GateReconciler(context.clone()));

@@ -12,14 +12,13 @@ use super::{
 /// The label that tells these CRDs from upstream's.
 const OURS: &str = "trimtab.dev/crd";
 
-/// MachineDeployment, MachineSet, Machine and Cluster.
-pub fn crds() -> [Value; 4] {
-    [deployment(), set(), machine(), cluster()]
-}
-
-/// Those four, and every other kind that the controllers and the kubeadm providers need.
-pub fn all_crds() -> Vec<Value> {
-    let more = [
+/// Every kind that the controllers and the kubeadm providers need.
+pub fn crds() -> Vec<Value> {
+    vec![
+        deployment(),
+        set(),
+        machine(),
+        cluster(),
         health_check(),
         resource_set(),
         base(
@@ -31,8 +30,7 @@ pub fn all_crds() -> Vec<Value> {
             &[("Behavior", "string", ".spec.drain.behavior")],
         ),
         pool(),
-    ];
-    crds().into_iter().chain(more).collect()
+    ]
 }
 
 fn health_check() -> Value {

@@ -109,17 +109,15 @@ fn a_hold_outlasts_trimtab_and_a_lost_right_until_it_is_lifted_by_hand() {
             "--namespace=down",
             "--controllers=all",
         ];
-        let older_role = Controller::start(
-            BINARY,
-            &GUARDED.restricted_kubeconfig("older-role", &rules),
-            &args,
+        let role = GUARDED.restricted_kubeconfig("unentitled", &rules);
+        let unentitled = Controller::spawn(BINARY, &role, &args);
+        let cause = r#"cannot list resource "rolloutpolicies""#;
+        wait_until(
+            cause,
+            || matches!(unentitled.get("/readyz"), (503, body) if body.contains(cause)),
         );
-        assert!(
-            fleet
-                .await_reason("md", "InvalidPolicy")
-                .contains("cannot be read")
-        );
-        older_role.kill();
+        assert_eq!(fleet.sets("md"), ["small 2/2"]);
+        unentitled.kill();
 
         // The manual's steps.
         let page =

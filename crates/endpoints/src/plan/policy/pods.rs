@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     model::{Cluster, Pod, policy::PodRules, routing::RoutedPod},
-    plan::membership::{self, Absence},
+    plan::{
+        members::Member,
+        membership::{self, Absence},
+    },
 };
 
 /// Why a selected Pod takes no traffic, even while its backend is active.
@@ -114,10 +117,14 @@ pub(super) fn evaluate<'a>(
 fn judge<'a>(view: View, rules: &PodRules, pod: &'a Arc<Pod>) -> Candidate<'a> {
     let service = view.service;
     let node = pod.node.as_ref().and_then(view.cluster.nodes());
+    let member = Member {
+        pod,
+        ready: pod.ready,
+    };
     let placements = service
         .families
         .iter()
-        .map(|&family| membership::endpoint(service, pod, node, family).err());
+        .map(|&family| membership::endpoint(service, member, node, family).err());
     // It has a place if it has one in any family.
     let absence = placements.reduce(|first, next| next.and(first)).flatten();
     let has_port = service.ports.is_empty()
@@ -151,10 +158,10 @@ fn readiness(cluster: &Cluster, rules: &PodRules, pod: &Pod) -> Result<(), Exclu
         };
     }
     // The kubelet gives every container a status at once.
-    let health = cluster
-        .health_of(pod)
-        .filter(|it| !it.containers.is_empty())
-        .ok_or(Exclusion::NotReady)?;
+    let health = &pod.health;
+    if health.containers.is_empty() {
+        return Err(Exclusion::NotReady);
+    }
     for wanted in &rules.ready_containers {
         match health.containers.iter().find(|(name, _)| name == wanted) {
             None => return Err(Exclusion::NoContainer(wanted.clone())),
@@ -172,7 +179,7 @@ fn readiness(cluster: &Cluster, rules: &PodRules, pod: &Pod) -> Result<(), Exclu
     let has_faulty_node = pod
         .node
         .as_ref()
-        .is_some_and(|node| cluster.node_faults().contains_key(node));
+        .is_some_and(|node| cluster.is_faulty(node));
     if (has_faulty_node || health.passes()) && !cluster.is_guarded(pod) {
         return Err(Exclusion::NodeLost);
     }

@@ -8,7 +8,7 @@ use trimtab_lab::merged;
 
 use super::{observed::*, *};
 use crate::{
-    model::{health::*, lease::Lease, policy::*, *},
+    model::{lease::Lease, policy::*, *},
     plan::{Controller, Edit, Settings},
 };
 
@@ -90,10 +90,8 @@ impl Model {
         pod.add_ip(&format!("10.1.{}.{}", name.as_bytes()[0], &name[1..]));
         let mut health = PodHealth::default();
         edit(&mut pod, &mut health);
-        self.cluster.apply_reported_pod(Event::Apply(ReportedPod {
-            pod,
-            health: Shared::new(health),
-        }));
+        pod.health = Shared::new(health);
+        self.cluster.apply_pod(Event::Apply(pod));
     }
 
     fn set(&mut self, names: &[&str], ready: bool) -> &mut Self {
@@ -304,16 +302,11 @@ fn named_containers_decide_unless_a_gate_or_the_node_objects() {
     ] {
         let mut model =
             Model::new(json!({ "backends": [pods("a", json!({ "readyContainers": ["db"] }))] }));
-        let node = Node {
+        model.cluster.apply_node(Event::Apply(Node {
             name: "n".into(),
+            fault: node_fault,
             ..Node::default()
-        };
-        model
-            .cluster
-            .apply_reported_node(Event::Apply(ReportedNode {
-                node,
-                fault: node_fault,
-            }));
+        }));
         model.set_pod("a1", false, |_, health| {
             health.containers = containers.map(|(name, ready)| (name.into(), ready)).into();
             health.containers_ready = containers.iter().all(|it| it.1);

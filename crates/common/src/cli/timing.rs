@@ -4,23 +4,23 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
-use crate::cli::duration;
+use super::duration;
 
 /// The timing of leader election, as kube-controller-manager's flags of the same names set it.
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Shared flags", about = None, long_about = None)]
-pub struct Timing {
+pub(crate) struct Timing {
     /// How long a standby waits for a Lease that is not renewed, rounded up to seconds
     #[arg(long = "leader-elect-lease-duration", global = true, value_name = "DURATION", default_value = "15s", value_parser = duration)]
-    pub(super) lease_duration: Duration,
+    pub lease_duration: Duration,
 
     /// How long a leader goes on without a renewal. Less than the Lease's duration
     #[arg(long = "leader-elect-renew-deadline", global = true, value_name = "DURATION", default_value = "10s", value_parser = duration)]
-    pub(super) renew_deadline: Duration,
+    pub renew_deadline: Duration,
 
     /// How often the Lease is renewed. A standby reads it twice as often
     #[arg(long = "leader-elect-retry-period", global = true, value_name = "DURATION", default_value = "2s", value_parser = duration)]
-    pub(super) retry_period: Duration,
+    pub retry_period: Duration,
 }
 
 impl Default for Timing {
@@ -35,7 +35,7 @@ impl Default for Timing {
 
 impl Timing {
     /// Upstream's rules, and a floor that spares the API server.
-    pub(crate) fn check(&self) -> anyhow::Result<()> {
+    pub fn check(&self) -> anyhow::Result<()> {
         ensure!(
             self.lease_duration > self.renew_deadline,
             "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline"
@@ -52,12 +52,12 @@ impl Timing {
     }
 
     /// For one request, so that a second fits before the renew deadline.
-    pub(super) fn request_deadline(&self) -> Duration {
+    pub fn request_deadline(&self) -> Duration {
         self.renew_deadline.mul_f64(0.4).max(Duration::from_secs(1))
     }
 
     /// A Lease holds whole seconds.
-    pub(super) fn stored_duration(&self) -> Duration {
+    pub fn stored_duration(&self) -> Duration {
         Duration::from_secs(
             self.lease_duration.as_secs() + u64::from(self.lease_duration.subsec_nanos() > 0),
         )
