@@ -30,6 +30,8 @@ pub struct WatchStatus {
     pub synced: bool,
     /// Why the cache is not being filled or kept current.
     pub problem: Option<String>,
+    /// The last request met a bad credential, a missing right or a missing kind, which waiting seldom mends.
+    pub is_refused: bool,
 }
 
 /// What shows that an open watch is alive.
@@ -418,6 +420,7 @@ impl WatchState {
         WatchStatus {
             synced: self.synced,
             problem,
+            is_refused: self.failure.as_ref().is_some_and(|it| it.is_lasting),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod approve;
 pub mod check;
+mod follow;
 mod history;
 mod list;
 pub mod plan;

@@ -6,34 +6,29 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 use kube::ResourceExt;
 use serde::{Serialize, de::IgnoredAny};
-use tokio::time::Instant;
 use trimtab_common::{
-    Api, ApiError, Key, Writer, cli,
+    ApiError, Key, Writer, cli,
     cli::SharedArgs,
     command::{Outcome, Output},
     connection,
-    text::one_line,
     watch::Event,
 };
 
-use super::{approve, tree::DeploymentTree};
+use super::{approve, follow, tree::DeploymentTree};
 use crate::{
     NAME,
     model::{
-        Crd, DEPLOYMENTS, MachineDeployment, Map,
+        Crd, MachineDeployment, Map,
         gate::{Gate, PausedBy, Phase},
         managed_fields, names,
         owners::Object,
     },
-    plan::{
-        deployment::{history, rollout_status::progress},
-        providers, scope, writes,
-    },
+    plan::{deployment::history, providers, scope, writes},
 };
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Follow a rollout to its end. Exit status: 0 done, 1 stalled or timed out, 2 failed
+    /// Follow a rollout to its end. Exit status: 0 done, 1 stalled or rolled back, 2 failed, 3 timed out
     Status {
         #[command(flatten)]
         target: Target,
@@ -107,35 +102,40 @@ impl Command {
             .unwrap_or_else(|_| Key::new(namespace.unwrap_or(api.namespace()), name));
         let writer = Writer::for_command(&api, shared.dry_run);
         for _ in 0..20 {
-            let tree = DeploymentTree::read(&api, &key).await?;
+            let read = DeploymentTree::read(&api, &key);
             let outcome = match *self {
                 Self::Status { timeout, .. } => {
-                    return follow(&api, &key, timeout, target.output).await;
+                    return follow::run(&api, &key, timeout, target.output).await;
                 }
                 Self::History(_) => {
                     target
                         .output
-                        .print(&super::history::read(&api, &tree).await?)?;
+                        .print(&super::history::read(&api, &read.await?).await?)?;
                     return Ok(ExitCode::SUCCESS);
                 }
                 Self::Approve { ref change, .. } => {
-                    match approve::run(&writer, &tree, change.as_deref()).await {
+                    match approve::run(&writer, &read.await?, change.as_deref()).await {
                         Ok(report) => {
                             return target.output.print(&report).map(|()| ExitCode::SUCCESS);
                         }
                         Err(error) => Err(error),
                     }
                 }
-                Self::Resume(_) if tree.deployment.is_guarded() => resume(&writer, &tree)
-                    .await
-                    .map(|()| format!("{key} is left to its RolloutPolicy")),
-                Self::Undo { to_revision, .. } => undo(&writer, &tree, to_revision).await,
-                Self::Pause { full, .. } => pause(&writer, &tree, full)
+                Self::Undo { to_revision, .. } => undo(&writer, &read.await?, to_revision).await,
+                Self::Pause { full, .. } => pause(&writer, &read.await?, full)
                     .await
                     .map(|()| format!("{key} is paused")),
-                Self::Resume(_) => resume(&writer, &tree)
-                    .await
-                    .map(|()| format!("{key} is resumed")),
+                Self::Resume(_) => {
+                    let tree = read.await?;
+                    let result = if tree.deployment.is_guarded() {
+                        "is left to its RolloutPolicy"
+                    } else {
+                        "is resumed"
+                    };
+                    resume(&writer, &tree)
+                        .await
+                        .map(|()| format!("{key} {result}"))
+                }
             };
             if !outcome
                 .as_ref()
@@ -149,48 +149,6 @@ impl Command {
             }
         }
         bail!("{key} keeps changing: try again")
-    }
-}
-
-async fn follow(
-    api: &Api,
-    key: &Key,
-    timeout: Option<Duration>,
-    output: Output,
-) -> anyhow::Result<ExitCode> {
-    let started = Instant::now();
-    let mut last_line = String::new();
-    let mut first_rollback = None;
-    loop {
-        let deployment: MachineDeployment = api
-            .get(&DEPLOYMENTS.within(&key.namespace), &key.name)
-            .await?
-            .with_context(|| format!("{key} has been deleted"))?;
-        let rollback = deployment.annotations().get(names::ROLLED_BACK).cloned();
-        let (mut line, mut outcome) = progress(&deployment);
-        // A pipeline must not take a rollback's success for that of its own change.
-        if *first_rollback.get_or_insert(rollback.clone()) != rollback {
-            line = "stalled, and rolled back to the last good revision".into();
-            outcome = Some(false);
-        } else if outcome.is_none()
-            && timeout.is_some_and(|timeout| !timeout.is_zero() && started.elapsed() >= timeout)
-        {
-            line = format!("timed out: {line}");
-            outcome = Some(false);
-        }
-        if let Some(succeeded) = outcome {
-            output.print(&Outcome::new(key, line))?;
-            return Ok(ExitCode::from(u8::from(!succeeded)));
-        }
-        if line != last_line {
-            if output.is_text() {
-                cli::print(one_line(&line));
-            } else {
-                eprintln!("{}", one_line(&line));
-            }
-            last_line = line;
-        }
-        tokio::time::sleep(Duration::from_millis(250)).await;
     }
 }
 

@@ -8,8 +8,23 @@ use crate::model::{
     names,
 };
 
-/// How the rollout stands and, once there is nothing more to wait for, whether it succeeded.
-pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
+/// Why the wait for a rollout is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Done,
+    /// It may have been rolled back as well.
+    Stalled,
+    TimedOut,
+}
+
+/// Whether a rollback lies between two states. A person who removes the record only allows another.
+pub fn was_rolled_back(before: &MachineDeployment, after: &MachineDeployment) -> bool {
+    let record = after.annotation(names::ROLLED_BACK);
+    record.is_some() && record != before.annotation(names::ROLLED_BACK)
+}
+
+/// How the rollout stands and, once there is nothing more to wait for, how it has ended.
+pub fn progress(deployment: &MachineDeployment) -> (String, Option<Ending>) {
     let status = deployment.status.clone().unwrap_or_default().group;
     let message = |kind| {
         conditions::find(&status.conditions, kind)
@@ -43,7 +58,7 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
         Some((reason, why))
             if Reason::ProgressDeadlineExceeded == *reason || Reason::InvalidSpec == *reason =>
         {
-            (format!("stalled: {why}"), Some(false))
+            (format!("stalled: {why}"), Some(Ending::Stalled))
         }
         Some((_, why)) => (format!("{counts}; {why}"), None),
         None if let Some(held) = gate.filter(|it| it.status == "True") => {
@@ -53,7 +68,7 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
             && !is_allowed
             && message(ConditionType::RollingOut).is_none() =>
         {
-            (format!("done: {counts}"), Some(true))
+            (format!("done: {counts}"), Some(Ending::Done))
         }
         None => (
             format!(
@@ -66,5 +81,29 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<bool>) {
             ),
             None,
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_new_record_is_a_rollback() {
+        let with = |record: Option<&str>| {
+            let mut deployment = MachineDeployment::default();
+            deployment.annotate(names::ROLLED_BACK, record.map(String::from));
+            deployment
+        };
+        for (before, after, expected) in [
+            (None, None, false),
+            (None, Some("a,b"), true),
+            (Some("a,b"), Some("a,b"), false),
+            (Some("a,b"), Some("c,b"), true),
+            (Some("a,b"), None, false),
+        ] {
+            let seen = was_rolled_back(&with(before), &with(after));
+            assert_eq!(seen, expected, "{before:?} {after:?}");
+        }
     }
 }
