@@ -55,11 +55,15 @@ spec:
                 nullable: true
                 type: integer
               maxMachineAge:
-                description: A deployment with an older Machine is rolled, through the same gates. Such as 720h or 30d, and at most a year.
+                description: 'A deployment with an older Machine is rolled, through the same gates. Such as 720h or 30d: from an hour to a year.'
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$
                 type: string
+                x-kubernetes-validations:
+                - message: 'below an hour, Machines would be replaced for ever. Write at least 1h, or 30d for a month: m means minutes'
+                  optionalOldSelf: true
+                  rule: oldSelf.hasValue() && oldSelf.value() == self || self.findAll('[0-9.]+d').map(it, double(it.replace('d', ''))).sum() * 86400.0 + double(duration(self.replace('d', 'ns')).getSeconds()) >= 3600.0
               namespaceSelector:
                 description: 'The labels of their namespaces. Default: every namespace.'
                 nullable: true

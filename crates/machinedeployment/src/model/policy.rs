@@ -1,7 +1,7 @@
 //! RolloutPolicy, as it is stored. The doc comments are the descriptions in the CRD.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
-use kube::{CustomResource, CustomResourceExt, KubeSchema};
+use kube::{CustomResource, CustomResourceExt, KubeSchema, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,22 @@ use super::conditions::Condition;
 pub const LONGEST_QUEUE: usize = 50;
 
 const DURATION: &str = r"^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$";
+
+/// What to tell somebody whose `maxMachineAge` is below an hour.
+pub const AGE_TOO_SHORT: &str = "below an hour, Machines would be replaced for ever. Write at least 1h, or 30d for a month: m means minutes";
+
+/// CEL's durations have no days, so those are added up apart. A value that is stored already passes, or API servers
+/// before 1.33 would refuse the status that reports it.
+fn at_least_an_hour() -> Rule {
+    let is_unchanged = "oldSelf.hasValue() && oldSelf.value() == self";
+    let days = "self.findAll('[0-9.]+d').map(it, double(it.replace('d', ''))).sum()";
+    let rest = "double(duration(self.replace('d', 'ns')).getSeconds())";
+    Rule::new(format!(
+        "{is_unchanged} || {days} * 86400.0 + {rest} >= 3600.0"
+    ))
+    .message(AGE_TOO_SHORT)
+    .optional_old_self(true)
+}
 
 /// When the selected MachineDeployments may replace their Machines.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,8 +75,9 @@ pub struct PolicySpec {
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub soak: Option<String>,
 
-    /// A deployment with an older Machine is rolled, through the same gates. Such as 720h or 30d, and at most a year.
+    /// A deployment with an older Machine is rolled, through the same gates. Such as 720h or 30d: from an hour to a year.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = at_least_an_hour())]
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub max_machine_age: Option<String>,
 }

@@ -5,7 +5,7 @@ use super::{scenarios::Fleet, *};
 const POLICY_CRD: &str = "crds/rolloutpolicies.trimtab.dev.yaml";
 
 /// The other tests' cluster lacks the CRD, and so shows that `all` runs without it.
-static GUARDED: LazyLock<Cluster> = LazyLock::new(|| {
+pub static GUARDED: LazyLock<Cluster> = LazyLock::new(|| {
     let cluster = start_cluster();
     cluster.install_crds(POLICY_CRD);
     cluster
@@ -15,6 +15,7 @@ fn with_fleet(cluster: &Cluster, lab: &Lab, scenario: impl FnOnce(&Fleet)) {
     scenario(&Fleet {
         ns: lab,
         kubeconfig: cluster.kubeconfig("person"),
+        etcd_url: cluster.etcd_url(),
         deployment: deployment("", 0),
         sicken: &|machine| report_ready(cluster, &lab.node_of(name(machine)), "False"),
     });

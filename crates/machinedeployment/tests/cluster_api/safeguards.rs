@@ -39,6 +39,7 @@ fn play(scenarios: &[fn(&Fleet)]) {
     let fleet = Fleet {
         ns: &ns,
         kubeconfig: site.management.kubeconfig("person"),
+        etcd_url: site.management.etcd_url(),
         deployment: merged(
             json!({ "spec": { "clusterName": "c", "selector": {} } }),
             machine_spec(&machine),
@@ -105,6 +106,7 @@ fn safeguards_hold_a_change_of_a_cluster_class() {
         let fleet = Fleet {
             ns: &ns,
             kubeconfig: site.management.kubeconfig("person"),
+            etcd_url: site.management.etcd_url(),
             deployment: json!({ "spec": { "clusterName": "c" } }),
             sicken: &|machine| workload.sicken(machine),
         };

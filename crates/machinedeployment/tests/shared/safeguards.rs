@@ -9,6 +9,7 @@ use trimtab_lab::{kinds::*, provider::*, *};
 pub struct Fleet<'a> {
     pub ns: &'a Client,
     pub kubeconfig: PathBuf,
+    pub etcd_url: String,
     /// What each deployment is made from.
     pub deployment: Value,
     /// Makes a Machine's Node unready.
@@ -357,11 +358,30 @@ pub fn a_bad_canary(fleet: &Fleet) {
     fleet.await_rest("second", "large 1/1");
 }
 
+/// Writes a custom resource to etcd as a restore would, past the API server's rules.
+pub fn store(fleet: &Fleet, kind: Kind, object: Value) {
+    let (group, _) = kind.api_version.split_once('/').unwrap();
+    let namespace = text(&object["metadata"]["namespace"]);
+    let mut path = vec!["/registry", group, kind.plural, namespace, name(&object)];
+    path.retain(|part| !part.is_empty());
+    let key = path.join("/");
+    let stored = merged(object, json!({ "metadata": { "resourceVersion": null } }));
+    etcd::put(&fleet.etcd_url, [(key, stored)]);
+}
+
+/// Makes a Machine two hours old, which the API server lets nobody do.
+pub fn backdate(fleet: &Fleet, machine: &Value) {
+    let created = Timestamp::from_second(Timestamp::now().as_second() - 7200).unwrap();
+    let older = json!({ "metadata": { "creationTimestamp": created.to_string() } });
+    store(fleet, MACHINE, merged(machine.clone(), older));
+}
+
 pub fn machine_age(fleet: &Fleet) {
     let tier = fleet.guard("age", json!({ "approval": "Manual" }));
     tier.deploy("aged", 1, json!({}));
     let before = fleet.children(MACHINE, "aged").remove(0);
-    tier.edit(json!({ "maxMachineAge": "3s" }));
+    backdate(fleet, &before);
+    tier.edit(json!({ "maxMachineAge": "1h" }));
     assert!(
         fleet
             .ns
@@ -370,7 +390,6 @@ pub fn machine_age(fleet: &Fleet) {
     );
     fleet.await_reason("aged", "AwaitingApproval");
     assert_eq!(fleet.sets("aged"), ["small 1/1"]);
-    tier.edit(json!({ "maxMachineAge": "30d" }));
     fleet.command(&["rollout", "approve", "aged"]).succeeded();
     eventually(|| fleet.ns.get(MACHINE, name(&before)), Value::Null);
     fleet.await_rest("aged", "small 1/1");

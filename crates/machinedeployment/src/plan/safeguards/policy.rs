@@ -11,7 +11,7 @@ use kube::{
 use super::windows::Window;
 use crate::model::{
     MachineDeployment, Map,
-    policy::{Approval, PolicySpec, RolloutPolicy},
+    policy::{AGE_TOO_SHORT, Approval, PolicySpec, RolloutPolicy},
 };
 
 pub struct Policy {
@@ -33,6 +33,8 @@ pub struct Rules {
     pub places: Option<usize>,
     pub soak: Duration,
     pub max_machine_age: Option<Duration>,
+    /// Why `maxMachineAge` is not followed. The other rules stay in force.
+    pub refused_age: Option<String>,
 }
 
 /// A policy that applies to a deployment. One without rules allows nothing, and says why.
@@ -126,13 +128,14 @@ impl Rules {
             .transpose()
         };
         let soak = duration("soak", spec.soak.as_ref())?.unwrap_or_default();
-        let max_machine_age = duration("maxMachineAge", spec.max_machine_age.as_ref())?;
-        if max_machine_age.is_some_and(|age| age.is_zero()) {
-            return Err(
-                "spec.maxMachineAge is zero, which would roll for ever: leave it out for no limit"
-                    .into(),
-            );
-        }
+        let age = duration("maxMachineAge", spec.max_machine_age.as_ref())?;
+        let max_machine_age = age.filter(|age| *age >= Duration::from_hours(1));
+        let refused_age = match &spec.max_machine_age {
+            Some(text) if max_machine_age.is_none() => {
+                Some(format!("spec.maxMachineAge is {text:?}: {AGE_TOO_SHORT}"))
+            }
+            _ => None,
+        };
         let places = match spec.max_concurrent.map(usize::try_from) {
             Some(Ok(0) | Err(_)) => return Err("spec.maxConcurrent is below 1".into()),
             Some(Ok(places)) => Some(places),
@@ -149,6 +152,7 @@ impl Rules {
             places,
             soak,
             max_machine_age,
+            refused_age,
         })
     }
 }

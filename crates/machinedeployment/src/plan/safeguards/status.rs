@@ -110,6 +110,11 @@ fn report_readiness(editor: &mut Editor, policy: &Policy, own: &[&Standing], is_
             Reason::InvalidSpec,
             format!("{why}; its deployments stay held"),
         ),
+        (Ok(rules), _) if let Some(why) = &rules.refused_age => (
+            false,
+            Reason::InvalidSpec,
+            format!("{why}. Until then no Machine is renewed, and the other rules stay in force"),
+        ),
         _ if is_blind => (
             false,
             Reason::NamespaceUnknown,

@@ -289,7 +289,7 @@ fn somebody_elses_pause_outlasts_every_policy() {
 fn an_invalid_policy_keeps_holding_and_names_its_field() {
     for (broken, field) in [
         (json!({ "soak": "400d" }), "spec.soak"),
-        (json!({ "maxMachineAge": "0s" }), "spec.maxMachineAge"),
+        (json!({ "maxMachineAge": "400d" }), "spec.maxMachineAge"),
         (json!({ "maxConcurrent": 0 }), "spec.maxConcurrent"),
         (
             json!({ "windows": [{ "start": "1:00", "duration": "1h", "timeZone": "Local" }] }),
@@ -331,6 +331,19 @@ fn an_old_machine_starts_a_rollout_that_passes_the_same_gates() {
     );
     assert_eq!(fleet.approve(0).wait(1).run(12).reasons(), ["NoChange"; 2]);
     assert_eq!(fleet.outdated(0), 0);
+}
+
+#[test]
+fn an_age_below_an_hour_renews_nothing_and_leaves_the_other_gates_in_force() {
+    for (age, after_a_day) in [
+        ("0s", "NoChange"),
+        ("59m59s", "NoChange"),
+        ("1h", "AwaitingApproval"),
+    ] {
+        let mut fleet = fleet(1, json!({ "maxMachineAge": age, "approval": "Manual" }));
+        assert_eq!(fleet.wait(86_400).reasons(), [after_a_day], "{age}");
+        assert_eq!(fleet.edit_all("b").wait(5).reasons(), ["AwaitingApproval"]);
+    }
 }
 
 #[test]
