@@ -4,6 +4,7 @@ mod approve;
 pub mod check;
 mod follow;
 mod history;
+mod input;
 mod list;
 pub mod plan;
 pub mod rollout;

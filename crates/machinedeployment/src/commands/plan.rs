@@ -1,19 +1,18 @@
 //! `plan`: what applying a manifest would do, by the controller's own planner.
 
-use std::{collections::BTreeSet, fmt, io::Read, path::PathBuf};
+use std::{collections::BTreeSet, fmt, path::PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use kube::ResourceExt;
 use serde::Serialize;
-use serde_json::Value;
 use trimtab_common::{
     Key, cli::SharedArgs, command::Output, connection, table::table, text::one_line,
 };
 
-use super::tree::DeploymentTree;
+use super::{input, input::Schemas, tree::DeploymentTree};
 use crate::{
     NAME,
-    model::{MachineDeployment, gate::PausedBy, json::pruned, manifests, names},
+    model::{MachineDeployment, gate::PausedBy, names},
     plan::{
         deployment::{
             for_rollout,
@@ -24,8 +23,6 @@ use crate::{
         template, validation,
     },
 };
-
-const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,95 +57,37 @@ pub(super) struct Preview {
 }
 
 pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> anyhow::Result<()> {
-    let mut deployments = Vec::new();
+    let mut objects = Vec::new();
     for file in &args.files {
-        deployments.extend(read(file).with_context(|| file.display().to_string())?);
+        objects.extend(input::read(file).with_context(|| file.display().to_string())?);
     }
     ensure!(
-        !deployments.is_empty(),
+        objects.iter().any(input::is_deployment),
         "the input has no MachineDeployment"
     );
     let api = connection::connect(shared, NAME).await?;
-    let schemas = match api
-        .document("/openapi/v3/apis/cluster.x-k8s.io/v1beta2")
-        .await
-    {
-        Err(error) if error.is_not_found() => {
-            bail!("the cluster does not serve cluster.x-k8s.io/v1beta2")
-        }
-        outcome => outcome?,
-    };
+    let schemas = Schemas::read(&api).await?;
     let mut previews = Vec::new();
-    for (manifest, mut deployment) in deployments {
+    for object in &objects {
+        let Some(mut deployment) = schemas.deployment(object)? else {
+            continue;
+        };
         if deployment.namespace().is_none_or(|name| name.is_empty()) {
             let default = namespace.filter(|name| !name.is_empty());
             deployment.metadata.namespace = Some(default.unwrap_or(api.namespace()).into());
         }
-        check_fields(&manifest, &schemas)
-            .with_context(|| format!("MachineDeployment {}", one_line(&deployment.name_any())))?;
         let key = Key::of(&deployment);
         let live = DeploymentTree::find(&api, &key).await?;
+        if live.is_none() {
+            input::check_namespace(&api, &key.namespace, &objects)
+                .await
+                .with_context(|| key.to_string())?;
+        }
         previews.push(preview(deployment, live.as_ref()).with_context(|| key.to_string())?);
     }
     args.output.print(&Report {
         deployments: previews,
     })
-}
-
-/// The API server would drop a misspelt field, and the plan would then be for another change than was meant.
-fn check_fields(manifest: &Value, schemas: &Value) -> anyhow::Result<()> {
-    let schema = &schemas["components"]["schemas"]["io.x-k8s.cluster.v1beta2.MachineDeployment"];
-    ensure!(!schema.is_null(), "the cluster does not serve this kind");
-    let unknown = manifests::unknown_fields(manifest, schema, schemas);
-    let named: Vec<_> = unknown
-        .iter()
-        .take(10)
-        .map(|path| path.trim_start_matches('.'))
-        .collect();
-    ensure!(
-        named.is_empty(),
-        "unknown field {}",
-        one_line(&named.join(", "))
-    );
-    Ok(())
-}
-
-/// Each deployment as it is written, and as it is read.
-fn read(file: &PathBuf) -> anyhow::Result<Vec<(Value, MachineDeployment)>> {
-    let input: Box<dyn Read> = if file.as_os_str() == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(file)?)
-    };
-    let mut bytes = Vec::new();
-    input.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_FILE,
-        "it is larger than 16 MiB"
-    );
-    // This follows a byte order mark, such as that of the UTF-16 which PowerShell's `>` writes.
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 text");
-    let objects = manifests::parse(&text).map_err(anyhow::Error::msg)?;
-    let parse = |object: &Value| {
-        let name = object["metadata"]["name"]
-            .as_str()
-            .context("a MachineDeployment has no metadata.name")?;
-        if object["apiVersion"] != "cluster.x-k8s.io/v1beta2" {
-            bail!(
-                "MachineDeployment {name} has apiVersion {}, and only cluster.x-k8s.io/v1beta2 is read",
-                object["apiVersion"]
-            );
-        }
-        let deployment = serde_json::from_value(pruned(object))
-            .with_context(|| format!("MachineDeployment {name}"))?;
-        Ok((object.clone(), deployment))
-    };
-    objects
-        .iter()
-        .filter(|object| object["kind"] == "MachineDeployment")
-        .map(parse)
-        .collect()
 }
 
 pub(super) fn preview(

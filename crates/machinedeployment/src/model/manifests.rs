@@ -4,7 +4,7 @@ use serde_json::Value;
 
 /// The objects in YAML or JSON `text`, with lists unpacked. An error quotes none of the text, which may be a Secret's.
 pub fn parse(text: &str) -> Result<Vec<Value>, String> {
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &without_byte_order_marks(text);
     // A run of JSON objects, as `jq` prints, is not YAML.
     let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text)
         .into_iter()
@@ -31,49 +31,45 @@ pub fn parse(text: &str) -> Result<Vec<Value>, String> {
                 .unwrap_or_default()
                 .to_owned()
         })?;
-    let unpack = |mut document: Value| match document
-        .get_mut("items")
-        .filter(|it| it.is_array())
-        .map(Value::take)
-        .unwrap_or(document)
-    {
-        Value::Array(items) => items,
-        Value::Null => Vec::new(),
-        object => vec![object],
-    };
     Ok(documents.into_iter().flat_map(unpack).collect())
 }
 
-/// The paths of the fields of `object` that `schema` does not know. `all` is the `OpenAPI` v3 document that it is from.
-pub fn unknown_fields(object: &Value, schema: &Value, all: &Value) -> Vec<String> {
-    let reference = schema["allOf"][0]["$ref"]
-        .as_str()
-        .or(schema["$ref"].as_str());
-    let schema = reference
-        .and_then(|path| all.pointer(path.trim_start_matches('#')))
-        .unwrap_or(schema);
-    let below = |step: String, value: &Value, schema: &Value| -> Vec<String> {
-        unknown_fields(value, schema, all)
-            .iter()
-            .map(|rest| format!("{step}{rest}"))
-            .collect()
-    };
-    match (object, schema["properties"].as_object()) {
-        (Value::Array(items), _) => items
-            .iter()
-            .enumerate()
-            .flat_map(|(position, item)| below(format!("[{position}]"), item, &schema["items"]))
-            .collect(),
-        (Value::Object(fields), Some(known)) => fields
-            .iter()
-            .flat_map(|(name, value)| match known.get(name) {
-                Some(schema) => below(format!(".{name}"), value, schema),
-                None if schema["x-kubernetes-preserve-unknown-fields"] == true => Vec::new(),
-                None => vec![format!(".{name}")],
-            })
-            .collect(),
-        _ => Vec::new(),
+/// Files that were saved with a mark and then joined have one at the start of each document.
+fn without_byte_order_marks(text: &str) -> String {
+    let mut is_at_start = true;
+    let mut clean = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        let bare = line.trim_start_matches('\u{feff}');
+        let is_separator = bare.starts_with("---");
+        let begins_document = is_at_start || is_separator || bare.starts_with('{');
+        clean.push_str(if begins_document { bare } else { line });
+        is_at_start = is_separator;
     }
+    clean
+}
+
+/// The objects in a document. A typed list, as the API server sends one, need not repeat its items' kind.
+fn unpack(mut document: Value) -> Vec<Value> {
+    let items = match &mut document {
+        Value::Null => return Vec::new(),
+        Value::Array(items) => std::mem::take(items),
+        other => match other.get_mut("items") {
+            Some(Value::Array(items)) => std::mem::take(items),
+            Some(Value::Null) => Vec::new(),
+            _ => return vec![document],
+        },
+    };
+    let kind = document["kind"].as_str().unwrap_or_default();
+    let item_kind = kind.strip_suffix("List").unwrap_or(kind);
+    let with_type = |mut item: Value| {
+        let is_untyped = item["kind"].is_null() && item["apiVersion"].is_null();
+        if item.is_object() && is_untyped && !item_kind.is_empty() {
+            item["kind"] = item_kind.into();
+            item["apiVersion"] = document["apiVersion"].clone();
+        }
+        item
+    };
+    items.into_iter().map(with_type).flat_map(unpack).collect()
 }
 
 #[cfg(test)]
@@ -96,6 +92,10 @@ mod tests {
             r#"{"a": 420} {"a": 2}"#,
             r#" [{"a": 420}, {"a": 2}]"#,
             "kind: List\nitems: [{a: 420}, {a: 2}]",
+            "kind: List\nitems: [{kind: List, items: [{a: 420}]}, {items: null}, {a: 2}]",
+            "\u{feff}a: 420\n---\n\u{feff}a: 2\n",
+            "\u{feff}---\na: 420\n\u{feff}---\na: 2\n",
+            "\u{feff}{\"a\": 420}\n\u{feff}{\"a\": 2}\n",
         ] {
             assert_eq!(
                 parse(text),

@@ -12,6 +12,7 @@ pub mod health_check;
 pub mod inherit;
 pub mod kubeconfig;
 pub mod machine;
+pub mod manifest;
 mod problem;
 pub mod providers;
 pub mod resource_set;

@@ -200,8 +200,9 @@ fn plan_reads_a_manifest_however_it_was_saved() {
     let lab = Lab::new("plan-forms");
     let manifest = upgrade();
     let shown = plan(&lab, manifest.to_string()).succeeded();
-    let documents =
-        format!("\u{feff}# pools\r\n---\r\nkind: ConfigMap\r\n---\r\n{manifest:#}\r\n---\r\n");
+    let documents = format!(
+        "\u{feff}# pools\r\n---\r\napiVersion: v1\r\nkind: ConfigMap\r\n---\r\n{manifest:#}\r\n---\r\n"
+    );
     let wide = documents
         .encode_utf16()
         .flat_map(u16::to_le_bytes)

@@ -10,6 +10,7 @@ mod following;
 mod health_checks;
 mod machine_age;
 mod machines;
+mod manifests;
 mod neighbours;
 mod outages;
 mod resource_sets;
