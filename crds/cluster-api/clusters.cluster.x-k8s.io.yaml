@@ -189,6 +189,22 @@ spec:
                     description: How many are up to date.
                     format: int32
                     type: integer
+                  versions:
+                    description: How many have each version, from old to new.
+                    items:
+                      description: The Machines of one version.
+                      properties:
+                        replicas:
+                          description: How many have it.
+                          format: int32
+                          type: integer
+                        version:
+                          description: The version.
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    type: array
                 type: object
               deprecated:
                 description: For readers of v1beta1.
@@ -252,6 +268,22 @@ spec:
                     description: How many are up to date.
                     format: int32
                     type: integer
+                  versions:
+                    description: How many have each version, from old to new.
+                    items:
+                      description: The Machines of one version.
+                      properties:
+                        replicas:
+                          description: How many have it.
+                          format: int32
+                          type: integer
+                        version:
+                          description: The version.
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    type: array
                 type: object
             type: object
             x-kubernetes-preserve-unknown-fields: true

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use trimtab_common::{Key, Reconciler, Write, Writer};
+use trimtab_common::{Key, Reconciler, Write, Writer, events::Event};
 
 use super::{
     context::Context,
@@ -14,8 +14,8 @@ use crate::{
     model::{Cluster, names, owners},
     plan::{
         cluster,
-        cluster::{Plan, ProviderRef, View, teardown, teardown::Teardown},
-        sooner, v1beta1,
+        cluster::{KubeconfigStep, Plan, ProviderRef, View, teardown, teardown::Teardown},
+        sooner, v1beta1, writes,
     },
 };
 
@@ -73,14 +73,29 @@ fn covered(state: &State, key: &Key) -> Option<Arc<Cluster>> {
         .cloned()
 }
 
+/// The old certificate still works, so a failure would show in no condition until it is too late.
+async fn renew_kubeconfig(cluster: &Cluster, writer: &Writer) -> anyhow::Result<()> {
+    let outcome = kubeconfig::renew(cluster, writer).await;
+    if let Err(error) = &outcome
+        && !error.downcast_ref().is_some_and(save::is_stale_plan)
+    {
+        writer.record(Event::warning(
+            writes::reference(cluster),
+            "KubeconfigNotRenewed",
+            format!("cannot renew its kubeconfig Secret: {error:#}"),
+        ));
+    }
+    outcome
+}
+
 impl ClusterReconciler {
     fn plan(&self, key: &Key) -> Option<(Arc<Cluster>, Plan)> {
         let mut state = self.0.state.lock();
         let stored =
             covered(&state, key).filter(|it| !self.0.depends_on_unreadable(&**it, &key.name))?;
-        let connection = workloads::workload(&self.0, &mut state, key)
-            .connection()
-            .clone();
+        let workload = workloads::workload(&self.0, &mut state, key);
+        let connection = workload.connection().clone();
+        let renew_kubeconfig_at = workload.renew_at;
         let own = IndexKey::Cluster(key.clone());
         let provider = |reference| ProviderRef {
             reference,
@@ -100,6 +115,7 @@ impl ClusterReconciler {
             control_plane_machines,
             workers,
             connection: &connection,
+            renew_kubeconfig_at,
             obstacle: state.obstacle(&stored, self.0.settings.webhooks_only),
             scope: &state.scope,
             now: jiff::Timestamp::now(),
@@ -118,11 +134,14 @@ impl ClusterReconciler {
     ) -> anyhow::Result<Option<Duration>> {
         providers::edit_metadata(&self.0, &plan.owned, "it belongs to its Cluster", writer).await?;
         match &plan.teardown {
-            None if plan.needs_kubeconfig => {
-                kubeconfig::create(&plan.cluster, writer).await?;
-                return Ok(Some(LOOK_AGAIN));
-            }
-            None => {}
+            None => match plan.kubeconfig {
+                Some(KubeconfigStep::Create) => {
+                    kubeconfig::create(&plan.cluster, writer).await?;
+                    return Ok(Some(LOOK_AGAIN));
+                }
+                Some(KubeconfigStep::Renew) => renew_kubeconfig(&plan.cluster, writer).await?,
+                None => {}
+            },
             Some(Teardown::Workers { delete, .. }) => {
                 for to_delete in delete {
                     writer

@@ -125,6 +125,7 @@ impl SetReconciler {
         let set = &**stored;
         let cluster = state.cluster(&cluster_of(set, &set.spec.cluster_name));
         let control_plane = cluster.and_then(|it| it.spec.control_plane_ref.as_ref());
+        let bootstrap = set.spec.template.spec.bootstrap.config_ref.as_ref();
         let plan = set::plan(&View {
             set,
             deployment: parent(&state.deployments, set),
@@ -132,6 +133,7 @@ impl SetReconciler {
             machines: children(&state.machines, set),
             orphans: orphans(&state.machines, key),
             templates: find_templates(&state, set),
+            bootstrap_template: bootstrap.and_then(|it| state.external(key, it).ok()),
             control_plane: control_plane.map(|reference| state.external(key, reference)),
             is_name_taken: &|name| state.machines.get(&key.sibling(name)).is_some(),
             scope: &state.scope,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ReadinessGate, Reference, conditions,
+    ReadinessGate, Reference, VersionCount, conditions,
     conditions::{Condition, ConditionType},
     values::Map,
 };
@@ -91,6 +91,9 @@ pub struct ReplicaCounts {
     pub available_replicas: Option<i32>,
     /// How many are up to date.
     pub up_to_date_replicas: Option<i32>,
+    /// How many have each version, from old to new.
+    #[serde(default)]
+    pub versions: Vec<VersionCount>,
 }
 
 /// A place for Machines, such as a zone.

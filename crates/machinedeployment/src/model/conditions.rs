@@ -53,6 +53,7 @@ pub enum Reason {
     Applied,
     Autoscaled,
     AwaitingApproval,
+    CannotBeRemediated,
     ClusterClassTopology,
     ClusterDeleting,
     ClusterNotFound,

@@ -54,6 +54,7 @@ pub struct Failure {
 pub struct ControlPlane {
     pub initialized: bool,
     pub wanted_version: Option<String>,
+    /// `status.version`, which `status.versions` in `replicas` supersedes.
     pub running_version: Option<String>,
     pub replicas: ReplicaCounts,
 }
@@ -163,8 +164,14 @@ fn failure_domains(field: &Value) -> Vec<FailureDomain> {
 
 impl ControlPlane {
     fn read(object: &Value, contract: Contract) -> Self {
-        let mut replicas: ReplicaCounts = at(object, "/status").unwrap_or_default();
-        replicas.desired_replicas = at(object, "/spec/replicas");
+        let mut replicas = ReplicaCounts {
+            desired_replicas: at(object, "/spec/replicas"),
+            replicas: at(object, "/status/replicas"),
+            ready_replicas: at(object, "/status/readyReplicas"),
+            available_replicas: at(object, "/status/availableReplicas"),
+            up_to_date_replicas: at(object, "/status/upToDateReplicas"),
+            versions: at(object, "/status/versions").unwrap_or_default(),
+        };
         let flag = match contract {
             Contract::V1Beta2 => "/status/initialization/controlPlaneInitialized",
             Contract::V1Beta1 => {

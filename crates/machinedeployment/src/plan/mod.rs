@@ -30,6 +30,7 @@ pub mod upstream;
 pub mod v1beta1;
 pub mod validation;
 mod values;
+mod versions;
 pub mod writes;
 
 pub use self::{problem::Problem, values::sooner};

@@ -1,16 +1,18 @@
 //! The status that deployments, sets and Clusters have in common.
 
-use std::collections::BTreeMap;
-
+use kube::ResourceExt;
 use serde_json::json;
 
-use super::{problem::Problem, values::int32};
+use super::{problem::Problem, values::int32, versions};
 use crate::model::{
-    GroupStatus, Machine, ReadinessGate, VersionCount,
+    GroupStatus, Machine, ReadinessGate,
     conditions::{ConditionType, Editor, Reason},
     json::for_v1beta1,
     owners,
 };
+
+/// The message of `OwnerRemediated`, unless something stands in the way.
+pub const AWAITS_OWNER: &str = "waiting for its owner to replace it";
 
 pub struct Summary<'a> {
     pub machines: &'a [&'a Machine],
@@ -76,7 +78,16 @@ pub fn report_remediation(editor: &mut Editor, machines: &[&Machine]) {
         .iter()
         .filter(|machine| is_unhealthy(machine))
         .count();
-    let message = format!("{unhealthy} Machines have failed their health check");
+    let unhealed = machines
+        .iter()
+        .filter_map(|machine| Some((machine.name_any(), unhealed_because(machine)?)))
+        .min();
+    let message = match unhealed {
+        Some((name, why)) => {
+            format!("{unhealthy} Machines have failed their health check. Machine {name}: {why}")
+        }
+        None => format!("{unhealthy} Machines have failed their health check"),
+    };
     flag(
         editor,
         ConditionType::Remediating,
@@ -152,19 +163,12 @@ impl Summary<'_> {
     }
 
     pub fn set_counts(&self, status: &mut GroupStatus) {
-        let mut versions = BTreeMap::<_, i32>::new();
-        self.machines
+        let each = self
+            .machines
             .iter()
-            .filter_map(|machine| machine.spec.version.as_ref())
-            .for_each(|version| *versions.entry(version).or_default() += 1);
-        status.versions = versions
-            .into_iter()
-            .take(100)
-            .map(|(version, count)| VersionCount {
-                version: version.clone(),
-                replicas: Some(count),
-            })
-            .collect();
+            .copied()
+            .filter_map(versions::of_machine);
+        status.versions = versions::total(each, versions::MOST_IN_GROUP);
         status.replicas = Some(int32(self.machines.len()));
         status.ready_replicas = Some(int32(self.count(ConditionType::Ready, true)));
         status.available_replicas = Some(int32(self.available()));
@@ -218,4 +222,10 @@ impl Summary<'_> {
 pub fn needs_remediation(machine: &Machine) -> bool {
     machine.holds(ConditionType::HealthCheckSucceeded) == Some(false)
         && machine.holds(ConditionType::OwnerRemediated) == Some(false)
+}
+
+/// Why its owner will not replace it, if its condition says that.
+pub fn unhealed_because(machine: &Machine) -> Option<&str> {
+    let condition = machine.condition(ConditionType::OwnerRemediated)?;
+    (Reason::CannotBeRemediated == *condition.reason).then_some(&condition.message)
 }

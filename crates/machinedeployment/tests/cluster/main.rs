@@ -5,9 +5,11 @@
 mod backup;
 mod clusters;
 mod commands;
+mod contract;
 mod draining;
 mod following;
 mod health_checks;
+mod kubeconfig;
 mod machine_age;
 mod machines;
 mod manifests;

@@ -139,6 +139,7 @@ fn describe(object: &Value) -> Vec<String> {
         "readyReplicas",
         "availableReplicas",
         "upToDateReplicas",
+        "versions",
         "expectedMachines",
         "currentHealthy",
         "remediationsAllowed",

@@ -19,7 +19,10 @@ use crate::{
         watches::{providers, workloads::WHEN_BUSY},
     },
     model::{Machine, MachineDrainRule, Reference, names, owners},
-    plan::machine::{NodeLookup, deletion, deletion::Stage},
+    plan::machine::{
+        NodeLookup, deletion,
+        deletion::{NodeHandling, Stage},
+    },
 };
 
 /// Goes as far as it can, and notes in `machine` where that is. At the end the finalizer goes.
@@ -27,7 +30,7 @@ pub(super) async fn delete_machine(
     context: &Context,
     machine: &mut Machine,
     access: &NodeAccess,
-    handles_node: bool,
+    handling: NodeHandling,
     rules: &[Arc<MachineDrainRule>],
     writer: &Writer,
 ) -> anyhow::Result<Option<Duration>> {
@@ -37,7 +40,7 @@ pub(super) async fn delete_machine(
     }
     let now = jiff::Timestamp::now();
     for stage in Stage::iter() {
-        if !stage.enter(machine, handles_node, now) {
+        if !stage.enter(machine, handling, now) {
             continue;
         }
         let wait = match stage {

@@ -17,7 +17,10 @@ use crate::{
     plan::{
         machine,
         machine::{
-            NodeLookup, Plan, View, deletion, deletion::ClusterFacts, drain, node, node::NodeFlags,
+            NodeLookup, Plan, View, deletion,
+            deletion::{ClusterFacts, NodeHandling},
+            drain, node,
+            node::NodeFlags,
         },
         sooner, v1beta1,
         writes::patch_node,
@@ -31,7 +34,7 @@ enum Work {
     Nothing,
     SyncNode(NodeFlags),
     Delete {
-        handles_node: bool,
+        handling: NodeHandling,
         rules: Vec<Arc<MachineDrainRule>>,
     },
 }
@@ -81,15 +84,12 @@ impl Reconciler for MachineReconciler {
         };
         let outcome = match work {
             Work::Nothing => Ok(None),
-            Work::Delete {
-                handles_node,
-                rules,
-            } => {
+            Work::Delete { handling, rules } => {
                 delete_machine(
                     context,
                     &mut plan.machine,
                     &access,
-                    handles_node,
+                    handling,
                     &rules,
                     writer,
                 )
@@ -223,7 +223,7 @@ fn choose_work(state: &State, view: &View, plan: &Plan) -> Work {
             .any(|it| it.is_control_plane() && !owners::is_deleting(&**it)),
     };
     Work::Delete {
-        handles_node: deletion::handles_node(&plan.machine, view.node, &facts),
+        handling: deletion::node_handling(&plan.machine, view.node, &view.infrastructure, &facts),
         rules: drain::rules_for(state.drain_rules.all(), view.machine, view.cluster),
     }
 }

@@ -16,6 +16,8 @@ pub struct Workload {
     pub nodes: Cache<Node, Text>,
     pub connection: Connection,
     pub api: Option<Api>,
+    /// When its kubeconfig is due for renewal; none if a user or a provider has supplied it.
+    pub renew_at: Option<jiff::Timestamp>,
     pub silent_since: Instant,
     pub permits: Arc<Semaphore>,
     /// Why each resource set could not be applied, by its name.

@@ -46,6 +46,7 @@ pub fn workload<'a>(context: &Context, state: &'a mut State, cluster: &Key) -> &
             ),
             connection: Connection::Connecting,
             api: None,
+            renew_at: None,
             apply_failures: BTreeMap::new(),
             silent_since: Instant::now(),
             permits: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
@@ -55,6 +56,12 @@ pub fn workload<'a>(context: &Context, state: &'a mut State, cluster: &Key) -> &
         })
 }
 
+#[derive(Clone, PartialEq)]
+struct StoredKubeconfig {
+    text: Vec<u8>,
+    renew_at: Option<jiff::Timestamp>,
+}
+
 /// Connects anew whenever the kubeconfig changes. Only this one Secret is read.
 async fn follow_secret(context: Context, cluster: Key) {
     let name = format!("{}-kubeconfig", cluster.name);
@@ -62,7 +69,12 @@ async fn follow_secret(context: Context, cluster: Key) {
         Collection::of::<Secret>()
             .within(&cluster.namespace)
             .named(&name),
-        |secret: Secret| Some(secret.data?.remove("value")?.0),
+        |secret: Secret| {
+            Some(StoredKubeconfig {
+                renew_at: kubeconfig::Generated::read(&secret).map(|it| it.renew_at),
+                text: secret.data?.remove("value")?.0,
+            })
+        },
     );
     let (sender, mut kubeconfigs) = watch::channel(None);
     let mut secrets = Cache::new(|_| Key::default());
@@ -80,6 +92,8 @@ async fn follow_secret(context: Context, cluster: Key) {
     let mut secret_status = secret_watch.status().clone();
     loop {
         let kubeconfig = kubeconfigs.borrow_and_update().clone();
+        let renew_at = kubeconfig.iter().flatten().find_map(|it| it.renew_at);
+        set_renewal(&mut context.state.lock(), &cluster, renew_at);
         let session = async {
             let is_missing = kubeconfig == Some(None);
             let problem = match kubeconfig {
@@ -92,7 +106,7 @@ async fn follow_secret(context: Context, cluster: Key) {
                 Some(None) => {
                     format!("the Secret {name} does not exist, or has no key \"value\"")
                 }
-                Some(Some(text)) => match connect(&text).await {
+                Some(Some(stored)) => match connect(&stored.text).await {
                     Ok(api) => follow_nodes(&context, &cluster, api).await,
                     Err(error) => format!("the Secret {name}: {error:#}"),
                 },
@@ -152,6 +166,14 @@ async fn connect(text: &[u8]) -> anyhow::Result<Api> {
         .parse()
         .map_err(anyhow::Error::msg)?;
     Api::new(config, &[server], NAME)
+}
+
+fn set_renewal(state: &mut State, cluster: &Key, renew_at: Option<jiff::Timestamp>) {
+    if let Some(workload) = state.workloads.get_mut(cluster)
+        && std::mem::replace(&mut workload.renew_at, renew_at) != renew_at
+    {
+        state.enqueue(Kind::Cluster, &IndexKey::Cluster(cluster.clone()));
+    }
 }
 
 fn set_connection(state: &mut State, cluster: &Key, connection: Connection, api: Option<Api>) {

@@ -7,7 +7,7 @@ pub mod teardown;
 mod view;
 
 pub use self::{
-    outcome::Plan,
+    outcome::{KubeconfigStep, Plan},
     planner::plan,
     view::{ProviderRef, View},
 };

@@ -7,8 +7,14 @@ pub struct Plan {
     pub cluster: Cluster,
     /// The infrastructure cluster and the control plane. Their providers wait for the Cluster as an owner.
     pub owned: Vec<MetadataEdit>,
-    /// No control plane provider will make the kubeconfig Secret, and it is missing.
-    pub needs_kubeconfig: bool,
+    /// What the kubeconfig Secret needs, where no control plane provider keeps it.
+    pub kubeconfig: Option<KubeconfigStep>,
     /// The next step, once the Cluster is being deleted.
     pub teardown: Option<Teardown>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KubeconfigStep {
+    Create,
+    Renew,
 }

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    outcome::Plan,
+    outcome::{KubeconfigStep, Plan},
     status, teardown,
     view::{ProviderRef, View},
 };
@@ -18,7 +18,7 @@ pub fn plan(view: &View) -> Plan {
     let mut plan = Plan {
         cluster: stored.clone(),
         owned: Vec::new(),
-        needs_kubeconfig: false,
+        kubeconfig: None,
         teardown: None,
     };
     let pause = view.scope.pause(&stored.metadata, Some(stored));
@@ -42,12 +42,22 @@ pub fn plan(view: &View) -> Plan {
             .filter_map(|provider| own(provider, stored))
             .collect();
         observe(view, &mut plan.cluster);
-        plan.needs_kubeconfig = view.control_plane.is_none()
-            && plan.cluster.spec.endpoint().is_some()
-            && matches!(view.connection, Connection::NoSecret(_));
+        plan.kubeconfig = kubeconfig_step(view, &plan.cluster);
     }
     status::set(view, &mut plan);
     plan
+}
+
+/// A renewal needs no timer: it has months to spare, and each resync plans again.
+fn kubeconfig_step(view: &View, cluster: &Cluster) -> Option<KubeconfigStep> {
+    if view.control_plane.is_some() {
+        None
+    } else if matches!(view.connection, Connection::NoSecret(_)) {
+        cluster.spec.endpoint().map(|_| KubeconfigStep::Create)
+    } else {
+        let is_due = view.renew_kubeconfig_at? <= view.now;
+        is_due.then_some(KubeconfigStep::Renew)
+    }
 }
 
 fn own(provider: &ProviderRef, cluster: &Cluster) -> Option<MetadataEdit> {

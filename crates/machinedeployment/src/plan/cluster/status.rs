@@ -13,7 +13,7 @@ use crate::{
         conditions::{ConditionType, Editor, Reason},
         owners,
     },
-    plan::{connection::Connection, summary, summary::Requirement, values::int32},
+    plan::{connection::Connection, summary, summary::Requirement, values::int32, versions},
 };
 
 /// A deployment, or a set that has no deployment.
@@ -35,6 +35,10 @@ impl Group<'_> {
             ready_replicas: self.status.and_then(|it| it.ready_replicas),
             available_replicas: self.status.and_then(|it| it.available_replicas),
             up_to_date_replicas: self.status.and_then(|it| it.up_to_date_replicas),
+            versions: self
+                .status
+                .map(|it| it.versions.clone())
+                .unwrap_or_default(),
         }
     }
 }
@@ -67,10 +71,10 @@ pub(super) fn set(view: &View, plan: &mut Plan) {
     status.phase = Some(phase.into());
     status.observed_generation = view.cluster.metadata.generation;
     status.control_plane = match &view.control_plane {
-        Some(provider) => provider
-            .object()
-            .map(|it| it.control_plane.replicas.clone())
-            .unwrap_or_default(),
+        Some(provider) => {
+            let reported = provider.object().into_iter();
+            total(reported.map(|it| it.control_plane.replicas.clone()))
+        }
         None => total(view.control_plane_machines.iter().copied().map(count_one)),
     };
     let lone_workers = view
@@ -211,18 +215,22 @@ fn count_one(machine: &Machine) -> ReplicaCounts {
         ready_replicas: count(ConditionType::Ready),
         available_replicas: count(ConditionType::Available),
         up_to_date_replicas: count(ConditionType::UpToDate),
+        versions: versions::of_machine(machine).into_iter().collect(),
     }
 }
 
 fn total(parts: impl Iterator<Item = ReplicaCounts>) -> ReplicaCounts {
     let add = |a: Option<i32>, b: Option<i32>| a.into_iter().chain(b).reduce(i32::saturating_add);
-    parts.fold(ReplicaCounts::default(), |a, b| ReplicaCounts {
+    let mut sum = parts.fold(ReplicaCounts::default(), |a, b| ReplicaCounts {
         desired_replicas: add(a.desired_replicas, b.desired_replicas),
         replicas: add(a.replicas, b.replicas),
         ready_replicas: add(a.ready_replicas, b.ready_replicas),
         available_replicas: add(a.available_replicas, b.available_replicas),
         up_to_date_replicas: add(a.up_to_date_replicas, b.up_to_date_replicas),
-    })
+        versions: a.versions.into_iter().chain(b.versions).collect(),
+    });
+    sum.versions = versions::total(sum.versions, versions::MOST_IN_CLUSTER);
+    sum
 }
 
 fn report_connection(editor: &mut Editor, connection: &Connection) {

@@ -28,6 +28,8 @@ pub struct View<'a> {
     pub control_plane_machines: Vec<&'a Machine>,
     pub workers: Vec<&'a Machine>,
     pub connection: &'a Connection,
+    /// When its kubeconfig is due for renewal; none if a user or a provider has supplied it.
+    pub renew_kubeconfig_at: Option<Timestamp>,
     /// Why the Cluster and all of its objects are left alone.
     pub obstacle: Option<Problem>,
     pub scope: &'a Scope,

@@ -248,7 +248,7 @@ fn mark(view: &View, old: &Machine, health: &Health, is_allowed: bool) -> Option
                     ConditionType::OwnerRemediated,
                     false,
                     Reason::WaitingForRemediation,
-                    "waiting for its owner to replace it",
+                    summary::AWAITS_OWNER,
                 );
             }
         }

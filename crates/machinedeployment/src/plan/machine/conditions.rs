@@ -11,11 +11,14 @@ use super::{
 };
 use crate::{
     model::{
-        External, MachineSpec, NodeConditionType, Reference, conditions,
+        External, Machine, MachineSpec, NodeConditionType, Reference, conditions,
         conditions::{ConditionType, Editor, Reason},
         owners,
     },
-    plan::{problem::Problem, summary, summary::Requirement, template, validation, values::sooner},
+    plan::{
+        problem::Problem, set::candidates, summary, summary::Requirement, template, validation,
+        values::sooner,
+    },
 };
 
 /// While a workload cluster is silent, what was last known of its Nodes stands for this long.
@@ -81,6 +84,8 @@ pub(super) fn set_conditions(view: &View, plan: &mut Plan) {
     if let Some((set, deployment)) = view.parents {
         let mut causes = template::outdated_by(set, deployment, view.now);
         plan.is_outdated = !causes.is_empty();
+        let why_unhealed = candidates::why_unhealed(set, deployment).filter(|_| plan.is_outdated);
+        explain_remediation(&mut editor, view.machine, why_unhealed);
         if view.compares_kubelet {
             causes.extend(kubelet_mismatch(spec, status.node_info.as_ref()));
         }
@@ -92,13 +97,31 @@ pub(super) fn set_conditions(view: &View, plan: &mut Plan) {
                 "",
             );
         } else {
-            editor.set(
-                ConditionType::UpToDate,
-                false,
-                Reason::Not(ConditionType::UpToDate),
-                &causes.join("; "),
-            );
+            let reason = if plan.is_outdated {
+                Reason::Not(ConditionType::UpToDate)
+            } else {
+                Reason::Holds(ConditionType::Updating)
+            };
+            editor.set(ConditionType::UpToDate, false, reason, &causes.join("; "));
         }
+    }
+}
+
+/// The health check has said that the owner will replace the Machine. That is corrected for as long as it will not.
+fn explain_remediation(editor: &mut Editor, machine: &Machine, why_unhealed: Option<&str>) {
+    const KIND: ConditionType = ConditionType::OwnerRemediated;
+    if !summary::needs_remediation(machine) {
+        return;
+    }
+    match why_unhealed.filter(|_| !owners::is_deleting(machine)) {
+        Some(why) => editor.set(KIND, false, Reason::CannotBeRemediated, why),
+        None if summary::unhealed_because(machine).is_some() => editor.set(
+            KIND,
+            false,
+            Reason::WaitingForRemediation,
+            summary::AWAITS_OWNER,
+        ),
+        None => {}
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
         conditions::{ConditionType, Editor, Reason, stored_time},
         owners,
     },
-    plan::validation::DEFAULT_NODE_DELETION_TIMEOUT,
+    plan::{problem::Problem, validation::DEFAULT_NODE_DELETION_TIMEOUT},
 };
 
 /// The kubeadm control plane provider removes this hook once it has taken the Machine out of etcd.
@@ -25,8 +25,38 @@ pub struct ClusterFacts<'a> {
     pub keeps_a_control_plane_machine: bool,
 }
 
+/// What a deletion does about the Machine's Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeHandling {
+    /// There is none, or its cluster will not be there to answer.
+    Leave,
+    /// The provider's machine is going or gone, so no kubelet would end a Pod or release a volume.
+    Delete,
+    DrainAndDelete,
+}
+
+pub fn node_handling(
+    machine: &Machine,
+    node: &NodeLookup,
+    infrastructure: &Result<&External, Problem>,
+    facts: &ClusterFacts,
+) -> NodeHandling {
+    // Only a list that lacks the provider's machine shows that it has gone. A list that fails shows nothing.
+    let is_host_lost = match infrastructure {
+        Ok(host) => host.is_deleting(),
+        Err(problem) => problem.is_absence(),
+    };
+    if !handles_node(machine, node, facts) {
+        NodeHandling::Leave
+    } else if is_host_lost {
+        NodeHandling::Delete
+    } else {
+        NodeHandling::DrainAndDelete
+    }
+}
+
 /// Whether the Machine may have a Node, in a cluster that will still be there to answer.
-pub fn handles_node(machine: &Machine, node: &NodeLookup, facts: &ClusterFacts) -> bool {
+fn handles_node(machine: &Machine, node: &NodeLookup, facts: &ClusterFacts) -> bool {
     let may_have_node = machine.node_name().is_some() || matches!(node, NodeLookup::Found(_));
     let is_last_api_server = machine.is_control_plane() && !facts.keeps_a_control_plane_machine;
     may_have_node
@@ -111,8 +141,7 @@ impl Stage {
     }
 
     /// Whether the stage applies now. If so, and it is timed, its start is recorded.
-    /// `handles_node`: the Machine may have a Node, and its cluster is not going away.
-    pub fn enter(self, machine: &mut Machine, handles_node: bool, now: Timestamp) -> bool {
+    pub fn enter(self, machine: &mut Machine, node: NodeHandling, now: Timestamp) -> bool {
         let is_excluded = |suffix| {
             machine
                 .annotations()
@@ -120,11 +149,12 @@ impl Stage {
         };
         let no_drain = is_excluded("exclude-node-draining");
         let no_wait = is_excluded("exclude-wait-for-node-volume-detach");
-        let may_drain = handles_node && !is_past_draining(machine);
+        let is_before_drain = node != NodeHandling::Leave && !is_past_draining(machine);
+        let may_drain = is_before_drain && node == NodeHandling::DrainAndDelete;
         let limits = &machine.spec.deletion;
         let times = &mut machine.status.get_or_insert_default().deletion;
         let (applies, start, limit) = match self {
-            Self::PreDrainHook => (may_drain, &mut times.pre_drain_hook, None),
+            Self::PreDrainHook => (is_before_drain, &mut times.pre_drain_hook, None),
             Self::Drain => (may_drain && !no_drain, &mut times.drain, limits.drain),
             Self::VolumeDetach => (
                 may_drain && !no_wait,
@@ -133,7 +163,7 @@ impl Stage {
             ),
             Self::PreTerminateHook => (true, &mut times.pre_terminate_hook, None),
             Self::Infrastructure | Self::Bootstrap => return true,
-            Self::Node => return handles_node,
+            Self::Node => return node != NodeHandling::Leave,
         };
         applies && !is_overdue(start.get_or_insert(stored_time(now)).0, limit, now)
     }
@@ -176,19 +206,19 @@ mod tests {
     use super::{Stage::*, *};
     use crate::plan::tests::machine;
 
-    fn stages(patch: Value, handles_node: bool) -> Vec<Stage> {
+    fn stages(patch: Value, node: NodeHandling) -> Vec<Stage> {
         let mut machine = machine("m", 2020, patch);
         let now = "2020-01-01T00:01:00Z".parse().unwrap();
         // Entering the last hook's stage ends the drain, as it does in a real deletion.
         Stage::iter()
-            .filter(|stage| stage.enter(&mut machine, handles_node, now))
+            .filter(|stage| stage.enter(&mut machine, node, now))
             .collect()
     }
 
     #[test]
     fn a_machine_with_a_node_goes_through_every_stage() {
         assert_eq!(
-            stages(json!({}), true),
+            stages(json!({}), NodeHandling::DrainAndDelete),
             [
                 PreDrainHook,
                 Drain,
@@ -204,8 +234,43 @@ mod tests {
     #[test]
     fn without_a_node_only_the_last_hook_and_the_providers_objects_are_left() {
         assert_eq!(
-            stages(json!({}), false),
+            stages(json!({}), NodeHandling::Leave),
             [PreTerminateHook, Infrastructure, Bootstrap]
+        );
+    }
+
+    #[test]
+    fn once_the_host_is_known_to_be_going_only_the_drain_and_the_volumes_are_passed_over() {
+        let mut going = External::default();
+        going.metadata.deletion_timestamp = Some(stored_time(Timestamp::UNIX_EPOCH));
+        let facts = ClusterFacts {
+            cluster: Some(&Cluster::default()),
+            control_plane: None,
+            keeps_a_control_plane_machine: false,
+        };
+        let machine = machine("m", 2020, json!({}));
+        let unlisted = Problem::new(Reason::ProviderNotFound, "");
+        for (host, expected) in [
+            (Ok(&External::default()), NodeHandling::DrainAndDelete),
+            (Err(unlisted), NodeHandling::DrainAndDelete),
+            (Ok(&going), NodeHandling::Delete),
+            (
+                Err(Problem::new(Reason::DoesNotExist, "")),
+                NodeHandling::Delete,
+            ),
+        ] {
+            let handling = node_handling(&machine, &NodeLookup::Missing, &host, &facts);
+            assert_eq!(handling, expected, "{host:?}");
+        }
+        assert_eq!(
+            stages(json!({}), NodeHandling::Delete),
+            [
+                PreDrainHook,
+                PreTerminateHook,
+                Infrastructure,
+                Bootstrap,
+                Node
+            ]
         );
     }
 
@@ -218,7 +283,7 @@ mod tests {
         });
         for patch in [excluded, timed_out] {
             assert_eq!(
-                stages(patch.clone(), true)[..2],
+                stages(patch.clone(), NodeHandling::DrainAndDelete)[..2],
                 [PreDrainHook, VolumeDetach],
                 "{patch}"
             );

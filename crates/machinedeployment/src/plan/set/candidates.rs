@@ -60,6 +60,28 @@ pub fn is_marked(machine: &Machine) -> bool {
     machine.annotations().contains_key(names::DELETE_MACHINE)
 }
 
+/// Until a paused deployment has a set for its new template, no rollout would replace the unhealthy Machines of
+/// its latest set, so that set still does.
+pub fn is_latest_of_held(set: &MachineSet, deployment: &MachineDeployment) -> bool {
+    deployment.spec.paused == Some(true)
+        && deployment.annotations().get(names::REVISION) == set.annotations().get(names::REVISION)
+}
+
+/// Why an old set does not replace its unhealthy Machines; none if it does.
+pub fn why_unhealed(old_set: &MachineSet, deployment: &MachineDeployment) -> Option<&'static str> {
+    if is_latest_of_held(old_set, deployment) {
+        None
+    } else if deployment.spec.is_on_delete() {
+        Some(
+            "nothing will replace it, since its set is old and the strategy is OnDelete: delete the Machine to get a new one",
+        )
+    } else if deployment.spec.paused == Some(true) {
+        Some("nothing will replace it while spec.paused holds the rollout, since its set is old")
+    } else {
+        Some("its set is old, so it is left for the rollout to replace")
+    }
+}
+
 /// Those marked for it first, then the newest, as many as `maxInFlight` leaves room for.
 pub(super) fn to_remediate<'a>(
     deployment: Option<&MachineDeployment>,

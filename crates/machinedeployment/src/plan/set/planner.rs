@@ -3,7 +3,7 @@
 use kube::{ResourceExt, core::Selector};
 
 use super::{
-    candidates::{deletion_order, to_remediate},
+    candidates::{deletion_order, is_latest_of_held, to_remediate},
     replicas::{members, reserved},
     view::{Plan, View},
 };
@@ -231,13 +231,8 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         if may_create { names.next() } else { None }
     });
     let unhealthy = to_remediate(view.deployment, &ordered, &next.deleting);
-    // Until a paused deployment has a set for its new template, no rollout would replace them.
-    let is_latest_of_held = view.deployment.is_some_and(|deployment| {
-        deployment.spec.paused == Some(true)
-            && deployment.annotations().get(names::REVISION)
-                == set.annotations().get(names::REVISION)
-    });
-    if (!is_old || is_latest_of_held) && creation.is_ok() {
+    let heals = !is_old || view.deployment.is_some_and(|it| is_latest_of_held(set, it));
+    if heals && creation.is_ok() {
         next.deleting
             .extend(unhealthy.iter().map(|machine| machine.name_any()));
     }

@@ -1,20 +1,45 @@
 //! Whether the control plane is in a state for new Machines to join.
 
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    model::{ControlPlane, MachineSet, conditions::Reason, names},
+    model::{ControlPlane, External, MachineSet, conditions::Reason, names},
     plan::{problem::Problem, validation::version},
 };
 
 /// How many minor versions a kubelet may be behind.
 const SKEW: u64 = 3;
 
-pub fn check(set: &MachineSet, control_plane: &ControlPlane) -> Result<(), Problem> {
+/// The oldest version that any part of the control plane runs; none while it is provisioning.
+fn oldest_running(control_plane: &ControlPlane) -> Option<semver::Version> {
+    match &control_plane.replicas.versions[..] {
+        [] => control_plane.running_version.as_deref().and_then(version),
+        counts => counts.iter().filter_map(|it| version(&it.version)).min(),
+    }
+}
+
+/// The set's own list of checks to skip or, if it has none, its bootstrap template's.
+fn skipped<'a>(set: &'a MachineSet, bootstrap_template: Option<&'a External>) -> Vec<&'a str> {
+    let list_on = |meta: &'a ObjectMeta| {
+        let list = meta.annotations.as_ref()?.get(names::SKIP_PREFLIGHT);
+        list.filter(|list| !list.is_empty())
+    };
+    let list = list_on(&set.metadata).or_else(|| list_on(&bootstrap_template?.metadata));
+    list.into_iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .collect()
+}
+
+pub fn check(
+    set: &MachineSet,
+    bootstrap_template: Option<&External>,
+    control_plane: &ControlPlane,
+) -> Result<(), Problem> {
     let Some(wanted) = control_plane.wanted_version.as_deref().and_then(version) else {
         return Ok(());
     };
-    let running = control_plane.running_version.as_deref().and_then(version);
+    let running = oldest_running(control_plane);
     let spec = &set.spec.template.spec;
     let own = spec
         .version
@@ -52,13 +77,7 @@ pub fn check(set: &MachineSet, control_plane: &ControlPlane) -> Result<(), Probl
             "kubeadm joins only the control plane's minor version",
         ),
     ];
-    let skipped: Vec<_> = set
-        .annotations()
-        .get(names::SKIP_PREFLIGHT)
-        .into_iter()
-        .flat_map(|list| list.split(','))
-        .map(str::trim)
-        .collect();
+    let skipped = skipped(set, bootstrap_template);
     let failed = checks
         .into_iter()
         .find(|(name, fails, _)| *fails && !skipped.contains(name) && !skipped.contains(&"All"));
@@ -72,8 +91,46 @@ pub fn check(set: &MachineSet, control_plane: &ControlPlane) -> Result<(), Probl
 
 #[cfg(test)]
 mod tests {
+    use kube::ResourceExt;
+    use serde_json::json;
+
     use super::*;
-    use crate::model::Reference;
+    use crate::model::{Contract, Reference};
+
+    #[test]
+    fn the_list_of_versions_goes_before_the_single_one() {
+        let list = |versions: &[&str]| -> Vec<_> {
+            versions.iter().map(|it| json!({ "version": it })).collect()
+        };
+        for (single, versions, expected) in [
+            (None, list(&[]), None),
+            (Some("v1.33.0"), list(&[]), Some("1.33.0")),
+            (None, list(&["v1.34.1"]), Some("1.34.1")),
+            (
+                Some("v1.34.1"),
+                list(&["v1.33.9", "v1.34.1"]),
+                Some("1.33.9"),
+            ),
+            (Some("v1.33.0"), list(&["v1.34.1"]), Some("1.34.1")),
+        ] {
+            let object = json!({ "status": { "version": single, "versions": versions } });
+            let control_plane = External::read(&object, Contract::V1Beta2).control_plane;
+            let oldest = oldest_running(&control_plane).map(|it| it.to_string());
+            assert_eq!(oldest.as_deref(), expected, "{object}");
+        }
+    }
+
+    #[test]
+    fn a_sets_own_list_replaces_its_bootstrap_templates() {
+        let annotated = json!({ "metadata": { "annotations": { names::SKIP_PREFLIGHT: "A, B" } } });
+        let template = External::read(&annotated, Contract::V1Beta2);
+        for (own, expected) in [("", &["A", "B"][..]), ("C", &["C"])] {
+            let mut set = MachineSet::default();
+            set.annotations_mut()
+                .insert(names::SKIP_PREFLIGHT.into(), own.into());
+            assert_eq!(skipped(&set, Some(&template)), expected);
+        }
+    }
 
     #[test]
     fn which_check_fails() {
@@ -121,6 +178,7 @@ mod tests {
             });
             let outcome = check(
                 &set,
+                None,
                 &ControlPlane {
                     wanted_version: Some("v1.34.1".into()),
                     running_version: running.map(String::from),

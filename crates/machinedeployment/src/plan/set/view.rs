@@ -21,6 +21,7 @@ pub struct View<'a> {
     pub orphans: Vec<&'a Machine>,
     /// Whether its templates exist, and the kinds of their clones.
     pub templates: Result<(), Problem>,
+    pub bootstrap_template: Option<&'a External>,
     pub control_plane: Option<Result<&'a External, Problem>>,
     pub is_name_taken: &'a dyn Fn(&str) -> bool,
     pub scope: &'a Scope,
@@ -48,7 +49,11 @@ impl View<'_> {
         }
         self.templates.clone()?;
         match &self.control_plane {
-            Some(found) => preflight::check(self.set, &found.clone()?.control_plane),
+            Some(found) => preflight::check(
+                self.set,
+                self.bootstrap_template,
+                &found.clone()?.control_plane,
+            ),
             None => Ok(()),
         }
     }
