@@ -33,6 +33,7 @@ pub struct Update<'a, K> {
     old: &'a K,
     patches: Patches,
     is_urgent: bool,
+    may_hold_tidying: bool,
 }
 
 pub(super) fn update<'a, K: Object + Serialize + PartialEq + Batched>(
@@ -47,6 +48,7 @@ pub(super) fn update<'a, K: Object + Serialize + PartialEq + Batched>(
         old,
         patches: Patches::between(old, new, schema),
         is_urgent: old.is_urgent(new),
+        may_hold_tidying: !old.is_unfit_to_hand_back(),
     }
 }
 
@@ -63,13 +65,13 @@ impl<K: Object + Serialize> Update<'_, K> {
         self.write_rest(writer).await
     }
 
-    /// Writes all but the status, unless that would only tidy, and says whether it did. If so, leave the rest to
+    /// Writes all but the status, unless that is tidying that can wait, and says whether it did. If so, leave the rest to
     /// the reconcile that the write causes.
     pub async fn write_spec(&mut self, writer: &Writer, reason: &str) -> Result<bool, ApiError> {
         match self
             .patches
             .spec
-            .take_if(|patch| !batching::only_tidies(patch))
+            .take_if(|patch| !(self.may_hold_tidying && batching::only_tidies(patch)))
         {
             Some(patch) => writer
                 .write(writes::patch_spec(self.old, patch, reason))

@@ -128,7 +128,7 @@ pub fn was_observed_by_manager(meta: &ObjectMeta) -> bool {
 }
 
 /// The paths of inherited fields that are still owned by Trimtab's field manager.
-fn not_handed_over(meta: &ObjectMeta, child: Child) -> Vec<Vec<&str>> {
+pub fn not_handed_over(meta: &ObjectMeta, child: Child) -> Vec<Vec<&str>> {
     let Some(own) = entries(meta).find(|entry| is_by(entry, NAME, None)) else {
         return Vec::new();
     };

@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::model::{
     Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, conditions,
     conditions::{Condition, ConditionType},
+    managed_fields,
+    managed_fields::Child,
     names,
 };
 
@@ -36,6 +38,12 @@ fn has_changed(old: &[Condition], new: &[Condition], kinds: &[ConditionType]) ->
 pub trait Batched {
     /// Whether somebody waits for the change from `self` to `new`.
     fn is_urgent(&self, new: &Self) -> bool;
+
+    /// Whether it has something from its parent that Cluster API's manager could not remove yet. It may be handed
+    /// back at any moment, so the write that reassigns those fields is never held.
+    fn is_unfit_to_hand_back(&self) -> bool {
+        false
+    }
 }
 
 impl Batched for Machine {
@@ -48,6 +56,15 @@ impl Batched for Machine {
                 &[ConditionType::Ready, ConditionType::Available],
             )
     }
+
+    fn is_unfit_to_hand_back(&self) -> bool {
+        // Every Machine has a timeout for deleting its Node. That one is never removed, and is worth no write.
+        let timeouts = &self.spec.deletion;
+        let has_other_timeouts = timeouts.drain.is_some() || timeouts.volume_detach.is_some();
+        managed_fields::not_handed_over(&self.metadata, Child::Machine)
+            .iter()
+            .any(|path| has_other_timeouts || *path != ["spec", "deletion"])
+    }
 }
 
 impl Batched for MachineSet {
@@ -55,6 +72,10 @@ impl Batched for MachineSet {
         let [old, new] =
             [self, new].map(|set| set.status.as_ref().map_or(&[][..], |it| &it.conditions));
         has_changed(old, new, &[])
+    }
+
+    fn is_unfit_to_hand_back(&self) -> bool {
+        !managed_fields::not_handed_over(&self.metadata, Child::Set).is_empty()
     }
 }
 

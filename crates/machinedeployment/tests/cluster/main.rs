@@ -8,6 +8,7 @@ mod commands;
 mod contract;
 mod draining;
 mod following;
+mod handback;
 mod health_checks;
 mod kubeconfig;
 mod machine_age;

@@ -7,14 +7,19 @@ const HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/backup";
 /// Gives the template a label, a deletion hook and a timeout, or takes them away, and waits for all below it to follow.
 #[track_caller]
 fn set_extras(cluster: &Workload, value: Option<&str>) {
+    edit_extras(cluster, value);
+    cluster.await_settled();
+    await_extras(cluster, value);
+    observation::at_rest(|| observation::of_namespace(&cluster.ns));
+}
+
+fn edit_extras(cluster: &Workload, value: Option<&str>) {
     let spec = json!({ "deletion": value.map(|_| json!({ "nodeDrainTimeoutSeconds": 77 })) });
     let metadata = json!({ "labels": { "team": value }, "annotations": { HOOK: value } });
     cluster.patch(
         DEPLOYMENT,
         json!({ "spec": { "template": { "metadata": metadata, "spec": spec } } }),
     );
-    cluster.await_settled();
-    await_extras(cluster, value);
 }
 
 #[track_caller]
@@ -37,7 +42,55 @@ fn await_extras(cluster: &Workload, value: Option<&str>) {
             .collect::<Vec<_>>()
     };
     eventually(lagging, Vec::<String>::new());
-    observation::at_rest(|| observation::of_namespace(&cluster.ns));
+}
+
+/// The manual's steps for handing one deployment to Trimtab, or back.
+fn hand_deployment(cluster: &Workload, to_trimtab: bool) {
+    let mut steps = [
+        json!({ "annotations": { "cluster.x-k8s.io/paused": to_trimtab.then_some("trimtab") } }),
+        json!({ "labels": { "cluster.x-k8s.io/watch-filter": to_trimtab.then_some("t") } }),
+    ];
+    if !to_trimtab {
+        steps.reverse();
+    }
+    let own = format!("cluster.x-k8s.io/deployment-name={}", cluster.name);
+    for metadata in steps {
+        let patch = json!({ "metadata": metadata });
+        cluster.patch(DEPLOYMENT, patch.clone());
+        for kind in [SET, MACHINE] {
+            for object in cluster.ns.select(kind, &own) {
+                cluster.ns.patch(kind, name(&object), patch.clone());
+            }
+        }
+    }
+}
+
+#[test]
+fn the_manager_removes_what_trimtab_added_to_its_deployment_however_soon_it_is_handed_back() {
+    network::in_private_network(|| {
+        let mut site = Site::start(Core::Manager);
+        site.start_trimtab(&["--watch-filter=t"]);
+        let ns = site.management.new_namespace("fleet");
+        let cluster = Workload::create(&ns, "c", 1, replicas(2));
+        cluster.await_settled();
+        let machines = sorted_names(&ns.list(MACHINE));
+
+        hand_deployment(&cluster, true);
+        edit_extras(&cluster, Some("beside"));
+        await_extras(&cluster, Some("beside"));
+        hand_deployment(&cluster, false);
+        set_extras(&cluster, None);
+
+        site.hand_to(Core::WebhooksOnly);
+        edit_extras(&cluster, Some("in-place"));
+        await_extras(&cluster, Some("in-place"));
+        site.hand_to(Core::Manager);
+        set_extras(&cluster, None);
+        assert_eq!(sorted_names(&ns.list(MACHINE)), machines);
+
+        cluster.patch(DEPLOYMENT, replicas(1));
+        cluster.await_settled();
+    });
 }
 
 #[test]
