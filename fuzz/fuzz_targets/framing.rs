@@ -1,4 +1,4 @@
-//! The splitting of a watch's body into events.
+//! The splitting of a watch's or a list's body into objects, and the reading of other answers.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|body: &[u8]| trimtab_common::watch::read_frames(body));
+libfuzzer_sys::fuzz_target!(|body: &[u8]| trimtab_common::fuzzing::body(body));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -15,8 +16,9 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use crate::{
-    cli::SharedArgs,
-    client::{Api, ServerUrl},
+    cli::{self, SharedArgs},
+    client::{Api, ServerUrl, retry::Retries},
+    files,
 };
 
 /// How often a running controller reads its kubeconfig again.
@@ -89,7 +91,8 @@ impl Connection {
 /// Gives `api` the credentials and the CA of the kubeconfig whenever they differ from `in_use`. For ever.
 pub(crate) async fn follow_kubeconfig(args: SharedArgs, api: Api, in_use: Config) {
     let paths = kubeconfig_paths(&args);
-    if paths.is_empty() {
+    // A pipe can be read only once.
+    if paths.is_empty() || !paths.iter().all(|path| path.is_file()) {
         return;
     }
     let secrets = |config: &Config| (json!(config.auth_info), config.root_cert.clone());
@@ -118,11 +121,19 @@ pub(crate) async fn follow_kubeconfig(args: SharedArgs, api: Api, in_use: Config
     }
 }
 
-/// A client for a subcommand, which fails at once where a controller would wait.
+/// A client for a subcommand. It fails at once where a controller would wait, and retries what kubectl retries.
 pub async fn connect(args: &SharedArgs, agent: &str) -> anyhow::Result<Api> {
     let connection = Connection::resolve(args).await?;
-    let api = connection.client(agent)?;
-    if let Err(failures) = api.find_ready_server().await {
+    let api = connection.client(agent)?.retrying();
+    let mut retries = Retries::as_kubectl();
+    while let Err(failures) = api.find_ready_server().await {
+        let mut errors = failures.iter().map(|(_, error)| error);
+        // A probe that has timed out counts as interrupted too, and is not worth ten more.
+        if let Some(error) = errors.find(|it| it.retry_after().is_some())
+            && retries.wait(error, true).await
+        {
+            continue;
+        }
         let failures: Vec<_> = failures
             .iter()
             .map(|(server, why)| format!("{server}: {why}"))
@@ -140,8 +151,8 @@ fn kubeconfig_paths(args: &SharedArgs) -> Vec<PathBuf> {
     if let Some(path) = &args.kubeconfig {
         return vec![path.clone()];
     }
-    if let Some(list) = env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-        let listed: Vec<_> = env::split_paths(&list)
+    if let Some(list) = env::var_os("KUBECONFIG").filter(|list| !cli::trimmed(list).is_empty()) {
+        let listed: Vec<_> = env::split_paths(&cli::trimmed(&list))
             .filter(|path| path != Path::new(""))
             .collect();
         // As kubectl, pass over missing files. If all are missing, reading them gives the error.
@@ -179,12 +190,48 @@ fn service_account(args: &SharedArgs) -> anyhow::Result<Config> {
 async fn load(paths: &[PathBuf], context: Option<String>) -> anyhow::Result<Config> {
     let mut merged = Kubeconfig::default();
     for path in paths {
-        let next = Kubeconfig::read_from(path).map_err(|error| redacted(&error))?;
         merged = merged
-            .merge(tidied(&next)?)
+            .merge(read(path)?)
             .map_err(|error| redacted(&error))?;
     }
     from_kubeconfig(merged, context).await
+}
+
+/// kube's own reader takes a file of any size.
+fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
+    let parsed =
+        Kubeconfig::from_yaml(&files::read_text(path)?).map_err(|error| redacted(&error))?;
+    let mut kubeconfig = tidied(&parsed)?;
+    // As in kubectl, a relative path starts at the kubeconfig's folder.
+    let folder = path.parent().unwrap_or(path);
+    let anchor = |file: &mut Option<String>| {
+        if let Some(file) = file {
+            *file = folder.join(&*file).display().to_string();
+        }
+    };
+    for cluster in kubeconfig
+        .clusters
+        .iter_mut()
+        .filter_map(|it| it.cluster.as_mut())
+    {
+        anchor(&mut cluster.certificate_authority);
+    }
+    for user in kubeconfig
+        .auth_infos
+        .iter_mut()
+        .filter_map(|it| it.auth_info.as_mut())
+    {
+        anchor(&mut user.client_certificate);
+        anchor(&mut user.client_key);
+        anchor(&mut user.token_file);
+        // A bare name is looked up in PATH.
+        if let Some(plugin) = &mut user.exec
+            && plugin.command.as_ref().is_some_and(|it| it.contains('/'))
+        {
+            anchor(&mut plugin.command);
+        }
+    }
+    Ok(kubeconfig)
 }
 
 /// The settings of one context of `kubeconfig`.
@@ -192,18 +239,31 @@ pub async fn from_kubeconfig(
     kubeconfig: Kubeconfig,
     context: Option<String>,
 ) -> anyhow::Result<Config> {
-    let kubeconfig = tidied(&kubeconfig)?;
+    let mut kubeconfig = tidied(&kubeconfig)?;
     let name = context.as_ref().or(kubeconfig.current_context.as_ref());
     let cluster = kubeconfig
         .contexts
         .iter()
         .find(|it| Some(&it.name) == name)
         .and_then(|it| Some(&it.context.as_ref()?.cluster));
-    let proxy = kubeconfig
+    let cluster = kubeconfig
         .clusters
-        .iter()
+        .iter_mut()
         .find(|it| Some(&it.name) == cluster)
-        .and_then(|it| it.cluster.as_ref()?.proxy_url.clone());
+        .and_then(|it| it.cluster.as_mut());
+    let mut proxy = None;
+    if let Some(cluster) = cluster {
+        proxy.clone_from(&cluster.proxy_url);
+        // Read here, since kube would take a file of any size.
+        if let (Some(path), None) = (
+            &cluster.certificate_authority,
+            &cluster.certificate_authority_data,
+        ) {
+            let pem =
+                files::read_text(path).with_context(|| format!("certificate-authority {path}"))?;
+            cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(pem));
+        }
+    }
     let options = KubeConfigOptions {
         context,
         ..KubeConfigOptions::default()
@@ -231,12 +291,6 @@ pub async fn from_kubeconfig(
 
 /// `kubeconfig` as kubectl reads it: an empty field is unset, and base64 may be wrapped over lines.
 fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
-    const PATHS: [&str; 4] = [
-        "certificate-authority",
-        "client-certificate",
-        "client-key",
-        "tokenFile",
-    ];
     fn tidy(value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(tidy),
@@ -244,10 +298,6 @@ fn tidied(kubeconfig: &Kubeconfig) -> anyhow::Result<Kubeconfig> {
                 match field {
                     Value::String(text) if name.ends_with("-data") => {
                         text.retain(|it| !it.is_ascii_whitespace());
-                    }
-                    // kube has resolved an empty path against the kubeconfig's folder.
-                    Value::String(path) if PATHS.contains(&&**name) && path.ends_with('/') => {
-                        path.clear();
                     }
                     // A plugin's arguments and variables are its own.
                     _ if name == "exec" => {}

@@ -18,6 +18,8 @@ pub mod command;
 pub mod conditions;
 pub mod connection;
 pub mod events;
+mod files;
+pub mod fuzzing;
 pub mod health;
 pub mod hosts;
 pub mod leader;

@@ -14,6 +14,7 @@ mod plan;
 
 pub use cli::Cli;
 pub use model::{crds::crds, policy::policy_crd};
+pub use plan::fuzzing;
 
 /// The binary's, the Lease's and the field manager's name.
 const NAME: &str = "trimtab-machinedeployment";

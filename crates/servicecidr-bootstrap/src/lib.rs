@@ -11,7 +11,7 @@ mod controller;
 mod model;
 mod plan;
 
-pub use model::{ServiceCIDRPool, ServiceCIDRPoolSpec, ServiceCIDRPoolStatus};
+pub use model::{ServiceCIDRPool, ServiceCIDRPoolSpec, ServiceCIDRPoolStatus, fuzzing};
 
 pub use crate::cli::Cli;
 

@@ -1,6 +1,8 @@
 //! The references under `docs/reference/`, and the charts' values and schemas.
 
 mod flags;
+#[cfg(test)]
+mod flags_as_typed;
 mod kinds;
 mod metrics;
 mod values;

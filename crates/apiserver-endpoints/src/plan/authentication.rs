@@ -5,11 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use x509_cert::{
-    certificate::{CertificateInner, Raw},
-    der::Decode,
-};
-
 /// A certificate stays this long past its expiry, for the sake of clocks that differ.
 const GRACE_SECONDS: i64 = 300;
 
@@ -46,15 +41,10 @@ pub fn blocks(text: &str) -> Vec<Option<Certificate>> {
 
 /// When a certificate expires, in Unix seconds; none if it is not one.
 pub fn expiry(certificate: &[u8]) -> Option<i64> {
-    let parsed = CertificateInner::<Raw>::from_der(certificate).ok()?;
-    parsed
-        .tbs_certificate
-        .validity
-        .not_after
-        .to_unix_duration()
-        .as_secs()
-        .try_into()
-        .ok()
+    match x509_parser::parse_x509_certificate(certificate) {
+        Ok(([], parsed)) => Some(parsed.validity().not_after.timestamp()),
+        _ => None,
+    }
 }
 
 pub fn merge(stored: &BTreeMap<String, String>, own: &Trust, now: jiff::Timestamp) -> Merge {

@@ -3,6 +3,7 @@
 pub mod authentication;
 pub mod bridge;
 pub mod conflicts;
+pub mod fuzzing;
 pub mod health;
 pub mod members;
 pub mod objects;

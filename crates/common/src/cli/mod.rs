@@ -1,13 +1,16 @@
 //! The flags that every binary takes, and the way from `main` to an exit status.
 
+mod parsing;
 mod program;
 mod shared;
 mod timing;
 mod values;
+mod variables;
 
-pub(crate) use self::timing::Timing;
 pub use self::{
+    parsing::parse,
     program::{Program, main, print},
     shared::{ListenAddress, LogFormat, SharedArgs},
     values::{duration, list_of, listed, namespace},
 };
+pub(crate) use self::{timing::Timing, values::trimmed};

@@ -1,6 +1,7 @@
 //! The way from `main` to an exit status.
 
 use std::{
+    env,
     io::{self, Write as _},
     process::ExitCode,
 };
@@ -12,8 +13,8 @@ use clap::{
 use clap_complete::Shell;
 use tracing_subscriber::EnvFilter;
 
-use super::{LogFormat, SharedArgs};
-use crate::text::one_line;
+use super::{LogFormat, SharedArgs, parse};
+use crate::{client::crypto_provider, text::one_line};
 
 /// A binary's command line.
 pub trait Program: Parser {
@@ -31,8 +32,8 @@ pub trait Program: Parser {
 
 /// The whole of a binary's `main`. Any failure is one line on standard error.
 pub fn main<P: Program>() -> ExitCode {
-    let mut command = with_variables(P::command()).subcommand(completion());
-    let parsed = command.try_get_matches_from_mut(std::env::args_os());
+    let mut command = P::command().subcommand(completion());
+    let parsed = parse(command.clone(), env::args_os(), env::vars_os());
     if let Ok(matches) = &parsed
         && let Some(asked) = matches.subcommand_matches("completion")
         && let Some(&shell) = asked.get_one::<Shell>("SHELL")
@@ -82,11 +83,7 @@ pub fn print(text: impl std::fmt::Display) {
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
-    #[expect(
-        deprecated,
-        reason = "the other provider adds a large C build, for key exchanges that few API servers offer"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crypto_provider().install_default();
     // The work is waiting on the network: one thread spends less and answers sooner than several.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -95,20 +92,6 @@ fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Res
     // A name lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     outcome
-}
-
-/// Gives each of the controller's flags its `TRIMTAB_*` variable. An empty variable counts as unset.
-fn with_variables(command: Command) -> Command {
-    command.mut_args(|flag: Arg| {
-        let Some(long) = flag.get_long() else {
-            return flag;
-        };
-        let variable = format!("TRIMTAB_{}", long.to_uppercase().replace('-', "_"));
-        if std::env::var_os(&variable).is_some_and(|value| value.is_empty()) {
-            return flag;
-        }
-        flag.env(variable).hide_env_values(true)
-    })
 }
 
 fn start_logging(args: &SharedArgs) {

@@ -1,8 +1,19 @@
 //! Values that several flags take.
 
-use std::time::Duration;
+use std::{
+    ffi::{OsStr, OsString},
+    time::Duration,
+};
 
 use clap::ValueEnum;
+
+/// `value` without the white space, the line ending or the byte order mark that a file has left around it.
+pub(crate) fn trimmed(value: &OsStr) -> OsString {
+    match value.to_str() {
+        Some(text) => text.trim_start_matches('\u{feff}').trim().into(),
+        None => value.to_owned(),
+    }
+}
 
 /// The names of `values`, as a flag takes them: with commas between.
 pub fn list_of<T: ValueEnum>(values: &[T]) -> String {
@@ -22,6 +33,7 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 }
 
 /// Parses a duration as people write it: `0`, `90s`, `1m30s`, `1.5h`. At most a year.
+/// A unit may have either case, except that `M` could mean minutes or months.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_hours(24 * 366);
     // humantime panics on a sum that just overflows, so it is given one term at a time.
@@ -31,7 +43,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     loop {
         let unit = rest.trim_start_matches(is_in_number);
         let next = unit.trim_start_matches(|it: char| !it.is_ascii_digit());
-        let term = humantime::parse_duration(&rest[..rest.len() - next.len()]);
+        let term = &rest[..rest.len() - next.len()];
+        if unit[..unit.len() - next.len()].trim() == "M" {
+            let minutes = text.trim().to_lowercase();
+            return Err(format!(
+                "M could mean minutes or months: write {minutes} for minutes, or use d for days"
+            ));
+        }
+        let term = humantime::parse_duration(&term.to_lowercase());
         total = total.saturating_add(
             term.map_err(|error| format!("expected a duration such as 30s or 10m: {error}"))?,
         );
@@ -72,8 +91,26 @@ mod tests {
             ("1 min 30 sec", 90_000),
             ("1.5h", 5_400_000),
             ("1s 1000ms", 2000),
+            ("1H30m\r\n", 5_400_000),
+            ("2 Min 500MS", 120_500),
         ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_capital_m_is_neither_minutes_nor_months() {
+        for (text, advice) in [
+            ("10M", "10m"),
+            (" 1 M ", "1 m"),
+            ("1H30M", "1h30m"),
+            ("1M30s", "1m30s"),
+        ] {
+            let refusal = duration(text).unwrap_err();
+            assert!(
+                refusal.contains(&format!("write {advice} for")),
+                "{refusal}"
+            );
         }
     }
 

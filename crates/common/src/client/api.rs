@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, LazyLock,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     time::Duration,
 };
@@ -32,6 +32,7 @@ use super::{
     error::{ApiError, Refusal},
     failover::{Failover, Servers as _},
     progress::{Revision, Unreadable, Watches},
+    retry::Retries,
     server_url::ServerUrl,
     servers::ApiServers,
     streams::ConnectionNumber,
@@ -77,6 +78,7 @@ pub(super) struct Shared {
     namespace: String,
     /// Requests since the last audit.
     unaudited: AtomicU32,
+    is_retrying: AtomicBool,
     agent: String,
     warnings_logged: Mutex<HashSet<HeaderValue>>,
     forbidden: Notify,
@@ -103,6 +105,12 @@ impl Api {
         DURATION.with_label_values(&["GET"]);
         let credentials = Credentials::new(config).map_err(anyhow::Error::msg)?;
         Self::assemble(credentials, servers, timeouts, Route::AsConfigured, agent)
+    }
+
+    /// Has the client retry as kubectl does, for a subcommand, which has no queue to do that.
+    pub(crate) fn retrying(self) -> Self {
+        self.0.is_retrying.store(true, Ordering::Relaxed);
+        self
     }
 
     /// A client of one more server of this cluster, verified against the same CA, for health checks.
@@ -145,6 +153,7 @@ impl Api {
             failover: Failover::new(servers),
             namespace,
             unaudited: AtomicU32::new(0),
+            is_retrying: AtomicBool::new(false),
             agent: agent.to_owned(),
             warnings_logged: Mutex::default(),
             forbidden: Notify::new(),
@@ -289,15 +298,15 @@ impl Api {
 
     /// Sends a request and reads all of its answer, within one deadline.
     pub(crate) async fn call(&self, request: Request<Bytes>) -> Result<Bytes, ApiError> {
-        let deadline = if request.method() == Method::GET {
+        let is_read = request.method() == Method::GET;
+        let deadline = if is_read {
             READ_DEADLINE
         } else {
             WRITE_DEADLINE
         };
-        let exchange = async { collect(self.exchange(&request).await?).await };
-        timeout(deadline, exchange)
-            .await
-            .map_err(|_| ApiError::timed_out(deadline))?
+        let attempt = || async { collect(self.exchange(&request).await?).await };
+        // Boxed, since it would otherwise be most of every reconcile's future.
+        Box::pin(self.with_retries(is_read, deadline, attempt)).await
     }
 
     /// Starts a list or a watch. The caller puts deadlines on the body.
@@ -315,9 +324,31 @@ impl Api {
         let mut request = get(url, accept)?;
         request.extensions_mut().insert(connection);
         // Boxed, so that an open watch does not keep the room that opening it took.
-        timeout(READ_DEADLINE, Box::pin(self.exchange(&request)))
-            .await
-            .map_err(|_| ApiError::timed_out(READ_DEADLINE))?
+        Box::pin(self.with_retries(true, READ_DEADLINE, || self.exchange(&request))).await
+    }
+
+    /// Each attempt has `deadline`, and one that misses it is the last.
+    async fn with_retries<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        is_read: bool,
+        deadline: Duration,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, ApiError> {
+        let mut retries = if self.0.is_retrying.load(Ordering::Relaxed) {
+            Retries::as_kubectl()
+        } else {
+            Retries::default()
+        };
+        loop {
+            let error = match timeout(deadline, attempt()).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => error,
+                Err(_) => return Err(ApiError::timed_out(deadline)),
+            };
+            if !retries.wait(&error, is_read).await {
+                return Err(error);
+            }
+        }
     }
 
     async fn exchange(&self, request: &Request<Bytes>) -> Result<Incoming, ApiError> {

@@ -17,6 +17,7 @@ use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
 use super::{ApiError, exec};
+use crate::files;
 
 /// As in client-go.
 const TOKEN_FILE_PERIOD: Duration = Duration::from_mins(1);
@@ -60,7 +61,7 @@ fn read_token(user: &AuthInfo) -> Result<Token, String> {
             ..Token::default()
         });
     };
-    let header = match (std::fs::read_to_string(path), inline) {
+    let header = match (files::read_text(path), inline) {
         (Ok(text), _) if !text.trim().is_empty() => bearer(&text)?,
         (_, Some(inline)) => bearer(inline)?,
         (Ok(_), None) => return Err(format!("the token file {path} is empty")),

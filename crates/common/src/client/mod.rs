@@ -1,4 +1,5 @@
-//! The API client: failover, a deadline on every request, and no retries, which are the queue's job.
+//! The API client: failover, a deadline on every request, and TLS. Only a subcommand's client retries: in a
+//! controller that is the queue's job.
 
 mod api;
 mod collection;
@@ -7,17 +8,22 @@ mod error;
 mod exec;
 mod failover;
 pub(crate) mod progress;
+pub(crate) mod retry;
 mod server_url;
 mod servers;
 pub(crate) mod streams;
+mod tls;
 mod transport;
 
 #[cfg(test)]
 pub(crate) use self::api::READ_DEADLINE;
-pub(crate) use self::api::{JSON, request};
 pub use self::{
     api::Api,
     collection::Collection,
     error::{ApiError, Refusal},
     server_url::ServerUrl,
+};
+pub(crate) use self::{
+    api::{JSON, request},
+    tls::crypto_provider,
 };

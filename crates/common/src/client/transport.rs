@@ -30,7 +30,7 @@ use tower::{
     BoxError, ServiceBuilder, ServiceExt, service_fn, timeout::Timeout, util::BoxCloneSyncService,
 };
 
-use super::{ApiError, ServerUrl, error::root_cause};
+use super::{ApiError, ServerUrl, error::root_cause, tls::client_config};
 
 /// Every API server's certificate has this name, while few have each server's own address.
 const SERVICE_NAME: &str = "kubernetes.default.svc";
@@ -188,7 +188,7 @@ fn tcp(config: &Config, server: &ServerUrl, route: Route) -> Result<Tcp, BoxErro
     }
     // kubectl verifies an `https` proxy against the cluster's CA too.
     let to_proxy = HttpsConnectorBuilder::new()
-        .with_tls_config(config.rustls_client_config()?)
+        .with_tls_config(client_config(config)?)
         .https_or_http()
         .enable_http1()
         .wrap_connector(direct);
@@ -201,7 +201,7 @@ fn tcp(config: &Config, server: &ServerUrl, route: Route) -> Result<Tcp, BoxErro
 
 fn tls(config: &Config, name: Option<&str>, tcp: Tcp) -> Result<HttpsConnector<Tcp>, BoxError> {
     let mut builder = HttpsConnectorBuilder::new()
-        .with_tls_config(config.rustls_client_config()?)
+        .with_tls_config(client_config(config)?)
         .https_or_http();
     if let Some(name) = name {
         let name = ServerName::try_from(name.to_owned())?;

@@ -17,9 +17,11 @@ mod wire;
 
 pub use kube::runtime::watcher::Event;
 
-#[cfg(fuzzing)]
-pub use self::wire::read_frames;
-pub(crate) use self::{session::run, state::Liveness, wire::Encoding};
+pub(crate) use self::{
+    session::run,
+    state::Liveness,
+    wire::{Encoding, read_body},
+};
 pub use self::{source::Source, state::WatchStatus};
 pub(crate) use crate::client::progress::PendingWrite;
 pub use crate::client::progress::{Revision, Unreadable};

@@ -185,6 +185,11 @@ impl<T: 'static> Source<T> {
         }
     }
 
+    /// Decodes `object` and lets a panic through, for `fuzz/`.
+    pub fn fuzz(&self, object: &[u8]) {
+        let _ = (self.decode)(object);
+    }
+
     /// Logs an object that cannot be read.
     pub(super) fn decode(&self, object: &[u8]) -> Result<T, Box<Unreadable>> {
         let cause = match catch_unwind(AssertUnwindSafe(|| (self.decode)(object))) {

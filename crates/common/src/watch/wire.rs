@@ -305,9 +305,8 @@ impl From<io::Error> for ApiError {
     }
 }
 
-/// Reads `body` to its end in each encoding, for `fuzz/`.
-#[cfg(fuzzing)]
-pub fn read_frames(body: &[u8]) {
+/// Reads `body` as a watch and as a list, in each encoding, for `fuzz/`.
+pub(crate) fn read_body(body: &[u8]) {
     for encoding in [Encoding::Json, Encoding::Protobuf] {
         let mut rest = tokio::io::BufReader::with_capacity(7, body);
         let mut buffer = Vec::new();
@@ -316,6 +315,9 @@ pub fn read_frames(body: &[u8]) {
         {
             let _ = encoding.identity(frame.object);
         }
+        let mut rest = tokio::io::BufReader::with_capacity(7, body);
+        let page = encoding.read_page(&mut rest, |item| drop(encoding.identity(item)));
+        let _ = futures::FutureExt::now_or_never(page);
     }
 }
 

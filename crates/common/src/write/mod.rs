@@ -4,7 +4,7 @@ pub(crate) mod futility;
 mod request;
 mod writer;
 
-pub(crate) use self::writer::WRITES;
+pub(crate) use self::{request::revision_in, writer::WRITES};
 pub use self::{
     request::{Body, Write},
     writer::Writer,

@@ -7,6 +7,7 @@ mod decoding;
 mod differential;
 mod faults;
 mod handover;
+mod input;
 mod inspection;
 mod isolation;
 mod outage;
@@ -16,6 +17,7 @@ mod process;
 mod promise;
 mod random;
 mod reports;
+mod retries;
 mod traffic;
 
 use std::{ops::Deref, path::Path, process::Command, sync::LazyLock};

@@ -8,6 +8,7 @@ pub mod bounds;
 pub mod cluster;
 pub mod connection;
 pub mod deployment;
+pub mod fuzzing;
 pub mod health_check;
 pub mod inherit;
 pub mod kubeconfig;

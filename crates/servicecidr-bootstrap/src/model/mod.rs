@@ -3,6 +3,7 @@
 mod address;
 pub mod conditions;
 mod family;
+pub mod fuzzing;
 pub mod namespace;
 mod node;
 mod pool;

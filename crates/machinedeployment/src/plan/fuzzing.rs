@@ -1,0 +1,22 @@
+//! Hands input to this crate's decoders, for `fuzz/`. None of them may panic.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::{deployment::progress::ProgressRecord, validation};
+use crate::model::{Crd, GroupSpec, manifests};
+
+/// An object, without its envelope.
+pub fn protobuf(message: &[u8]) {
+    Crd::source().fuzz(message);
+}
+
+/// A manifest, or the text of a field or an annotation.
+pub fn text(text: &str) {
+    let _ = manifests::parse(text);
+    ProgressRecord::parse(text);
+    validation::version(text);
+    let _ = validation::amount("maxSurge", &IntOrString::String(text.into()), 1000, true);
+    let mut spec = GroupSpec::default();
+    spec.machine_naming.template = Some(text.into());
+    let _ = validation::machine_name(&spec, "set", "bcdfg");
+}
