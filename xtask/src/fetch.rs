@@ -81,6 +81,31 @@ const PACKAGES: &[Package] = &[
     },
 ];
 
+/// As [`ensure`], and prints the version of each, so that a result says what it was had on.
+pub fn ensure_and_announce(programs: &[&str]) -> anyhow::Result<()> {
+    ensure(programs)?;
+    let describe = |program: &&str| match tools::version(program) {
+        Some(version) => format!("{program} {version}"),
+        None => (*program).to_owned(),
+    };
+    let all: Vec<_> = programs.iter().map(describe).collect();
+    println!("Using {}.", all.join(", "));
+    Ok(())
+}
+
+/// Prints the version of Cluster API's programs, as `clusterctl` gives it.
+pub fn announce_cluster_api() -> anyhow::Result<()> {
+    let folder = tools::folder_in("TRIMTAB_TEST_CAPI")
+        .context("TRIMTAB_TEST_CAPI must name the folder of Cluster API's programs")?;
+    let version = tools::version_of(&folder.join("clusterctl"));
+    println!(
+        "Using Cluster API {} from {}.",
+        version.as_deref().unwrap_or("of unknown version"),
+        folder.display()
+    );
+    Ok(())
+}
+
 /// Makes sure that the lab will find each of `programs`.
 pub fn ensure(programs: &[&str]) -> anyhow::Result<()> {
     for program in programs {
@@ -112,6 +137,8 @@ pub fn ensure(programs: &[&str]) -> anyhow::Result<()> {
             .iter()
             .copied()
             .filter(|it| it == program || (*it != SERVER[0] && package.programs.contains(it)))
+            // What is there already may be the user's own.
+            .filter(|it| !tools::location(it).exists())
             .collect();
         let archive = download(package)
             .with_context(|| format!("fetching {} from conda-forge", package.file))?;

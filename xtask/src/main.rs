@@ -12,6 +12,7 @@ mod lint;
 mod node;
 mod reference;
 mod report;
+mod suites;
 mod test;
 
 use clap::Parser;

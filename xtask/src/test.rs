@@ -1,9 +1,22 @@
 //! Runs the tests, with the programs that they need.
 
 use clap::builder::PossibleValuesParser;
-use trimtab_lab::suite::CONTROLLERS;
+use trimtab_lab::{suite::CONTROLLERS, tools};
 
-use crate::{cargo, fetch, node};
+use crate::{cargo, fetch, node, suites};
+
+const PROGRAMS: [&str; 7] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kubectl",
+    "helm",
+    "prometheus",
+];
+
+/// With one of these flags of the harness, the suites take turns, so that what they print can be read.
+const SHOWS_OUTPUT: [&str; 4] = ["--nocapture", "--no-capture", "--show-output", "--list"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,27 +30,40 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    fetch::ensure(&[
-        "etcd",
-        "kube-apiserver",
-        "kube-controller-manager",
-        "kube-proxy",
-        "kubectl",
-        "helm",
-        "prometheus",
-    ])?;
-    if args.only.as_deref() == Some("node") {
-        fetch::ensure(&["kubelet", "kube-scheduler"])?;
-        node::prepare()?;
+    let only = args.only.as_deref();
+    let mut programs = PROGRAMS.to_vec();
+    if only == Some("node") {
+        programs.extend(["kubelet", "kube-scheduler"]);
     }
-    // Always the whole workspace: a single package would resolve other features, and build everything again.
-    let mut command = cargo::command(&["test", "--workspace", "--locked", "--no-fail-fast"]);
-    if let Some(only) = &args.only {
-        command.args(["--test", only]);
+    fetch::ensure_and_announce(&programs)?;
+    match only {
+        Some("node") => node::prepare()?,
+        Some("cluster-api") => fetch::announce_cluster_api()?,
+        _ => {}
     }
-    // Tests mostly wait, so two cores carry four; and each may start a control plane, so many cores no more.
+
+    let shows_output = args.harness.iter().any(|it| SHOWS_OUTPUT.contains(&&**it));
+    if only.is_none() && !shows_output {
+        if !suites::run_all(&args.harness)? {
+            // The totals stay the last line.
+            std::process::exit(1);
+        }
+        return Ok(());
+    }
+    let mut command = suites::cargo_test();
+    command.args(only.iter().flat_map(|only| ["--test", only]));
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
-        command.env("RUST_TEST_THREADS", "4");
+        // Tests mostly wait, so two cores carry several; but Cluster API's programs keep a core busy for each.
+        let threads = if only == Some("cluster-api") {
+            "2"
+        } else {
+            "6"
+        };
+        command.env("RUST_TEST_THREADS", threads);
+    }
+    // Each test runs in its own crate's folder, where a relative path would lead elsewhere.
+    for variable in ["TRIMTAB_TEST_CAPI", "TRIMTAB_TEST_CAPI_CRDS"] {
+        command.envs(tools::folder_in(variable).map(|folder| (variable, folder)));
     }
     cargo::finish(command.arg("--").args(&args.harness))
 }

@@ -76,7 +76,24 @@ impl Client {
     }
 
     /// Sends any request, and returns the bytes of the answer.
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "callers build the request in place"
+    )]
     pub fn send(
+        &self,
+        request: http::Request<Vec<u8>>,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, Failure> {
+        let attempt = || match self.send_once(request.clone(), deadline) {
+            // On etcd 3.6 a server refuses reads of a kind until its watch cache has filled.
+            Err(failure) if failure.code == 429 && request.method() == "GET" => Err(failure),
+            outcome => Ok(outcome),
+        };
+        crate::poll_for(deadline, attempt)?
+    }
+
+    fn send_once(
         &self,
         request: http::Request<Vec<u8>>,
         deadline: Duration,
@@ -218,11 +235,11 @@ impl Client {
         self.try_patch(kind, name, patch).expect("patch")
     }
 
-    /// The object; null if there is none.
+    /// The object; null if there is none. Its kind must be served, or any object would seem to have gone.
     #[track_caller]
     pub fn get(&self, kind: Kind, name: &str) -> Value {
         match self.call("GET", &self.path(kind, name), &Value::Null) {
-            Err(Failure { code: 404, .. }) => Value::Null,
+            Err(Failure { code: 404, message }) if !is_unserved(&message) => Value::Null,
             outcome => outcome.expect("get"),
         }
     }
@@ -335,6 +352,12 @@ impl Client {
             _task: AbortOnDropHandle::new(task),
         })
     }
+}
+
+/// Whether a 404 is about the path, and not about an object.
+fn is_unserved(message: &str) -> bool {
+    message.starts_with("404 page not found")
+        || message == "the server could not find the requested resource"
 }
 
 /// One watch event.

@@ -1,7 +1,7 @@
 //! A control plane: one etcd, API servers, and on request a kube-controller-manager.
 
 use std::{
-    fs,
+    fs::{self, File, TryLockError},
     net::{IpAddr, Ipv4Addr, SocketAddr},
     ops::Deref,
     path::{Path, PathBuf},
@@ -13,7 +13,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    Child, Client, kinds,
+    Child, Client, Request, audit, kinds,
     network::{self, free_port},
     pki::{self, Authority},
     scratch_dir, text, tools, traffic,
@@ -28,7 +28,7 @@ pub struct Options {
     pub addresses: Vec<IpAddr>,
     /// More flags for each API server; a later flag overrides an earlier.
     pub flags: Vec<String>,
-    /// Whether etcd syncs to disk and nothing is audited, as a benchmark needs.
+    /// Whether etcd syncs to disk, nothing is audited and Go runs with its defaults, as a benchmark needs.
     pub realistic: bool,
     /// Whether admission gives Pods their service account's token, as a kubelet needs.
     pub mounts_tokens: bool,
@@ -58,6 +58,7 @@ pub struct Cluster {
     etcd_ports: [u16; 2],
     options: Options,
     dir: PathBuf,
+    audit: audit::Reader,
 }
 
 /// One kube-apiserver.
@@ -68,19 +69,6 @@ pub struct ApiServer {
     pub process: Child,
     /// An administrator's client of this server.
     pub client: Client,
-}
-
-/// One request from the audit log.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "the fields are the audit log's")]
-pub struct Request {
-    pub verb: String,
-    pub group: String,
-    /// With its subresource, as RBAC writes it; or the URL of a request that has no resource.
-    pub resource: String,
-    pub namespace: String,
-    pub name: String,
-    pub code: u64,
 }
 
 impl ApiServer {
@@ -123,6 +111,7 @@ impl Cluster {
 
     /// A control plane whose etcd `load` fills, given its URL, before any API server starts.
     pub fn start_preloaded(options: Options, load: impl FnOnce(&str)) -> Self {
+        let _turn = await_turn_to_start();
         let dir = scratch_dir();
         let authority = Authority::new("lab");
         let etcd_ports = [free_port(), free_port()];
@@ -138,17 +127,13 @@ impl Cluster {
             ],
         );
         let (signing_key, verifying_key) = pki::signing_keys();
-        let audit = json!({ "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
-            { "level": "None", "users": ["admin", "system:apiserver"] },
-            { "level": "Metadata" },
-        ]});
         for (name, content) in [
             ("ca.crt", authority.pem()),
             ("server.crt", serving.certificate),
             ("server.key", serving.key),
             ("sa.key", signing_key),
             ("sa.pub", verifying_key),
-            ("audit.json", audit.to_string()),
+            ("audit.json", audit::policy().to_string()),
         ] {
             fs::write(dir.join(name), content).expect("a scratch file");
         }
@@ -160,6 +145,7 @@ impl Cluster {
             etcd_ports,
             options,
             dir,
+            audit: audit::Reader::default(),
         };
         load(&cluster.etcd_url());
         for ip in cluster.options.addresses.clone() {
@@ -305,7 +291,7 @@ impl Cluster {
 
     /// Starts the real kube-controller-manager, as the user `kcm`, with only these controllers.
     pub fn controller_manager(&self, controllers: &str, flags: &[&str]) -> Child {
-        let mut command = Command::new(tools::find("kube-controller-manager"));
+        let mut command = server_command("kube-controller-manager", self.options.realistic);
         command
             .arg("--kubeconfig")
             .arg(self.kubeconfig("kcm"))
@@ -322,6 +308,7 @@ impl Cluster {
         let mut command = Command::new(tools::find("kubectl"));
         command
             .current_dir(tools::workspace())
+            .envs(tools::FRUGAL)
             .arg("--cache-dir")
             .arg(self.dir.join("kubectl"));
         crate::run(
@@ -335,7 +322,8 @@ impl Cluster {
 
     /// Applies the CRDs at `path`, from the workspace's root, and waits until they are served.
     pub fn install_crds(&self, path: &str) {
-        self.kubectl(&["apply", "--server-side", "-f", path])
+        // The server validates them. kubectl would first have it render the whole API's schema.
+        self.kubectl(&["apply", "--server-side", "--validate=false", "-f", path])
             .succeeded();
         self.wait_for_crds();
     }
@@ -350,47 +338,26 @@ impl Cluster {
 
     /// Every request that `user` has made.
     pub fn requests(&self, user: &str) -> Vec<Request> {
-        let logs = self
-            .servers
-            .iter()
-            .filter_map(|server| fs::read_to_string(self.audit_log(server.address)).ok());
-        let (logs, needle): (String, _) = (logs.collect(), format!(r#""username":"{user}""#));
-        let entries = logs
-            .lines()
-            .filter(|line| line.contains(&needle))
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        // A watch is logged when it starts, and again when it ends.
-        let entries = entries
-            .filter(|entry| (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted"));
-        let request = |entry: Value| {
-            let field = |name: &str| text(&entry["objectRef"][name]).to_owned();
-            let resource = match (field("resource"), field("subresource")) {
-                (resource, _) if resource.is_empty() => text(&entry["requestURI"]).to_owned(),
-                (resource, part) if part.is_empty() => resource,
-                (resource, part) => format!("{resource}/{part}"),
-            };
-            let verb = text(&entry["verb"]).to_owned();
-            let code = entry["responseStatus"]["code"].as_u64().unwrap_or(0);
-            Request {
-                verb,
-                group: field("apiGroup"),
-                resource,
-                namespace: field("namespace"),
-                name: field("name"),
-                code,
-            }
-        };
-        entries.map(request).collect()
+        assert!(!self.options.realistic, "this cluster has no audit log");
+        let logs = self.servers.iter().map(|it| self.audit_log(it.address));
+        logs.flat_map(|log| self.audit.requests(&log, user))
+            .collect()
     }
 
     /// Every change that `user` has tried to make, Leases and Events aside.
     pub fn writes(&self, user: &str) -> Vec<Request> {
         let mut requests = self.requests(user);
-        requests.retain(|request| {
-            !["get", "list", "watch"].contains(&&*request.verb)
-                && !["leases", "events", "selfsubjectaccessreviews"].contains(&&*request.resource)
-        });
+        requests.retain(Request::is_write);
         requests
+    }
+
+    /// Checks that `user` has made requests, and that none of them is `unwanted`.
+    #[track_caller]
+    pub fn assert_no_request(&self, user: &str, unwanted: impl Fn(&Request) -> bool) {
+        let mut requests = self.requests(user);
+        assert!(!requests.is_empty(), "the audit log has nothing of {user}");
+        requests.retain(unwanted);
+        assert_eq!(requests, []);
     }
 
     fn audit_log(&self, address: SocketAddr) -> PathBuf {
@@ -398,7 +365,7 @@ impl Cluster {
     }
 
     fn spawn_server(&self, address: SocketAddr, flags: &[&str]) -> ApiServer {
-        let mut command = Command::new(tools::find("kube-apiserver"));
+        let mut command = server_command("kube-apiserver", self.options.realistic);
         command.current_dir(&self.dir).args([
             &format!("--etcd-servers={}", self.etcd_url()),
             &format!("--bind-address={}", address.ip()),
@@ -437,9 +404,38 @@ impl Cluster {
     }
 }
 
-fn start_etcd(dir: &Path, ports: [u16; 2], durable: bool) -> Child {
+/// Lets only a few control planes start at once, among all processes. A start takes seconds of CPU time, so a
+/// crowd of them would miss their deadlines together, and starve the tests that are under way.
+fn await_turn_to_start() -> File {
+    let folder = tools::target_dir().join("lab");
+    fs::create_dir_all(&folder).expect("a folder in target/");
+    // One more than there are cores, since a start also waits.
+    let turns = std::thread::available_parallelism().map_or(1, usize::from) + 1;
+    loop {
+        for turn in 0..turns {
+            let file =
+                File::create(folder.join(format!("start-{turn}.lock"))).expect("a lock file");
+            match file.try_lock() {
+                Ok(()) => return file,
+                Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(error)) => panic!("{}: {error}", folder.display()),
+            }
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn server_command(program: &str, realistic: bool) -> Command {
+    let mut command = Command::new(tools::find(program));
+    if !realistic {
+        command.envs(tools::FRUGAL);
+    }
+    command
+}
+
+fn start_etcd(dir: &Path, ports: [u16; 2], realistic: bool) -> Child {
     let [client, peer] = ports.map(|port| format!("http://127.0.0.1:{port}"));
-    let mut command = Command::new(tools::find("etcd"));
+    let mut command = server_command("etcd", realistic);
     command.arg("--data-dir").arg(dir.join("etcd"));
     command.args([
         "--listen-client-urls",
@@ -454,7 +450,7 @@ fn start_etcd(dir: &Path, ports: [u16; 2], durable: bool) -> Child {
         "--heartbeat-interval=20",
         "--election-timeout=200",
     ]);
-    let etcd = Child::spawn(command.args((!durable).then_some("--unsafe-no-fsync")));
+    let etcd = Child::spawn(command.args((!realistic).then_some("--unsafe-no-fsync")));
     etcd.wait_until("be healthy", || {
         network::http_get(&format!("{client}/health")).is_some_and(|(code, _)| code == 200)
     });

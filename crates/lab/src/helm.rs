@@ -13,6 +13,7 @@ pub fn helm(cluster: Option<&Cluster>, args: &[&str], values: &Value) -> Output 
     command
         .current_dir(tools::workspace())
         .env_clear()
+        .envs(tools::FRUGAL)
         .env("HOME", &home)
         .args(args);
     command.envs(cluster.map(|cluster| ("KUBECONFIG", cluster.kubeconfig("admin"))));

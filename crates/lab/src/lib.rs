@@ -4,6 +4,7 @@
 //! panics on what it does not expect: its callers are tests.
 #![expect(clippy::missing_panics_doc, reason = "see above")]
 
+mod audit;
 pub mod capi;
 mod child;
 mod client;
@@ -28,9 +29,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use audit::Request;
 pub use child::{Child, Signal, own_heap, scratch_dir};
 pub use client::{Client, Failure, Seen, Watch};
-pub use cluster::{ApiServer, Cluster, Options, Request};
+pub use cluster::{ApiServer, Cluster, Options};
 pub use controller::{Controller, Output, run};
 pub use helm::helm;
 pub use serde_json::{Value, json};
@@ -85,9 +87,17 @@ pub fn poll_for<T, E>(deadline: Duration, mut probe: impl FnMut() -> Result<T, E
         if outcome.is_ok() || started.elapsed() > deadline {
             return outcome;
         }
-        std::thread::sleep(
-            (started.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_millis(100)),
-        );
+        std::thread::sleep(pause_after(started.elapsed()));
+    }
+}
+
+/// A short wait is polled often. A long one is for some timer, and each poll takes CPU time from other tests.
+fn pause_after(waited: Duration) -> Duration {
+    let millis = Duration::from_millis;
+    if waited < Duration::from_secs(2) {
+        (waited / 5).clamp(millis(5), millis(100))
+    } else {
+        (waited / 20).min(millis(300))
     }
 }
 

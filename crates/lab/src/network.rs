@@ -3,11 +3,8 @@
 use std::{
     env,
     net::{IpAddr, Ipv4Addr, TcpListener},
+    ops::Range,
     process::Command,
-    sync::{
-        LazyLock,
-        atomic::{AtomicU16, Ordering},
-    },
     time::Duration,
 };
 
@@ -15,24 +12,35 @@ use parking_lot::Mutex;
 
 use crate::Child;
 
-static TURNS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
+static TURNS: [Mutex<()>; 5] = [const { Mutex::new(()) }; 5];
 
 const INSIDE: &str = "TRIMTAB_LAB_PRIVATE_NETWORK";
 
 /// A port that nothing listens on, from below the range that outgoing connections take theirs from.
 pub fn free_port() -> u16 {
-    // A private network has no strangers, but Cluster API's development provider takes ports from 19000 up.
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| {
-        AtomicU16::new(if is_private() {
-            10_000
-        } else {
-            fastrand::u16(10_000..30_000)
-        })
-    });
-    let mut candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    candidates
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        .expect("the search never ends")
+    static CURRENT: Mutex<Range<u16>> = Mutex::new(0..0);
+    let mut block = CURRENT.lock();
+    loop {
+        match block.next() {
+            Some(port) if TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() => return port,
+            Some(_) => {}
+            None => *block = reserve_ports(),
+        }
+    }
+}
+
+/// A block of ports that no other lab takes, though a port stays free until its program has started.
+/// Listening at the first until this process ends is what reserves the rest.
+fn reserve_ports() -> Range<u16> {
+    const SIZE: u16 = 100;
+    // The lowest first, since Cluster API's development provider takes ports from 19000 up.
+    for first in (10_000..32_000).step_by(SIZE.into()) {
+        if let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, first)) {
+            std::mem::forget(listener);
+            return first + 1..first + SIZE;
+        }
+    }
+    panic!("no block of ports is free");
 }
 
 /// A client for plain HTTP on this machine.

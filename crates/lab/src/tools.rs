@@ -3,6 +3,8 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
 };
 
 /// The Kubernetes release that is used unless another is asked for.
@@ -33,24 +35,40 @@ pub fn target_dir() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-/// The Kubernetes release under test: `TRIMTAB_TEST_KUBERNETES`, such as `1.33`.
+/// The pinned Kubernetes release that is asked for: `TRIMTAB_TEST_KUBERNETES`, such as `1.33`.
 pub fn kubernetes() -> String {
     env::var("TRIMTAB_TEST_KUBERNETES").unwrap_or(DEFAULT_KUBERNETES.into())
 }
 
-/// The folder that `KUBEBUILDER_ASSETS` names, to be used in place of any download.
-pub fn own_assets() -> Option<PathBuf> {
-    env::var_os("KUBEBUILDER_ASSETS")
+/// The minor version of the API server under test, wherever it comes from: 36 for 1.36.2.
+pub fn server_minor() -> u32 {
+    static MINOR: LazyLock<u32> = LazyLock::new(|| {
+        version("kube-apiserver")
+            .and_then(|version| version.split('.').nth(1)?.parse().ok())
+            .expect("kube-apiserver gives its version")
+    });
+    *MINOR
+}
+
+/// The folder that `variable` names. A relative path starts at the workspace's root.
+pub fn folder_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable)
         .filter(|folder| !folder.is_empty())
-        .map(PathBuf::from)
+        .map(|folder| workspace().join(folder))
+}
+
+/// The folder that `KUBEBUILDER_ASSETS` names, whose programs are used in place of the pinned ones.
+pub fn own_assets() -> Option<PathBuf> {
+    folder_in("KUBEBUILDER_ASSETS")
 }
 
 /// Where `program` is, or will be once fetched.
 pub fn location(program: &str) -> PathBuf {
     let fetched = target_dir().join("tools");
-    let of_control_plane = program.starts_with("kube") || program == "etcd";
+    // These two are what the variable is set for: a misspelt folder must not pass on the pinned ones.
+    let is_required = ["etcd", "kube-apiserver"].contains(&program);
     match own_assets().map(|folder| folder.join(program)) {
-        Some(own) if of_control_plane || own.exists() => own,
+        Some(own) if is_required || own.exists() => own,
         // Only the API server varies: the controller manager is the oracle, and stays 1.34.
         _ if program == "kube-apiserver" && kubernetes() != DEFAULT_KUBERNETES => {
             fetched.join(kubernetes()).join(program)
@@ -59,12 +77,45 @@ pub fn location(program: &str) -> PathBuf {
     }
 }
 
+/// The version that `program` gives for itself, such as `1.36.2`. Some builds give none.
+pub fn version(program: &str) -> Option<String> {
+    version_of(&find(program))
+}
+
+/// As [`version`], for the program at `path`.
+pub fn version_of(path: &Path) -> Option<String> {
+    let args: &[&str] = match path.file_name()?.to_str()? {
+        "kubectl" => &["version", "--client"],
+        "helm" => &["version", "--short"],
+        "clusterctl" => &["version", "--output=short"],
+        _ => &["--version"],
+    };
+    let mut command = Command::new(path);
+    // clusterctl would otherwise ask GitHub for its newest release.
+    command.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
+    let output = command.args(args).output().ok()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let words = printed.lines().next()?.split([' ', '+']);
+    words
+        .map(|word| word.trim_start_matches('v'))
+        .find(|word| word.starts_with(|it: char| it.is_ascii_digit()))
+        .map(String::from)
+}
+
+/// Has a Go program spend memory to save CPU time: collecting garbage is a quarter of an API server's start, and
+/// spare threads spin between small requests.
+pub(crate) const FRUGAL: [(&str, &str); 3] = [
+    ("GOGC", "400"),
+    ("GOMEMLIMIT", "768MiB"),
+    ("GOMAXPROCS", "1"),
+];
+
 /// The path of `program`, which must exist.
 pub fn find(program: &str) -> PathBuf {
     let path = location(program);
     assert!(
         path.exists(),
-        "{} is missing: `cargo xtask test` fetches it, unless KUBEBUILDER_ASSETS is set",
+        "{} is missing: `cargo xtask test` fetches it, unless KUBEBUILDER_ASSETS should have it",
         path.display()
     );
     path

@@ -81,7 +81,7 @@ enum Benchmark {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         // The measuring side competes for the same cores, so it is optimised too.
-        fetch::ensure(&[
+        fetch::ensure_and_announce(&[
             "etcd",
             "kube-apiserver",
             "kube-controller-manager",
@@ -131,6 +131,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::Machinedeployment => {
                 machinedeployment::run(&args.machines, args.runs);
                 if capi::folder().is_some() && !args.alone {
+                    fetch::announce_cluster_api()?;
                     in_private_network("machinedeployment", args)?;
                 } else {
                     eprintln!(

@@ -51,7 +51,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if !network::is_private() {
-        fetch::ensure(&[
+        fetch::ensure_and_announce(&[
             "etcd",
             "kube-apiserver",
             "kube-controller-manager",

@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         apiserver_endpoints::show();
         return Ok(());
     }
-    fetch::ensure(&["etcd", "kube-apiserver", "kubectl"])?;
+    fetch::ensure_and_announce(&["etcd", "kube-apiserver", "kubectl"])?;
     if args.keep {
         fetch::ensure(&["kube-controller-manager"])?;
     }
