@@ -28,7 +28,7 @@ pub fn run(site: &Site, observer: &Observer, duration: Duration) -> anyhow::Resu
         for (position, replica) in site.replicas.iter().enumerate() {
             memory[position].push(sums[position] / f64::from(SAMPLES_PER_PERIOD));
             // The client's series appear as each verb and status is first met, and are bounded by those.
-            let page = replica.process.get("/metrics").1;
+            let page = replica.process.metrics();
             series[position].push(
                 page.lines()
                     .filter(|it| !it.starts_with('#') && !it.starts_with("trimtab_api_"))

@@ -12,8 +12,8 @@ const HEADER: [&str; 4] = ["Metric", "Type", "Labels", "Meaning"];
 /// Also leaves each controller's `/metrics` in `target/metrics`, for promtool.
 pub fn page() -> anyhow::Result<File> {
     let cluster = suite::cluster();
-    let served = suite::exercise(&cluster, &tools::target_dir().join("debug"))
-        .map(|it| it.get("/metrics").1);
+    let served =
+        suite::exercise(&cluster, &tools::target_dir().join("debug")).map(|it| it.metrics());
     let folder = tools::target_dir().join("metrics");
     fs::create_dir_all(&folder)?;
     for (controller, text) in CONTROLLERS.iter().zip(&served) {

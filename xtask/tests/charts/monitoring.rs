@@ -149,8 +149,7 @@ fn every_query_names_series_that_exist_and_no_series_names_a_service() {
 
         let count = || {
             running.each_ref().map(|it| {
-                it.get("/metrics")
-                    .1
+                it.metrics()
                     .lines()
                     .filter(|line| !line.starts_with("trimtab_api_"))
                     .count()

@@ -115,6 +115,7 @@ impl<'a> Audit<'a> {
     /// Checks that the release can only read.
     #[track_caller]
     pub fn expect_read_only(&self) {
+        assert!(!self.grants().is_empty() && !self.requests().is_empty());
         let writes = self
             .grants()
             .into_iter()

@@ -37,12 +37,8 @@ fn the_config_map_is_merged_restored_and_never_duelled_over() {
 
         let without_flags = site.beside(1, &[]);
         await_hosts(&site.via(1), &[1]);
-        assert!(
-            site.cluster
-                .requests("trimtab")
-                .iter()
-                .all(|request| request.resource != "configmaps")
-        );
+        site.cluster
+            .assert_no_request("trimtab", |it| it.resource == "configmaps");
         drop(without_flags);
 
         let trimtab = site.beside(

@@ -101,11 +101,8 @@ fn an_instance_that_starts_in_mid_move_leaves_upstreams_objects_alone() {
         let instance = site.beside(1, &[]);
         await_bridge(&client, 2);
         await_checks(&instance, 20);
-        let writes = site.cluster.writes("trimtab");
-        assert!(
-            writes.iter().all(|write| write.name != "kubernetes"),
-            "{writes:?}"
-        );
+        site.cluster
+            .assert_no_request("trimtab", |it| it.is_write() && it.name == "kubernetes");
 
         // With no instance left, nobody would keep the bridge true.
         assert!(instance.terminate().success());

@@ -107,11 +107,16 @@ fn a_server_that_the_ca_does_not_vouch_for_gets_no_credentials_and_is_published_
             unchecked.count("trimtab_apiserver_endpoints_checks_total", &[]),
             0
         );
-        let metrics = String::from_utf8(stranger.read("/metrics", "text/plain").unwrap()).unwrap();
-        assert!(
-            !metrics.contains(r#"authentication_attempts{result="error"}"#),
-            "it was shown a certificate"
-        );
+        let has_seen_a_certificate = || {
+            let metrics = stranger.read("/metrics", "text/plain").unwrap();
+            String::from_utf8_lossy(&metrics).contains(r#"authentication_attempts{result="error"}"#)
+        };
+        assert!(!has_seen_a_certificate());
+        // That series does appear when the server is shown one.
+        let user = site.cluster.credentials("trimtab", None);
+        let trusting = Client::new(&stranger.write_kubeconfig(&stranger.servers[0].url(), &user));
+        assert_eq!(trusting.read("/readyz", "*/*").unwrap_err().code, 401);
+        assert!(has_seen_a_certificate());
     });
 }
 

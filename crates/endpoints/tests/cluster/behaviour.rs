@@ -114,13 +114,13 @@ fn a_pod_that_cannot_be_published_does_not_stop_its_service() {
         ns.wait_for_event("web", "InvalidIPAddress")
             .contains(r#"Pod loop is left out: its IP "127.0.0.1" is a loopback"#)
     );
-    ns.create(
-        POD,
-        merged(
-            pod("unscheduled", "web", "", "010.001.000.002"),
-            json!({ "spec": { "nodeName": null } }),
-        ),
+    // From 1.36 the API server refuses leading zeros, but what it stored earlier keeps them.
+    let stored = merged(
+        pod("unscheduled", "web", "", "010.001.000.002"),
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "namespace": "unfit", "uid": "u" }, "spec": { "nodeName": null } }),
     );
+    let key = "/registry/pods/unfit/unscheduled".to_owned();
+    etcd::put(&SHARED.0.etcd_url(), [(key, stored)]);
     ns.set_ready("p0", false);
     eventually(|| ns.listed("web"), ["10.1.0.2", "10.1.0.1 unready"]);
     eventually(|| ns.published("web"), ["10.1.0.1 unready"]);
@@ -180,6 +180,8 @@ fn a_terminating_namespace_gets_updates_and_no_retried_create() {
             .iter()
             .any(|write| write.code == 403)
     });
+    // A failure is logged only after the server has refused.
+    resync(&ns);
     assert!(
         !SHARED.1.log().contains("terminating/web"),
         "{}",
@@ -208,11 +210,7 @@ fn too_many_addresses_to_mirror_are_reported_and_counted() {
             &[]
         ) > 0
     );
-    assert!(
-        lab.requests("too-many")
-            .iter()
-            .all(|request| !["pods", "nodes"].contains(&&*request.resource))
-    );
+    lab.assert_no_request("too-many", |it| ["pods", "nodes"].contains(&&*it.resource));
 }
 
 #[test]

@@ -147,7 +147,14 @@ echo '{{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential
     fs::set_permissions(&plugin, fs::Permissions::from_mode(0o700)).unwrap();
     let user = json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": plugin, "interactiveMode": "Never" } });
     let kubeconfig = lab.write_kubeconfig(&lab.servers[0].url(), &user);
-    let trimtab = Controller::start(BINARY, &kubeconfig, &["--leader-elect-namespace=plugin"]);
+    let trimtab = Controller::start(
+        BINARY,
+        &kubeconfig,
+        &[
+            "--leader-elect-namespace=plugin",
+            "--log-level=info,trimtab_common=trace",
+        ],
+    );
     web(&lab.ns, &["10.1.0.1"]);
     let count = || fs::read_to_string(&runs).unwrap().lines().count() as u64;
     wait_until("a second run", || count() >= 2);

@@ -175,9 +175,9 @@ fn comparable(object: Value) -> Value {
 
 #[test]
 fn protobuf_and_json_give_the_same_records() {
-    let lab = Vacant::new("decoding");
-    let ns = &lab.ns;
-    let trimtab = lab.trimtab(&[]);
+    let lab = cluster_with_legacy_ips();
+    let ns = &lab.new_namespace("decoding");
+    let trimtab = Controller::start(BINARY, &lab.kubeconfig("trimtab"), &[]);
     proptest!(seeded(40), |(seed: u64)| {
         let (rng, id) = (&mut fastrand::Rng::with_seed(seed), format!("x{seed}"));
         lab.create(NODE, random::node(rng, &id));
@@ -214,7 +214,4 @@ fn protobuf_and_json_give_the_same_records() {
             comparable(json)
         );
     }
-    ns.list(SERVICE)
-        .iter()
-        .for_each(|service| ns.delete(SERVICE, name(service)));
 }

@@ -260,8 +260,8 @@ fn settle(upstream: &Cluster, ours: &Cluster, step: usize, actions: &[String]) {
 
 #[test]
 fn trimtab_writes_what_kube_controller_manager_writes() {
-    let upstream = cluster_with_node();
-    let ours = cluster_with_node();
+    let upstream = cluster_with_legacy_ips();
+    let ours = cluster_with_legacy_ips();
     let kcm_flags = [NO_RATE_LIMIT, &[SLICE_SIZE]].concat();
     let kcm = upstream.controller_manager(ENDPOINT_CONTROLLERS, &kcm_flags);
     let trimtab = Controller::start(
@@ -327,7 +327,7 @@ fn trimtab_writes_what_kube_controller_manager_writes() {
     kcm.kill();
     let successor = Controller::start(BINARY, &upstream.kubeconfig("successor"), &[SLICE_SIZE]);
     successor.wait_idle();
-    assert_eq!(upstream.writes("successor"), []);
+    upstream.assert_no_request("successor", Request::is_write);
 
     // Handing back costs no more than upstream's own restart.
     assert!(successor.terminate().success() && trimtab.terminate().success());

@@ -269,9 +269,11 @@ fn a_new_service_does_not_wait_for_the_first_sweep() {
         trimtab.count("workqueue_depth", &[]) > 0
     });
     pass_barrier(&lab.new_namespace("sweep-new"), "new");
+    let requests = |labels| trimtab.count_if_any("trimtab_api_requests_total", labels);
+    assert!(requests(&[r#"code="201""#]).is_some());
     assert_eq!(
-        trimtab.count("trimtab_api_requests_total", &[r#"code="none""#]),
-        0,
+        requests(&[r#"code="none""#]),
+        None,
         "it waited for the sweep's writes to time out"
     );
     assert_eq!(lab.ns.list(SLICE).len(), 0);

@@ -88,11 +88,9 @@ fn adopt_and_release_under_churn_never_drop_a_ready_pod() {
         json!({ "endpoints.kubernetes.io/managed-by": "endpoint-controller" }),
     );
     assert_always_published(&watch, before, &steady);
-    assert!(
-        lab.writes("adopt")
-            .iter()
-            .all(|write| write.namespace == "adopt" && write.name.starts_with("web"))
-    );
+    lab.assert_no_request("adopt", |it| {
+        it.is_write() && !(it.namespace == "adopt" && it.name.starts_with("web"))
+    });
     assert_eq!(trimtab.count("trimtab_endpoints_upstream_running", &[]), 0);
 }
 
@@ -110,7 +108,7 @@ fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
     };
     let monitor = lab.trimtab(&["--dry-run"]);
     lab.command(&["adopt", "interrupted/web", "--timeout=1s"])
-        .refused("no Trimtab is running");
+        .refused_with(2, "no Trimtab is running");
     assert!(is_as_it_was());
     drop(monitor);
 
@@ -128,7 +126,7 @@ fn adopt_needs_a_running_trimtab_and_either_command_can_be_interrupted() {
     // With upstream down, the selector goes back but Trimtab's slices stay, and stay current.
     kcm.kill();
     lab.command(&["release", "interrupted/web", "--timeout=1s"])
-        .refused("has written no slice yet");
+        .refused_with(2, "has written no slice yet");
     ns.create(POD, pod("p1", "web", "n1", "10.1.0.2"));
     eventually(|| ns.published("web").len(), 2);
     // With Trimtab down, the command clears its slices up.
@@ -228,7 +226,7 @@ fn release_refuses_a_selector_that_a_service_cannot_hold() {
         &SHARED.0.kubeconfig("person"),
         &["release", "unreleasable/web"],
     )
-    .refused(r#"cannot say "app in (web,web-canary)""#);
+    .refused_with(2, r#"cannot say "app in (web,web-canary)""#);
 }
 
 #[track_caller]

@@ -297,7 +297,7 @@ fn explain_gives_each_pods_reason() {
         request.namespace == "explain"
             || ["nodes", "/readyz", "/apis/trimtab.dev/v1alpha1"].contains(&&*request.resource)
     };
-    assert!(lab.requests("explain-reader").iter().all(is_confined));
+    lab.assert_no_request("explain-reader", |it| !is_confined(it));
 
     ns.patch(SERVICE, "web", json!({ "spec": { "selector": null } }));
     assert!(
@@ -357,8 +357,6 @@ fn what_does_not_exist_is_named_with_status_2() {
         ),
         (&["diff", "--api-server=127.0.0.1:1"], "Connection refused"),
     ] {
-        let output = lab.command(args);
-        output.refused(cause);
-        assert_eq!(output.code, 2);
+        lab.command(args).refused_with(2, cause);
     }
 }

@@ -36,6 +36,19 @@ fn cluster_with_node() -> Cluster {
     cluster
 }
 
+/// A cluster that takes IPs such as `010.1.0.1`. From 1.36 only objects that were stored earlier have those.
+fn cluster_with_legacy_ips() -> Cluster {
+    let mut options = Options::default();
+    if tools::server_minor() >= 36 {
+        options
+            .flags
+            .push("--feature-gates=StrictIPCIDRValidation=false".into());
+    }
+    let cluster = Cluster::start_with(options);
+    cluster.create(NODE, node("n1", "a"));
+    cluster
+}
+
 /// A cluster that one Trimtab keeps for many tests, a namespace each.
 static SHARED: LazyLock<(Cluster, Controller)> = LazyLock::new(|| {
     let cluster = cluster_with_node();
@@ -112,7 +125,7 @@ struct Vacant {
 
 impl Vacant {
     fn new(name: &str) -> Self {
-        static POOL: [Mutex<Option<Cluster>>; 3] = [const { Mutex::new(None) }; 3];
+        static POOL: [Mutex<Option<Cluster>>; 5] = [const { Mutex::new(None) }; 5];
         let free = || {
             POOL.iter()
                 .find_map(|slot| slot.try_lock_for(std::time::Duration::from_millis(50)))

@@ -259,7 +259,7 @@ fn the_subcommands_and_a_dry_run_know_policies() {
     dry_run.wait_for_log(
         "would patch EndpointPolicy inspected/db (status): backend primary takes the traffic",
     );
-    assert_eq!(site.written(), []);
+    site.assert_no_request("inspected", |it| !it.is_read());
 
     let _trimtab = site.trimtab(&ALONE);
     eventually(|| verdict(ns), ["primary", "Serving"]);

@@ -38,9 +38,9 @@ fn a_wrong_flag_is_named_in_one_line() {
         "--resync-period=5",
         "--no-such-flag",
     ] {
-        run(bare().arg(flag)).refused(flag.split('=').next().unwrap());
+        run(bare().arg(flag)).refused_with(2, flag.split('=').next().unwrap());
     }
-    run(bare().env("TRIMTAB_WORKERS", "many")).refused("--workers");
+    run(bare().env("TRIMTAB_WORKERS", "many")).refused_with(2, "--workers");
 }
 
 #[test]
@@ -68,13 +68,13 @@ fn a_wrong_kubeconfig_is_named_in_one_line_without_its_secrets() {
     ] {
         let path = file(content);
         let output = run(bare().arg("--kubeconfig").arg(&path).args(args));
-        output.refused(cause);
+        output.refused_with(1, cause);
         assert!(
             output.stderr.contains(path.to_str().unwrap()) && !output.stderr.contains("s3cret"),
             "{output:?}"
         );
     }
-    run(bare().args(["--kubeconfig", "/no/such/file"])).refused("/no/such/file");
+    run(bare().args(["--kubeconfig", "/no/such/file"])).refused_with(1, "/no/such/file");
 }
 
 type Source<'a> = &'a dyn Fn(&mut Command) -> &mut Command;
@@ -151,8 +151,10 @@ fn a_flag_beats_a_variable_beats_the_kubeconfig_beats_the_service_account() {
 fn without_any_configuration_the_message_says_what_was_looked_for() {
     network::in_private_network(|| {
         network::configure("mount -t tmpfs none /var/run");
-        run(&mut bare())
-            .refused("no --kubeconfig, KUBECONFIG or ~/.kube/config, and no Pod service account");
+        run(&mut bare()).refused_with(
+            1,
+            "no --kubeconfig, KUBECONFIG or ~/.kube/config, and no Pod service account",
+        );
     });
 }
 
@@ -313,9 +315,5 @@ fn a_dry_run_sends_only_reads() {
     trimtab.wait_idle();
     assert!(trimtab.count("trimtab_writes_total", &[r#"result="dry_run""#]) >= 2);
     assert!(trimtab.terminate().success());
-    assert!(
-        lab.requests("dry")
-            .iter()
-            .all(|request| ["get", "list", "watch"].contains(&&*request.verb))
-    );
+    lab.assert_no_request("dry", |it| !it.is_read());
 }

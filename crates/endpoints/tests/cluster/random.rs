@@ -137,7 +137,7 @@ pub fn service_edit(rng: &mut Rng, aspect: u8) -> Value {
         }
         2 => {
             let mut values = vec![Value::Null, "PreferClose".into()];
-            if tools::kubernetes() == tools::DEFAULT_KUBERNETES {
+            if tools::server_minor() >= 34 {
                 values.extend(["PreferSameZone".into(), "PreferSameNode".into()]);
             }
             let mode = pick(rng, &json!([null, null, "Auto", "auto", "Disabled"]));

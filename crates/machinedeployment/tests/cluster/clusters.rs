@@ -157,13 +157,14 @@ fn a_control_plane_machine_owns_its_clones_reports_its_expiry_and_is_drained_onc
     );
     lab.annotate(MACHINE, "first", KUBEADM_HOOK, None);
     eventually(|| lab.names(MACHINE), ["second"]);
-    assert!(!is_deleting(&lab.get(POD, "late")));
+    assert!(is_living(&lab.get(POD, "late")));
 
     // With the last one its API server goes, so its Node is left.
     lab.delete(MACHINE, "second");
     lab.await_reason(MACHINE, "second", "Deleting", "WaitingForPreTerminateHook");
-    assert_eq!(
-        SHARED.get(NODE, "kubeadm-second")["spec"]["unschedulable"],
-        Value::Null
+    let node = SHARED.get(NODE, "kubeadm-second");
+    assert!(
+        node.is_object() && node["spec"]["unschedulable"].is_null(),
+        "{node}"
     );
 }

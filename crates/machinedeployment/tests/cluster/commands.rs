@@ -47,9 +47,9 @@ fn a_stalled_rollout_names_its_blocker_and_is_rolled_back_once() {
         (
             lab.names(MACHINE),
             lab.trimtab
-                .count("trimtab_machinedeployment_rollout_blocked", &[])
+                .count_if_any("trimtab_machinedeployment_rollout_blocked", &[])
         ),
-        (good, 0)
+        (good, None)
     );
     lab.switch_to("broken");
     assert!(
@@ -187,12 +187,7 @@ fn plan_shows_the_cause_and_each_step_and_writes_nothing() {
     lab.deploy(2, json!({}));
     let shown = plan(&lab, upgrade().to_string()).succeeded();
     insta::assert_snapshot!(shown);
-    assert!(
-        SHARED
-            .writes("person")
-            .iter()
-            .all(|write| write.namespace != "plan")
-    );
+    SHARED.assert_no_request("person", |it| it.is_write() && it.namespace == "plan");
 }
 
 #[test]

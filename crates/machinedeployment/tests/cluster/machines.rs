@@ -56,7 +56,7 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
     assert!(stage("WaitingForVolumeDetach").contains("disk"));
     volumes(Value::Null);
     stage("WaitingForPreTerminateHook");
-    assert!(lab.get(HOST, &machine)["metadata"]["deletionTimestamp"].is_null());
+    assert!(is_living(&lab.get(HOST, &machine)));
     lab.annotate(MACHINE, &machine, &hooks[1], None);
     stage("WaitingForInfrastructureDeletion");
     assert!(!lab.get(CONFIG, &machine).is_null() && !SHARED.get(NODE, &node).is_null());
@@ -73,7 +73,7 @@ fn r11552_deletion_goes_through_every_stage_in_order() {
         },
         true,
     );
-    assert!(lab.get(POD, "spared")["metadata"]["deletionTimestamp"].is_null());
+    assert!(is_living(&lab.get(POD, "spared")));
 }
 
 #[test]

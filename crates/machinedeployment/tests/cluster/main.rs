@@ -224,6 +224,11 @@ fn owner_kinds(object: &Value) -> Vec<&str> {
         .collect()
 }
 
+/// An object that has gone is not being deleted either.
+fn is_living(object: &Value) -> bool {
+    object.is_object() && !is_deleting(object)
+}
+
 fn is_deleting(object: &Value) -> bool {
     object["metadata"]["deletionTimestamp"].is_string()
 }

@@ -84,7 +84,7 @@ fn fields_that_the_installed_crds_prune_are_neither_written_nor_needed() {
     lab.create(POD, fixtures::pod("late", "web", &node, "10.1.0.1"));
     lab.annotate(MACHINE, &machine, HOOK, None);
     eventually(|| lab.list(MACHINE).len(), 0);
-    assert!(!is_deleting(&lab.get(POD, "late")));
+    assert!(is_living(&lab.get(POD, "late")));
 }
 
 /// Sends `metadata` by server-side apply under one of the manager's field managers, as it passes things down.
@@ -125,6 +125,7 @@ fn the_manager_can_remove_what_trimtab_has_passed_down() {
     lab.trimtab.terminate();
     for (kind, manager) in APPLIERS {
         let name = lab.names(kind).remove(0);
+        assert_eq!(lab.get(kind, &name)["metadata"]["labels"]["team"], "a");
         apply_as(&lab, manager, kind, &name, &json!({ "name": name }));
         let object = lab.get(kind, &name);
         let left = [

@@ -40,8 +40,7 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
             .count("trimtab_reconciles_total", &[r#"result="conflict""#])
             > 1
     });
-    let through_meddler = SHARED.writes("deposed-successor");
-    assert!(through_meddler.is_empty(), "{through_meddler:?}");
+    SHARED.assert_no_request("deposed-successor", Request::is_write);
     gate.shut(false);
     lab.await_rollout();
     leader.signal(Signal::CONT);

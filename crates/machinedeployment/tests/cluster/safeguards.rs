@@ -69,15 +69,21 @@ fn an_old_machine_is_replaced_through_the_gates() {
 
 #[test]
 fn only_what_every_policy_allows_lifts_a_pause_and_never_somebody_elses() {
-    let lab = play("pauses", scenarios::pauses);
+    let lab = play("pauses", |fleet| {
+        let hosts = fleet.ns.watch(HOST);
+        scenarios::pauses(fleet);
+        let mut sizes: Vec<_> = hosts
+            .drain()
+            .filter(|seen| seen.change == "ADDED")
+            .map(|seen| text(&seen.object["spec"]["size"]).to_owned())
+            .collect();
+        sizes.dedup();
+        assert_eq!(sizes, ["small", "large"], "a Machine slipped through");
+    });
     assert_eq!(
         lab.trimtab
             .count("trimtab_machinedeployment_pauses_restored_total", &[]),
         1
-    );
-    assert!(
-        !lab.trimtab.log().contains("SimMachineTemplate broken"),
-        "a Machine slipped through"
     );
 }
 

@@ -22,10 +22,8 @@ fn nothing_is_written_beside_the_manager_except_what_is_handed_over() {
     lab.trimtab
         .wait_for_log("run beside it with --watch-filter");
     lab.trimtab.wait_idle();
-    assert_eq!(
-        (cluster.writes("beside"), lab.trimtab.get("/readyz").0),
-        (vec![], 503)
-    );
+    cluster.assert_no_request("beside", Request::is_write);
+    assert_eq!(lab.trimtab.get("/readyz").0, 503);
 
     let beside = spawn(&cluster, "beside", &["--watch-filter=t"]);
     lab.await_rollout();

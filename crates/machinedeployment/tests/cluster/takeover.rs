@@ -45,14 +45,13 @@ fn a_cluster_with_an_obstacle_is_left_whole_until_it_has_gone() {
     assert_eq!(lab.list(MACHINE).len(), 1);
     lab.delete(MACHINE_POOL, "pool");
     lab.await_rollout();
-    assert_eq!(cluster.writes("person"), []);
+    cluster.assert_no_request("person", Request::is_write);
 }
 
 #[test]
 fn each_obstacle_is_named() {
     let cluster = Cluster::start();
-    check(&cluster, &[]).refused("clusters.cluster.x-k8s.io is not installed");
-    assert_eq!(check(&cluster, &[]).code, 2);
+    check(&cluster, &[]).refused_with(2, "clusters.cluster.x-k8s.io is not installed");
     install(&cluster, "crds/cluster-api");
     let lab = Lab::on(&cluster, "each", &["--controllers=all"]);
     lab.patch(
@@ -80,10 +79,12 @@ fn each_obstacle_is_named() {
     version["schema"] = json!({ "openAPIV3Schema": { "type": "object" } });
     cluster.patch(CRD, pools, json!({ "spec": { "versions": [version], "conversion": { "strategy": "Webhook", "webhook": webhook } } }));
     expect("ConversionUnserved");
+    let served = check(&cluster, &["--upstream-manager=webhooks-only"]);
     assert!(
-        !check(&cluster, &["--upstream-manager=webhooks-only"])
-            .stdout
-            .contains("ConversionUnserved")
+        served.code == 1
+            && served.stdout.contains("RuntimeExtension")
+            && !served.stdout.contains("ConversionUnserved"),
+        "{served:?}"
     );
 
     let versions = [

@@ -125,12 +125,7 @@ fn r12289_a_default_that_differs_is_reported_and_left_to_the_api_server() {
         replace_default(&cluster)["spec"]["cidrs"],
         json!(["10.51.0.0/16"])
     );
-    assert!(
-        cluster
-            .writes("trimtab")
-            .iter()
-            .all(|write| write.verb != "create")
-    );
+    cluster.assert_no_request("trimtab", |it| it.is_write() && it.verb == "create");
 }
 
 #[test]
@@ -175,7 +170,7 @@ fn readiness_fails_until_the_default_is_ready() {
     );
     command(&cluster, &["--once"]).succeeded();
     watcher.wait_ready();
-    assert_eq!(cluster.writes("dry"), []);
+    cluster.assert_no_request("dry", |it| !it.is_read());
 }
 
 #[test]
@@ -232,12 +227,15 @@ fn flags_that_cannot_work_are_refused_by_name() {
 
 #[test]
 fn a_cluster_without_the_api_is_told_the_version() {
-    let flags = [
-        "--feature-gates=MultiCIDRServiceAllocator=false",
-        "--emulated-version=1.32",
-    ]
-    .map(String::from)
-    .into();
+    // A server emulates only the three releases before it. As 1.33 it can still be told to leave the API out.
+    let emulated = (tools::server_minor() - 3).max(32);
+    let mut flags = vec![
+        "--feature-gates=MultiCIDRServiceAllocator=false".into(),
+        format!("--emulated-version=1.{emulated}"),
+    ];
+    if emulated > 32 {
+        flags.push("--runtime-config=networking.k8s.io/v1/servicecidrs=false,networking.k8s.io/v1/ipaddresses=false".into());
+    }
     let cluster = Cluster::start_with(Options {
         flags,
         ..Options::default()

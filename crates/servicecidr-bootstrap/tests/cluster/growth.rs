@@ -51,11 +51,10 @@ fn five_hundred_services_on_a_slash_28_meet_no_refusal() {
         replicas[0].log()
     );
 
+    let has_series = || replicas[0].metrics().contains(r#"pool="more""#);
+    assert!(has_series());
     cluster.delete(POOL, "more");
-    eventually(
-        || replicas[0].get("/metrics").1.contains("pool=\"more\""),
-        false,
-    );
+    eventually(has_series, false);
     let is_free_standing = |range: &Value| {
         range["metadata"]["ownerReferences"].is_null()
             && range["metadata"]["deletionTimestamp"].is_null()

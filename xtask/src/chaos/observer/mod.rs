@@ -229,9 +229,10 @@ impl History {
             }
             "EndpointSlice" => ("slices", self.check_slice(&service, &before, new)),
             "ServiceCIDR" => ("ranges", self.check_range(&old, new)),
-            "Machine" if !new.is_null() => {
-                ("Machines", Vec::from_iter(self.check_machine(&old, new)))
-            }
+            "Machine" if !new.is_null() => match self.check_machine(&old, new) {
+                Some(faults) => ("Machines", faults),
+                None => return,
+            },
             _ => return,
         };
         *self.counts.entry(rule).or_default() += 1;
@@ -365,7 +366,8 @@ impl History {
         faults
     }
 
-    fn check_machine(&self, old: &Value, new: &Value) -> Option<String> {
+    /// None if it has no living deployment to be judged by, so that it does not count as checked.
+    fn check_machine(&self, old: &Value, new: &Value) -> Option<Vec<String>> {
         let deployment_of = |machine| {
             self.find(
                 "MachineDeployment",
@@ -380,20 +382,20 @@ impl History {
         let number = |value: &Value| usize::try_from(value.as_u64()?).ok();
         let replicas = number(&deployment["spec"]["replicas"])?;
         let bounds = &deployment["spec"]["rollout"]["strategy"]["rollingUpdate"];
+        let surge = number(&bounds["maxSurge"])?;
+        let unavailable = number(&bounds["maxUnavailable"])?;
         let available = machines
             .iter()
             .filter(|machine| is_available(machine))
             .count();
-        if old.is_null() && machines.len() > replicas + number(&bounds["maxSurge"])? {
-            return Some(format!("it makes {} Machines", machines.len()));
+        let mut faults = Vec::new();
+        if old.is_null() && machines.len() > replicas + surge {
+            faults.push(format!("it makes {} Machines", machines.len()));
         }
-        if is_available(old)
-            && is_deleting(new)
-            && available + number(&bounds["maxUnavailable"])? < replicas
-        {
-            return Some(format!("its deletion leaves {available} available"));
+        if is_available(old) && is_deleting(new) && available + unavailable < replicas {
+            faults.push(format!("its deletion leaves {available} available"));
         }
-        None
+        Some(faults)
     }
 
     fn leftovers(&self) -> Vec<String> {
