@@ -55,7 +55,6 @@ fn unpack(mut document: Value) -> Vec<Value> {
         Value::Array(items) => std::mem::take(items),
         other => match other.get_mut("items") {
             Some(Value::Array(items)) => std::mem::take(items),
-            Some(Value::Null) => Vec::new(),
             _ => return vec![document],
         },
     };
@@ -92,7 +91,7 @@ mod tests {
             r#"{"a": 420} {"a": 2}"#,
             r#" [{"a": 420}, {"a": 2}]"#,
             "kind: List\nitems: [{a: 420}, {a: 2}]",
-            "kind: List\nitems: [{kind: List, items: [{a: 420}]}, {items: null}, {a: 2}]",
+            "kind: List\nitems: [{kind: List, items: [{a: 420}]}, {items: []}, {a: 2}]",
             "\u{feff}a: 420\n---\n\u{feff}a: 2\n",
             "\u{feff}---\na: 420\n\u{feff}---\na: 2\n",
             "\u{feff}{\"a\": 420}\n\u{feff}{\"a\": 2}\n",

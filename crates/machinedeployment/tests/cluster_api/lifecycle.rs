@@ -181,9 +181,10 @@ fn move_cluster(cluster: &Workload, source: &mut Site, target: &mut Site) -> Wor
         ])
         .arg(to))
     .succeeded();
-    assert!(
-        tree.contains("MachineDeployment/c") && tree.contains("3 Machines"),
-        "{tree}"
-    );
+    // clusterctl v1.13 writes the first, and v1.14 the second.
+    let has_deployment = ["MachineDeployment/c", "MachineDeployment fleet/c"]
+        .iter()
+        .any(|line| tree.contains(line));
+    assert!(has_deployment && tree.contains("3 Machines"), "{tree}");
     moved
 }
