@@ -51,8 +51,8 @@ fn disown(lab: &Lab) -> Vec<Apply> {
     for (kind, manager) in APPLIERS {
         for object in lab.list(kind) {
             let apply = Apply::of(kind, manager, &object);
-            let applied = apply.send(lab);
-            let entries: Vec<_> = items(&applied["metadata"]["managedFields"])
+            let stored = apply.send(lab);
+            let entries: Vec<_> = items(&stored["metadata"]["managedFields"])
                 .filter(|entry| entry["manager"] == manager)
                 .collect();
             let patch = json!({ "metadata": { "managedFields": entries } });
