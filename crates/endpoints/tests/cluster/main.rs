@@ -1,6 +1,7 @@
 //! `trimtab-endpoints` on real API servers.
 
 mod behaviour;
+mod certificates;
 mod commands;
 mod credentials;
 mod decoding;

@@ -3,6 +3,7 @@
 //! `TRIMTAB_TEST_CAPI_CRDS` names a folder of Cluster API's own CRDs to use in place of ours.
 
 mod backup;
+mod certificates;
 mod clusters;
 mod commands;
 mod contract;
