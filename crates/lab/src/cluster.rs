@@ -447,8 +447,8 @@ fn start_etcd(dir: &Path, ports: [u16; 2], realistic: bool) -> Child {
     ]);
     command.args([
         "--quota-backend-bytes=8589934592",
-        "--heartbeat-interval=20",
-        "--election-timeout=200",
+        "--heartbeat-interval=50",
+        "--election-timeout=250",
     ]);
     let etcd = Child::spawn(command.args((!realistic).then_some("--unsafe-no-fsync")));
     etcd.wait_until("be healthy", || {

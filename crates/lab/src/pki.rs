@@ -28,10 +28,7 @@ impl Authority {
         let mut params = params(name, None, &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
-        Self(
-            CertifiedIssuer::self_signed(params, KeyPair::generate().expect("a key"))
-                .expect("a CA"),
-        )
+        Self(CertifiedIssuer::self_signed(params, new_key()).expect("a CA"))
     }
 
     /// The CA's certificate, as PEM.
@@ -57,13 +54,19 @@ impl Authority {
     }
 
     fn sign(&self, params: &CertificateParams) -> Identity {
-        let key = KeyPair::generate().expect("a key");
+        let key = new_key();
         let certificate = params.signed_by(&key, &self.0).expect("a certificate");
         Identity {
             certificate: certificate.pem(),
             key: key.serialize_pem(),
         }
     }
+}
+
+/// P-256, because the API server verifies a client's certificate at every request, and Go is many times quicker at
+/// that curve than at P-384, which is rcgen's default.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a key")
 }
 
 fn params(name: &str, group: Option<&str>, hosts: &[&str]) -> CertificateParams {
@@ -82,6 +85,6 @@ fn params(name: &str, group: Option<&str>, hosts: &[&str]) -> CertificateParams 
 
 /// A key pair for signing service account tokens: private, then public.
 pub(crate) fn signing_keys() -> (String, String) {
-    let key = KeyPair::generate().expect("a key");
+    let key = new_key();
     (key.serialize_pem(), key.public_key_pem())
 }

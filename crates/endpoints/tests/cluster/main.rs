@@ -56,7 +56,7 @@ static SHARED: LazyLock<(Cluster, Controller)> = LazyLock::new(|| {
     let trimtab = Controller::start(
         BINARY,
         &cluster.kubeconfig("trimtab"),
-        &["--resync-period=500ms"],
+        &["--resync-period=1s"],
     );
     (cluster, trimtab)
 });
