@@ -54,7 +54,9 @@ impl KubeProxy {
     /// Whether some Service leads to `backend`, given as `IP:PORT`.
     pub fn routes_to(&self, backend: &str) -> bool {
         assert!(self.0.exit_status().is_none(), "kube-proxy has ended");
-        rules().contains(backend)
+        let rules = rules();
+        // 1.36 puts the backends in a map, whose values nft prints as `IP . PORT`.
+        rules.contains(backend) || rules.contains(&backend.replace(':', " . "))
     }
 }
 
