@@ -66,64 +66,105 @@ spec:
                   rule: oldSelf.hasValue() && oldSelf.value() == self || self.findAll('[0-9.]+d').map(it, double(it.replace('d', ''))).sum() * 86400.0 + double(duration(self.replace('d', 'ns')).getSeconds()) >= 3600.0
               namespaceSelector:
                 description: 'The labels of their namespaces. Default: every namespace.'
-                nullable: true
                 properties:
                   matchExpressions:
-                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    description: Requirements that must all hold.
                     items:
-                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          description: For In and NotIn.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])
+                    maxItems: 64
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    description: Labels that must all be there, with just these values.
+                    maxProperties: 64
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is not a label's name, such as tier or example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
+              progressDeadline:
+                description: 'How long a rollout may go without progress before it has stalled, and holds the others. Default: 1h. A deployment''s annotation `trimtab.dev/progress-deadline` wins.'
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$
+                type: string
               selector:
                 description: The labels of the MachineDeployments. An empty selector takes them all.
                 properties:
                   matchExpressions:
-                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    description: Requirements that must all hold.
                     items:
-                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
+                          description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          description: For In and NotIn.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])
+                    maxItems: 64
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
-                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    description: Labels that must all be there, with just these values.
+                    maxProperties: 64
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key is not a label's name, such as tier or example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               soak:
                 description: How long a deployment must have been fully available after its rollout before the next takes its place, such as 30m.
@@ -181,8 +222,12 @@ spec:
             description: Who rolls, and who waits.
             nullable: true
             properties:
+              admissionChecked:
+                description: Names the admission policies, as they were when Trimtab saw them refuse a change.
+                nullable: true
+                type: string
               conditions:
-                description: Ready is true while the policy is valid and has taken charge of all its deployments. Stalled names a rollout that has failed.
+                description: Ready is true while the policy is valid, has taken charge of all its deployments, and the API server enforces its holds. Stalled names a rollout that has failed.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -226,6 +271,11 @@ spec:
                 description: How many MachineDeployments it selects.
                 format: int32
                 type: integer
+              missingMachines:
+                default: 0
+                description: How many Machines with a Node the held deployments lack.
+                format: int32
+                type: integer
               next:
                 description: The first deployment whose change is held.
                 nullable: true
@@ -262,7 +312,7 @@ spec:
                 type: integer
               unhealedMachines:
                 default: 0
-                description: Unhealthy Machines that nobody replaces, because their deployments are held in mid-rollout.
+                description: Unhealthy Machines of held deployments that have not been replaced.
                 format: int32
                 type: integer
               waiting:

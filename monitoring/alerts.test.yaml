@@ -310,12 +310,21 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabRolloutPolicyStalled", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
-  - name: TrimtabRolloutNotHeld
+  - name: TrimtabHeldDeploymentShort
     interval: 1m
     input_series:
-      - {series: 'trimtab_machinedeployment_pauses_restored_total{job="trimtab-faulty"}', values: 0x80 1x9}
-      - {series: 'trimtab_machinedeployment_pauses_restored_total{job="trimtab-well"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_policy_missing_machines{job="trimtab-faulty", policy="p"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_policy_missing_machines{job="trimtab-well", policy="p"}', values: 0x85 1x4}
     promql_expr_test:
-      - expr: count by (job) (ALERTS{alertname="TrimtabRolloutNotHeld", alertstate="firing"})
+      - expr: count by (job) (ALERTS{alertname="TrimtabHeldDeploymentShort", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabRolloutPolicyMissing
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_deployments_without_policy{job="trimtab-faulty"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_deployments_without_policy{job="trimtab-well"}', values: 0x85 1x4}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabRolloutPolicyMissing", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]

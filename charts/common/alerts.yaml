@@ -196,14 +196,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "RolloutPolicy {{ $labels.policy }} holds a rollout halfway, and an unhealthy old Machine is not replaced."
+          summary: "A held deployment is not healing: an unhealthy Machine has not been replaced (RolloutPolicy {{ or $labels.policy \"missing\" }})."
           runbook: docs/runbook.md#trimtabheldmachineunhealthy
       - alert: TrimtabRolloutPolicyNotReady
         expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_condition{job=~"trimtab-.*", condition="Ready"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "RolloutPolicy {{ $labels.policy }} is invalid, or cannot pause one of its deployments."
+          summary: "RolloutPolicy {{ $labels.policy }} is invalid, or the API server does not enforce its holds."
           runbook: docs/runbook.md#trimtabrolloutpolicynotready
       - alert: TrimtabRolloutPolicyStalled
         expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_condition{job=~"trimtab-.*", condition="Stalled"}) > 0
@@ -212,12 +212,20 @@ groups:
         annotations:
           summary: "A failed rollout holds the others of RolloutPolicy {{ $labels.policy }}."
           runbook: docs/runbook.md#trimtabrolloutpolicystalled
-      - alert: TrimtabRolloutNotHeld
-        expr: sum by (namespace, job) (increase(trimtab_machinedeployment_pauses_restored_total{job=~"trimtab-.*"}[30m])) > 0
+      - alert: TrimtabHeldDeploymentShort
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_missing_machines{job=~"trimtab-.*"}) > 0
+        for: 20m
         labels: {severity: warning}
         annotations:
-          summary: "An edit reached a deployment before its RolloutPolicy had allowed it."
-          runbook: docs/runbook.md#trimtabrolloutnotheld
+          summary: "A held deployment has fewer Nodes than replicas, and is not growing (RolloutPolicy {{ or $labels.policy \"missing\" }})."
+          runbook: docs/runbook.md#trimtabhelddeploymentshort
+      - alert: TrimtabRolloutPolicyMissing
+        expr: max by (namespace, job) (trimtab_machinedeployment_deployments_without_policy{job=~"trimtab-.*"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A guarded deployment has lost its RolloutPolicy, so each of its changes waits for an approval."
+          runbook: docs/runbook.md#trimtabrolloutpolicymissing
       - alert: TrimtabClusterAPIManagerRunning
         expr: max by (namespace, job) (trimtab_machinedeployment_upstream_running{job=~"trimtab-.*"}) > 0
         for: 15m

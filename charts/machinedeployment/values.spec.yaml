@@ -20,11 +20,11 @@ allControllers:
   default: false
 safeguardsOnly:
   optional: true
-  description: Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret or to change a Machine.
+  description: Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret, or to create or delete a Machine.
   default: false
 admissionPolicy:
   optional: true
-  description: Refuses an edit that would start a rollout before its RolloutPolicies have allowed it. Needs safeguardsOnly or allControllers.
+  description: Has no effect, since the admission policies are installed wherever the safeguards run. It is accepted so that `helm upgrade --reuse-values` works.
   default: false
 upstreamManager:
   optional: true

@@ -12,5 +12,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     trimtab_common::fuzzing::text(text);
     trimtab_apiserver_endpoints::fuzzing::text(text);
     trimtab_machinedeployment::fuzzing::text(text);
+    trimtab_safeguards::fuzzing::text(text);
     trimtab_servicecidr_bootstrap::fuzzing::text(text);
 });

@@ -19,7 +19,7 @@ pub fn files() -> anyhow::Result<Vec<File>> {
 pub fn own() -> [Value; 3] {
     [
         trimtab_endpoints::policy_crd(),
-        trimtab_machinedeployment::policy_crd(),
+        trimtab_safeguards::policy_crd(),
         json!(ServiceCIDRPool::crd()),
     ]
 }

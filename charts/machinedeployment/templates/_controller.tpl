@@ -38,6 +38,7 @@ args:
 {{- if include "trimtab-machinedeployment.safeguards" . }}
 - {apiGroups: [trimtab.dev], resources: [rolloutpolicies], verbs: [list, watch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]{{ with .Values.watchNamespace }}, resourceNames: [{{ quote . }}]{{ end }}}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list, watch]}
 {{- if not .Values.dryRun }}
 - {apiGroups: [trimtab.dev], resources: [rolloutpolicies/status], verbs: [patch]}
 {{- end }}
@@ -45,16 +46,21 @@ args:
 {{ include (ternary "trimtab-machinedeployment.safeguardRules" "trimtab-machinedeployment.machineRules" (eq true (.Values.safeguardsOnly | default false))) . }}
 {{- end }}
 
-{{/* No Secret, no provider's object, and no write to a Machine. */}}
+{{/* No Secret, and no right to create or delete a Machine. */}}
 {{- define "trimtab-machinedeployment.safeguardRules" -}}
 {{- $scope := printf "namespace: %q" .Values.watchNamespace }}
-{{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope -}}
+{{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
+{{- $providers := printf `%s, apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"]` $scope -}}
 - { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters], verbs: [list, watch]}
+# For the finalizer that keeps a template in use from being pruned. RBAC has no pattern for "every kind of template".
+- { {{ $providers }}, verbs: [get, list{{ if not .Values.dryRun }}, patch{{ end }}]}
 - { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}
 {{- if not .Values.dryRun }}
 {{ include "trimtab.electionRules" . }}
 - { {{ $scope }}, apiGroups: [""], resources: [events], verbs: [create, patch]}
-- { {{ $own }}, resources: [machinedeployments, machinedeployments/status, machinesets], verbs: [patch]}
+- { {{ $own }}, resources: [machinedeployments, machinedeployments/status, machinesets, machines], verbs: [patch]}
+# Only as a dry run, to see the admission policies refuse it.
+- { {{ $own }}, resources: [machinesets], verbs: [create]}
 - { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [create, patch, delete]}
 # For clusters that police owner references.
 - { {{ $own }}, resources: [machinedeployments/finalizers], verbs: [update]}

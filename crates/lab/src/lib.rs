@@ -13,6 +13,7 @@ mod controller;
 pub mod etcd;
 pub mod fixtures;
 mod helm;
+mod hold;
 pub mod kinds;
 pub mod network;
 pub mod oci;

@@ -40,7 +40,7 @@ enum Command {
     Status(Survey),
     /// Show what applying a manifest would do to the machines, without applying it
     Plan(plan::Args),
-    /// Follow, inspect, approve, undo, pause or resume a rollout
+    /// Follow, inspect, approve, release, undo, pause or resume a rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Say whether Trimtab can take over from Cluster API's manager. Exits 0 if so, 1 if not, 2 on an error

@@ -13,7 +13,7 @@ mod model;
 mod plan;
 
 pub use cli::Cli;
-pub use model::{crds::crds, policy::policy_crd};
+pub use model::crds::crds;
 pub use plan::fuzzing;
 
 /// The binary's, the Lease's and the field manager's name.

@@ -74,7 +74,7 @@ enum Benchmark {
     Servicecidr,
     /// Rolling many Machines on the simulated provider; and with `TRIMTAB_TEST_CAPI` set, real clusters beside Cluster API's manager
     Machinedeployment,
-    /// Memory, writes and the delay of a pause, with 1,000 deployments under one RolloutPolicy
+    /// Memory, writes, the cost of an event and of admission, with 100 and 1,000 guarded deployments
     Safeguards,
 }
 

@@ -7,6 +7,7 @@ use trimtab_lab::{kinds::*, provider::*, *};
 pub fn show(cluster: &Cluster) -> (Controller, Provider) {
     install(cluster, "crds/cluster-api");
     cluster.install_crds("crds/rolloutpolicies.trimtab.dev.yaml");
+    cluster.install_hold();
     let controller = super::start(
         cluster,
         "trimtab-machinedeployment",
@@ -80,7 +81,7 @@ fn stop_at_the_canary(fleet: &Client) {
     super::say(
         "three pools of two, and a policy",
         started.elapsed(),
-        "all are running, and paused",
+        "all are running, and guarded",
     );
 
     let started = Instant::now();

@@ -19,11 +19,17 @@ const LAYERS: [(&str, u8); 5] = [
 
 pub fn check(crates: &Path) -> anyhow::Result<()> {
     let mut found = Vec::new();
-    for name in CONTROLLERS.into_iter().chain(["common"]) {
+    for name in CONTROLLERS
+        .into_iter()
+        .chain(["common", "cluster-api", "safeguards"])
+    {
         let source = Crate::read(&crates.join(name).join("src"))
             .with_context(|| format!("crates/{name}"))?;
         let mut problems = [circles(&source), misplaced_code(&source)].concat();
-        if name != "common" {
+        if CONTROLLERS.contains(&name) {
+            problems.extend(missing_layers(&source));
+        }
+        if CONTROLLERS.contains(&name) || name == "safeguards" {
             problems.extend(layering(&source));
         }
         found.extend(
@@ -74,14 +80,17 @@ fn circles(source: &Crate) -> Vec<String> {
         .collect()
 }
 
+fn missing_layers(source: &Crate) -> Vec<String> {
+    LAYERS
+        .iter()
+        .filter(|(layer, _)| !source.modules.contains_key(&vec![(*layer).to_owned()]))
+        .map(|(layer, _)| format!("it has no module {layer}"))
+        .collect()
+}
+
 fn layering(source: &Crate) -> Vec<String> {
     let ranks = BTreeMap::from(LAYERS);
     let mut problems = Vec::new();
-    for layer in ranks.keys() {
-        if !source.modules.contains_key(&vec![(*layer).to_owned()]) {
-            problems.push(format!("it has no module {layer}"));
-        }
-    }
     for path in source.modules.keys() {
         if let [top] = &path[..]
             && !ranks.contains_key(&**top)

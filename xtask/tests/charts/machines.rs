@@ -30,6 +30,7 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
 
         release.upgrade(&json!({ "allControllers": true, "crds": { "install": true }, "watchNamespace": cluster.new_namespace("whole").namespace(), "clusterNames": [] }));
         cluster.wait_for_crds();
+        cluster.wait_for_hold();
         roll_machines(&release, "whole", Scope::All);
 
         release.upgrade(&json!({ "dryRun": true }));
@@ -263,130 +264,62 @@ fn create_policy(ns: &Client, name: &str) {
 }
 
 #[test]
-fn the_safeguards_need_few_rights_and_admission_closes_their_gap() {
+fn the_safeguards_need_few_rights_and_their_hold_outlasts_the_chart() {
     in_private_network(|| {
         let cluster = Cluster::start();
         install(&cluster, "crds/cluster-api");
-        await_admission(&cluster);
-        let values =
-            json!({ "safeguardsOnly": true, "admissionPolicy": true, "crds": { "install": true } });
+        // As `--reuse-values` brings it.
+        let values = json!({ "safeguardsOnly": true, "admissionPolicy": false, "crds": { "install": true } });
         let release = Release::install(&cluster, "machinedeployment", &values);
         cluster.wait_for_crds();
+        await_admission(&cluster);
+        cluster.wait_for_hold();
         let ns = cluster.new_namespace("fleet");
         let _provider = Provider::start(&cluster, &ns);
         let binary = tools::target_dir().join("debug/trimtab-machinedeployment");
-        let manager = Controller::start(
+        let _manager = Controller::start(
             &binary,
             &cluster.kubeconfig("manager"),
             &["--leader-elect=false"],
         );
         create_policy(&ns, "md");
-        ns.create(
-            DEPLOYMENT,
-            merged(
-                deployment("md", 1),
-                json!({ "metadata": { "labels": { "tier": "md" } } }),
-            ),
-        );
-        let reason =
-            |name: &str| condition(&ns.get(DEPLOYMENT, name), "RolloutHeld")["reason"].clone();
+        let labels = json!({ "metadata": { "labels": { "tier": "md" } } });
+        ns.create(DEPLOYMENT, merged(deployment("md", 2), labels));
         wait_until("the rollout", || ns.is_rolled_out("md"));
-        // From here on, what is written to sets and revisions is the safeguards' doing.
-        manager.kill();
-        ns.delete(REVISION, name(&ns.list(REVISION)[0]));
         let audit = Audit::begin(&release);
         let trimtab = release.run_pod();
-        eventually(
-            || (reason("md"), ns.list(REVISION).len()),
-            (json!("NoChange"), 1),
-        );
+        let ready = || condition(&cluster.get(ROLLOUT_POLICY, "md"), "Ready")["reason"].clone();
+        eventually(ready, "Guarding");
+        ns.delete(REVISION, name(&ns.list(REVISION)[0]));
+        eventually(|| ns.list(REVISION).len(), 1);
+        overfill_history(&ns);
 
-        let try_edit = |patch: Value| {
-            ns.call(
-                "PATCH",
-                &format!("{}?dryRun=All", ns.path(DEPLOYMENT, "md")),
-                &patch,
-            )
-        };
-        let is_refused = |patch: Value, cause: &str| {
-            try_edit(patch).is_err_and(|it| format!("{it:?}").contains(cause))
-        };
-        wait_until("admission", || {
-            is_refused(
-                json!({ "spec": { "paused": null } }),
-                "a RolloutPolicy decides",
-            )
-        });
-        ns.patch(
-            DEPLOYMENT,
-            "md",
-            merged(
-                machine_spec(&json!({ "version": "v1.34.0" })),
-                json!({ "spec": { "replicas": 2 } }),
-            ),
-        );
-        eventually(|| ns.list(SET)[0]["spec"]["replicas"].take(), 2);
+        let reason = || condition(&ns.get(DEPLOYMENT, "md"), "RolloutHeld")["reason"].clone();
         let command = |verb: &str| {
             run(Command::new(&binary)
                 .args(["rollout", verb, "fleet/md", "--kubeconfig"])
                 .arg(cluster.kubeconfig("person")))
             .succeeded()
         };
+        // No Machine becomes available any more, so the rollout stays at its first step.
+        let broken = json!({ "infrastructureRef": { "name": "broken" } });
+        ns.patch(DEPLOYMENT, "md", machine_spec(&broken));
         command("approve");
-        eventually(|| reason("md"), "Allowed");
-        for edit in edits_that_replace_machines() {
-            assert!(is_refused(edit.clone(), "a rollout is under way"), "{edit}");
-        }
-        try_edit(merged(
-            machine_spec(&json!({ "minReadySeconds": 5 })),
-            json!({ "spec": { "replicas": 3 } }),
-        ))
-        .unwrap();
+        eventually(|| ns.list(MACHINE).len(), 3);
         let cause = |allowed| drop(command(if allowed { "resume" } else { "pause" }));
         cause(false);
-        repeat_event(&ns, "RolloutAllowed", cause, || reason("md") == "Allowed");
+        repeat_event(&ns, "RolloutAllowed", cause, || reason() == "Allowed");
         command("resume");
-        eventually(|| reason("md"), "Allowed");
-        command("undo");
-        eventually(|| reason("md"), "NoChange");
-
-        correct_a_new_deployment(&ns);
-        overfill_history(&ns);
-        let unseen = ["update machinedeployments/finalizers"];
-        audit.expect(&unseen);
         cluster.delete(ROLLOUT_POLICY, "md");
-        eventually(
-            || ns.get(DEPLOYMENT, "md")["spec"]["paused"].take(),
-            Value::Null,
-        );
+        eventually(reason, "PolicyMissing");
+        ns.patch(DEPLOYMENT, "md", json!({ "spec": { "replicas": 0 } }));
+        eventually(|| ns.list(MACHINE).len(), 0);
+
+        audit.expect(&["update machinedeployments/finalizers"]);
         assert!(trimtab.terminate().success());
         release.uninstall();
+        cluster.wait_for_hold();
     });
-}
-
-fn edits_that_replace_machines() -> [Value; 5] {
-    [
-        machine_spec(&json!({ "version": "v1.34.1" })),
-        machine_spec(&json!({ "failureDomain": "b" })),
-        machine_spec(&json!({ "infrastructureRef": { "name": "large" } })),
-        machine_spec(&json!({ "bootstrap": { "configRef": { "name": "other" } } })),
-        json!({ "spec": { "rollout": { "after": "2020-01-01T00:00:00Z" } } }),
-    ]
-}
-
-/// No controller makes its set, so it stays unpaused, and its template can still be corrected.
-fn correct_a_new_deployment(ns: &Client) {
-    let labels = json!({ "metadata": { "labels": { "tier": "md" } } });
-    ns.create(DEPLOYMENT, merged(deployment("new", 1), labels));
-    eventually(
-        || condition(&ns.get(DEPLOYMENT, "new"), "RolloutHeld")["reason"].clone(),
-        "Allowed",
-    );
-    ns.patch(
-        DEPLOYMENT,
-        "new",
-        machine_spec(&json!({ "version": "v1.34.1" })),
-    );
 }
 
 /// Gives the deployment more revisions than are kept, and its present one a wrong number.

@@ -228,6 +228,19 @@ impl Api {
             .unwrap_or_default())
     }
 
+    /// Has the server take `object` through admission as if to create it, and store nothing.
+    pub async fn try_create(
+        &self,
+        kind: &Collection,
+        object: &serde_json::Value,
+    ) -> Result<(), ApiError> {
+        let url = kind.url(&[], &[("dryRun", "All")])?;
+        let body = (JSON, serde_json::to_vec(object)?.into());
+        self.call(request(Method::POST, &url, JSON, Some(body))?)
+            .await
+            .map(drop)
+    }
+
     /// The resources of one API version, such as `apps/v1`; none if the server does not serve it.
     pub async fn discover(&self, api_version: &str) -> Result<Option<APIResourceList>, ApiError> {
         match self

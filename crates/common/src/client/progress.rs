@@ -108,42 +108,49 @@ impl Watches {
         progress
     }
 
-    /// How far the watch that covers `collection` has got.
-    pub fn reached(&self, collection: &Collection) -> Option<Revision> {
-        let progress = self
-            .running
-            .lock()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|it| it.collection.covers(collection, ""))?;
-        Some(progress.seen.borrow().revision)
+    /// The first watch that reports the object called `name`, and each other one of just the same collection: two
+    /// controllers of one process may each have a cache of a kind.
+    fn covering(&self, collection: &Collection, name: &str) -> Vec<Arc<Progress>> {
+        let running = self.running.lock();
+        let watches = || running.iter().filter_map(Weak::upgrade);
+        let Some(first) = watches().find(|it| it.collection.covers(collection, name)) else {
+            return Vec::new();
+        };
+        watches()
+            .filter(|it| it.collection == first.collection)
+            .collect()
     }
 
-    /// Sets up the expectation of a write, if a watch will report it. Call it before sending: the watch event
-    /// may come before the answer.
+    /// How far the slowest watch that covers `collection` has got.
+    pub fn reached(&self, collection: &Collection) -> Option<Revision> {
+        let watches = self.covering(collection, "");
+        watches.iter().map(|it| it.seen.borrow().revision).min()
+    }
+
+    /// Sets up the expectation of a write, for each watch that will report it. Call it before sending: the watch
+    /// event may come before the answer.
     pub fn expect(
         &self,
         collection: &Collection,
         name: &str,
         deleted_uid: Option<&str>,
-    ) -> Option<PendingWrite> {
-        let watches = self.running.lock();
-        let progress = watches
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|it| it.collection.covers(collection, name))?;
-        if let Some(uid) = deleted_uid {
-            progress
-                .seen
-                .send_modify(|seen| _ = seen.deletions_awaited.insert(uid.to_owned()));
-        }
-        let history = progress.seen.borrow().history;
-        Some(PendingWrite {
-            history,
-            progress,
-            revision: 0,
-            deletion: deleted_uid.map(str::to_owned),
-        })
+    ) -> Vec<PendingWrite> {
+        let expect = |progress: Arc<Progress>| {
+            if let Some(uid) = deleted_uid {
+                progress
+                    .seen
+                    .send_modify(|seen| _ = seen.deletions_awaited.insert(uid.to_owned()));
+            }
+            let history = progress.seen.borrow().history;
+            PendingWrite {
+                history,
+                progress,
+                revision: 0,
+                deletion: deleted_uid.map(str::to_owned),
+            }
+        };
+        let watches = self.covering(collection, name);
+        watches.into_iter().map(expect).collect()
     }
 }
 
@@ -257,11 +264,11 @@ mod tests {
         let is_observed = |write: &PendingWrite| write.observed().now_or_never().is_some();
         let update = watches
             .expect(&pods.within("a"), "p", None)
-            .unwrap()
+            .remove(0)
             .answered(Some(10));
         let delete = watches
             .expect(&pods.within("a"), "q", Some("uid"))
-            .unwrap()
+            .remove(0)
             .answered(None);
         progress.advance("9", None);
         assert_eq!((is_observed(&update), is_observed(&delete)), (false, false));
@@ -272,7 +279,7 @@ mod tests {
         assert!(
             watches
                 .expect(&Collection::of::<Node>(), "n", None)
-                .is_none()
+                .is_empty()
         );
     }
 }

@@ -17,6 +17,7 @@ mod wire;
 
 pub use kube::runtime::watcher::Event;
 
+pub use self::session::follow;
 pub(crate) use self::{
     session::run,
     state::Liveness,

@@ -118,19 +118,17 @@ pub(crate) async fn run<T: 'static>(
     .await;
 }
 
-impl<T: 'static> Source<T> {
-    /// Watches for a subcommand, which has no `Process` to do that or to move between servers. Never returns.
-    pub async fn follow(
-        &self,
-        api: &Api,
-        status: &watch::Sender<WatchStatus>,
-        handle: impl FnMut(Event<T>),
-    ) {
-        tokio::join!(
-            run(self, api, Liveness::Heartbeat, status, handle),
-            api.supervise()
-        );
-    }
+/// Watches for a subcommand, which has no `Process` to do that or to move between servers. Never returns.
+pub async fn follow<T: 'static>(
+    source: &Source<T>,
+    api: &Api,
+    status: &watch::Sender<WatchStatus>,
+    handle: impl FnMut(Event<T>),
+) {
+    tokio::join!(
+        run(source, api, Liveness::Heartbeat, status, handle),
+        api.supervise()
+    );
 }
 
 impl Interruptions for InterruptionSignals {

@@ -152,7 +152,7 @@ impl Writer {
         let revision = revision_in(&answer);
         self.pending
             .lock()
-            .extend(pending.map(|pending| pending.answered(revision)));
+            .extend(pending.into_iter().map(|it| it.answered(revision)));
         // A write that changes nothing brings no event, and so starts no loop.
         if revision.is_none() || revision != write.base_revision() {
             self.add_to_summary(&write, &answer, other_writer);

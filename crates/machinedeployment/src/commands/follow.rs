@@ -70,7 +70,7 @@ impl Follower<'_> {
         let (reports, status) = watch::channel(WatchStatus::default());
         let (sender, mut updates) = mpsc::unbounded_channel();
         let mut listed = None;
-        let watching = source.follow(api, &reports, |event| match event {
+        let watching = trimtab_common::watch::follow(&source, api, &reports, |event| match event {
             Event::Init => listed = None,
             Event::InitApply(object) => listed = Some(object),
             Event::InitDone => drop(sender.send(listed.take())),

@@ -4,10 +4,10 @@ use std::fmt;
 
 use kube::ResourceExt;
 use serde::Serialize;
+use trimtab_cluster_api::history::{self, History};
 use trimtab_common::{Api, table::table};
 
 use super::tree::DeploymentTree;
-use crate::{model::MachineSpec, plan::deployment::history};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -27,10 +27,10 @@ struct Revision {
 }
 
 pub async fn read(api: &Api, tree: &DeploymentTree) -> anyhow::Result<Report> {
-    let present = history::name(&tree.deployment);
+    let present = History::of(&tree.deployment, &[]).present_name();
     let stored = tree.history(api).await?;
     let revisions = stored.iter().filter_map(|revision| {
-        let spec = history::restore(&MachineSpec::default(), revision)?;
+        let spec = history::template_of(revision)?;
         let config = spec.bootstrap.config_ref.map(|config| config.name);
         Some(Revision {
             number: history::number(revision),

@@ -9,10 +9,10 @@ use trimtab_common::{
     Key, cli::SharedArgs, command::Output, connection, table::table, text::one_line,
 };
 
-use super::{input, input::Schemas, tree::DeploymentTree};
+use super::{input, input::Schemas, templates::Templates, tree::DeploymentTree};
 use crate::{
     NAME,
-    model::{MachineDeployment, gate::PausedBy, names},
+    model::{MachineDeployment, names},
     plan::{
         deployment::{
             for_rollout,
@@ -47,6 +47,9 @@ pub(super) struct Preview {
     replaced_machines: usize,
     /// The changes that replace them.
     causes: BTreeSet<String>,
+    /// What differs inside the providers' templates.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    inside_templates: BTreeSet<String>,
     changed_in_place: Vec<String>,
     /// What bounds or holds the rollout.
     note: String,
@@ -90,12 +93,35 @@ pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> a
     })
 }
 
-pub(super) fn preview(
+/// The change that a deployment has already, with what differs inside its templates.
+pub(super) async fn preview_held(
+    tree: &DeploymentTree,
+    templates: &Templates<'_>,
+) -> anyhow::Result<Preview> {
+    let mut preview = preview(tree.deployment.clone(), Some(tree))?;
+    let new = template::Replacing::of(&tree.deployment.spec.group.template.spec);
+    for old in tree.guarded().outdated_templates() {
+        let lines = templates
+            .differences(&preview.key.namespace, &old, &new)
+            .await;
+        preview.inside_templates.extend(lines);
+    }
+    Ok(preview)
+}
+
+impl Preview {
+    pub(super) fn without_policies(mut self) -> Self {
+        self.policies.clear();
+        self
+    }
+}
+
+fn preview(
     mut wanted: MachineDeployment,
     live: Option<&DeploymentTree>,
 ) -> anyhow::Result<Preview> {
     let now = jiff::Timestamp::now();
-    if let Some(DeploymentTree { deployment, .. }) = live {
+    if let Some(tree @ DeploymentTree { deployment, .. }) = live {
         ensure!(
             deployment.spec.group.cluster_name == wanted.spec.group.cluster_name,
             "spec.clusterName cannot change"
@@ -108,7 +134,7 @@ pub(super) fn preview(
             .or(deployment.spec.group.replicas);
         wanted.spec.paused = wanted.spec.paused.or(deployment.spec.paused);
         // What matters is what happens once the policies allow it.
-        if deployment.paused_by() == PausedBy::Safeguards {
+        if tree.guarded().is_held_by_pause() {
             wanted.spec.paused = None;
         }
     }
@@ -172,6 +198,7 @@ pub(super) fn preview(
         causes: old()
             .flat_map(|(set, _)| template::outdated_by(set, &wanted, now))
             .collect(),
+        inside_templates: BTreeSet::new(),
         changed_in_place: live
             .map(|tree| changes_in_place(&tree.deployment, &wanted))
             .unwrap_or_default(),
@@ -203,6 +230,12 @@ impl fmt::Display for Preview {
         }
         for cause in &self.causes {
             writeln!(f, "  {}", one_line(cause))?;
+        }
+        if !self.inside_templates.is_empty() {
+            writeln!(f, "Inside the templates:")?;
+        }
+        for change in &self.inside_templates {
+            writeln!(f, "  {}", one_line(change))?;
         }
         if !self.changed_in_place.is_empty() {
             writeln!(f, "Changed in place:")?;

@@ -1,29 +1,24 @@
-//! `rollout status`, `history`, `approve`, `undo`, `pause` and `resume`.
+//! The `rollout` subcommands, and of those `undo`, `pause` and `resume`.
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, anyhow, bail, ensure};
-use clap::{Args, Subcommand};
+use anyhow::{Context, ensure};
+use clap::Subcommand;
 use kube::ResourceExt;
-use serde::{Serialize, de::IgnoredAny};
-use trimtab_common::{
-    ApiError, Key, Writer, cli,
-    cli::SharedArgs,
-    command::{Outcome, Output},
-    connection,
-    watch::Event,
-};
+use serde::Serialize;
+use trimtab_cluster_api::history::{self, History};
+use trimtab_common::{ApiError, Key, Writer, cli, cli::SharedArgs, command::Outcome, connection};
 
-use super::{approve, follow, tree::DeploymentTree};
+use super::{
+    approve, follow, release,
+    selection::{Target, Targets, until_written},
+    templates::Templates,
+    tree::DeploymentTree,
+};
 use crate::{
     NAME,
-    model::{
-        Crd, MachineDeployment, Map,
-        gate::{Gate, PausedBy, Phase},
-        managed_fields, names,
-        owners::Object,
-    },
-    plan::{deployment::history, providers, scope, writes},
+    model::{Map, names, owners::Object},
+    plan::{scope, writes},
 };
 
 #[derive(Subcommand)]
@@ -39,13 +34,9 @@ pub enum Command {
     /// List the revisions that can be returned to
     History(Target),
     /// Show the change that a RolloutPolicy holds, and approve that change alone. With --dry-run, only show it
-    Approve {
-        #[command(flatten)]
-        target: Target,
-        /// Approve only if the change is still this one
-        #[arg(long, value_name = "ID")]
-        change: Option<String>,
-    },
+    Approve(approve::Args),
+    /// Show what a deployment's guard holds, and end the guard. With --dry-run, only show it
+    Release(Targets),
     /// Return to an earlier revision
     Undo {
         #[command(flatten)]
@@ -62,17 +53,8 @@ pub enum Command {
         #[arg(long)]
         full: bool,
     },
-    /// End either kind of pause. Under a RolloutPolicy, leave the pause to the policy, and let those after a withdrawn rollout go on
+    /// End either kind of pause. Under a RolloutPolicy, also let the others go on after a withdrawn rollout
     Resume(Target),
-}
-
-#[derive(Args)]
-pub struct Target {
-    /// The MachineDeployment
-    #[arg(value_name = "[NAMESPACE/]NAME")]
-    name: String,
-    #[command(flatten)]
-    output: Output,
 }
 
 impl Command {
@@ -82,74 +64,60 @@ impl Command {
         namespace: Option<&str>,
     ) -> anyhow::Result<ExitCode> {
         let api = connection::connect(shared, NAME).await?;
-        let (Self::Status { target, .. }
-        | Self::History(target)
-        | Self::Approve { target, .. }
-        | Self::Undo { target, .. }
-        | Self::Pause { target, .. }
-        | Self::Resume(target)) = self;
-        // kubectl's habit is KIND/NAME.
-        let name = [
-            "machinedeployment/",
-            "md/",
-            "machinedeployment.cluster.x-k8s.io/",
-        ]
-        .iter()
-        .find_map(|kind| target.name.strip_prefix(kind))
-        .unwrap_or(&target.name);
-        let key = name
-            .parse()
-            .unwrap_or_else(|_| Key::new(namespace.unwrap_or(api.namespace()), name));
-        let writer = Writer::for_command(&api, shared.dry_run);
-        for _ in 0..20 {
-            let read = DeploymentTree::read(&api, &key);
-            let outcome = match *self {
-                Self::Status { timeout, .. } => {
-                    return follow::run(&api, &key, timeout, target.output).await;
-                }
-                Self::History(_) => {
-                    target
-                        .output
-                        .print(&super::history::read(&api, &read.await?).await?)?;
-                    return Ok(ExitCode::SUCCESS);
-                }
-                Self::Approve { ref change, .. } => {
-                    match approve::run(&writer, &read.await?, change.as_deref()).await {
-                        Ok(report) => {
-                            return target.output.print(&report).map(|()| ExitCode::SUCCESS);
-                        }
-                        Err(error) => Err(error),
-                    }
-                }
-                Self::Undo { to_revision, .. } => undo(&writer, &read.await?, to_revision).await,
-                Self::Pause { full, .. } => pause(&writer, &read.await?, full)
-                    .await
-                    .map(|()| format!("{key} is paused")),
-                Self::Resume(_) => {
-                    let tree = read.await?;
-                    let result = if tree.deployment.is_guarded() {
-                        "is left to its RolloutPolicy"
-                    } else {
-                        "is resumed"
-                    };
-                    resume(&writer, &tree)
-                        .await
-                        .map(|()| format!("{key} {result}"))
-                }
-            };
-            if !outcome
-                .as_ref()
-                .is_err_and(|error| error.downcast_ref().is_some_and(ApiError::is_conflict))
-            {
-                let suffix = if shared.dry_run { " (dry run)" } else { "" };
+        let namespace = namespace.unwrap_or(api.namespace());
+        let writer = &Writer::for_command(&api, shared.dry_run);
+        match self {
+            Self::Status { target, timeout } => {
+                return follow::run(&api, &target.key(namespace), *timeout, target.output).await;
+            }
+            Self::History(target) => {
+                let tree = DeploymentTree::read(&api, &target.key(namespace)).await?;
                 target
                     .output
-                    .print(&Outcome::new(&key, outcome? + suffix))?;
-                return Ok(ExitCode::SUCCESS);
+                    .print(&super::history::read(&api, &tree).await?)?;
+            }
+            Self::Approve(args) => approve::run(args, writer, namespace).await?,
+            Self::Release(targets) => release::run(targets, writer, namespace).await?,
+            Self::Undo {
+                target,
+                to_revision,
+            } => {
+                let act = async |tree: &_| undo(writer, tree, *to_revision).await.map(Some);
+                edit(writer, target, namespace, act).await?;
+            }
+            Self::Pause { target, full } => {
+                let act = async |tree: &_| pause(writer, tree, *full).await.map(Some);
+                edit(writer, target, namespace, act).await?;
+            }
+            Self::Resume(target) => {
+                edit(writer, target, namespace, async |tree| {
+                    resume(writer, tree).await
+                })
+                .await?;
             }
         }
-        bail!("{key} keeps changing: try again")
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Has `act` change one deployment, and prints what it says it has done.
+async fn edit(
+    writer: &Writer,
+    target: &Target,
+    namespace: &str,
+    act: impl AsyncFn(&DeploymentTree) -> anyhow::Result<Option<String>>,
+) -> anyhow::Result<()> {
+    let key = target.key(namespace);
+    let tree = DeploymentTree::read(writer.api(), &key).await?;
+    let done = until_written(writer.api(), tree, act).await?;
+    let suffix = if writer.is_dry_run() {
+        " (dry run)"
+    } else {
+        ""
+    };
+    target
+        .output
+        .print(&Outcome::new(&key, format!("{key} {done}{suffix}")))
 }
 
 async fn undo(
@@ -164,7 +132,7 @@ async fn undo(
         "{} belongs to a topology, which would put the change back: undo it in the Cluster or its ClusterClass",
         Key::of(stored)
     );
-    let present = history::name(&tree.deployment);
+    let present = History::of(stored, &[]).present_name();
     let revisions = tree.history(api).await?;
     let revision = match number.filter(|number| *number != 0) {
         Some(number) => revisions
@@ -178,51 +146,25 @@ async fn undo(
     };
     let mut wanted = stored.clone();
     let number = history::number(revision);
-    wanted.spec.group.template.spec = history::restore(&stored.spec.group.template.spec, revision)
+    let template = history::template_of(revision)
         .with_context(|| format!("revision {number} is unreadable"))?;
-    let mut crds = Vec::new();
-    Crd::source()
-        .list(api, |event| {
-            if let Event::InitApply(crd) = event {
-                crds.push(crd);
-            }
-        })
-        .await?;
-    for template in wanted.spec.group.template.spec.references() {
-        let (kind, _) = providers::locate(
-            template,
-            crds.iter().find(|crd| crd.id == template.group_kind()),
-        )
-        .map_err(|problem| anyhow!(problem.message))?;
-        let exists = api
-            .get::<IgnoredAny>(&kind.within(&Key::of(stored).namespace), &template.name)
-            .await?
-            .is_some();
+    let templates = Templates::new(api);
+    for reference in template.references() {
+        let found = templates
+            .read(&Key::of(stored).namespace, reference)
+            .await?;
         ensure!(
-            exists,
-            "cannot return to revision {number}: {template} no longer exists"
+            found.is_some(),
+            "cannot return to revision {number}: {reference} no longer exists"
         );
     }
-    // The return is a change that the policies have yet to allow.
-    if wanted != *stored && stored.is_guarded() && stored.paused_by() == PausedBy::Nobody {
-        wanted.set_gate(Gate::Closed);
-    }
-    let changed = save_spec(
-        writer,
-        stored,
-        &wanted,
-        &format!("returning to revision {number}"),
-    )
-    .await?;
-    Ok(format!(
-        "{} {} revision {number}",
-        Key::of(stored),
-        if changed {
-            "returns to"
-        } else {
-            "is already at"
-        }
-    ))
+    template.apply_to(&mut wanted.spec.group.template.spec);
+    let reason = format!("returning to revision {number}");
+    Ok(if save_spec(writer, stored, &wanted, &reason).await? {
+        format!("returns to revision {number}")
+    } else {
+        format!("is already at revision {number}")
+    })
 }
 
 /// Says whether there was anything to write.
@@ -238,40 +180,32 @@ async fn save_spec<K: Object + Serialize + PartialEq>(
     writer.write(write).await.map(|()| true)
 }
 
-/// Edits the annotations of the sets and of the deployment. The deployment is paused first and resumed
-/// last, so that it never runs over frozen sets.
+/// Edits the annotations of the sets and of the deployment, and says whether that changed any. The deployment is
+/// paused first and resumed last, so that it never runs over frozen sets.
 async fn edit_all(
     writer: &Writer,
     tree: &DeploymentTree,
-    mut wanted: MachineDeployment,
     pausing: bool,
     edit: impl Fn(&mut Map),
-) -> anyhow::Result<()> {
+) -> anyhow::Result<bool> {
+    let mut wanted = tree.deployment.clone();
     edit(wanted.annotations_mut());
+    let mut has_changed = false;
     if pausing {
-        save_spec(writer, &tree.deployment, &wanted, "pausing").await?;
+        has_changed |= save_spec(writer, &tree.deployment, &wanted, "pausing").await?;
     }
     for (stored, _) in &tree.sets {
         let mut set = stored.clone();
         edit(set.annotations_mut());
-        save_spec(writer, stored, &set, "following its deployment's pause").await?;
+        has_changed |= save_spec(writer, stored, &set, "following its deployment's pause").await?;
     }
     if !pausing {
-        save_spec(writer, &tree.deployment, &wanted, "resuming").await?;
+        has_changed |= save_spec(writer, &tree.deployment, &wanted, "resuming").await?;
     }
-    Ok(())
+    Ok(has_changed)
 }
 
-async fn pause(writer: &Writer, tree: &DeploymentTree, full: bool) -> anyhow::Result<()> {
-    let mut wanted = tree.deployment.clone();
-    if !full {
-        wanted.spec.paused = Some(true);
-        // Without this record the pause is somebody else's, and no policy lifts it.
-        wanted.annotate(names::GATE, None);
-        return Ok(save_spec(writer, &tree.deployment, &wanted, "pausing")
-            .await
-            .map(drop)?);
-    }
+async fn pause(writer: &Writer, tree: &DeploymentTree, full: bool) -> anyhow::Result<String> {
     let freeze = |annotations: &mut Map| {
         let mark = annotations
             .entry(names::PAUSED.into())
@@ -280,10 +214,16 @@ async fn pause(writer: &Writer, tree: &DeploymentTree, full: bool) -> anyhow::Re
             *mark = names::PAUSED_FOR_BOTH.into();
         }
     };
-    edit_all(writer, tree, wanted, true, freeze).await
+    if full {
+        edit_all(writer, tree, true, freeze).await?;
+    } else {
+        tree.guarded().pause(writer).await?;
+    }
+    Ok("is paused".into())
 }
 
-async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<()> {
+/// None if it has to be read again, to go on.
+async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<Option<String>> {
     let is_mine = |annotations: &Map| {
         annotations.get(names::PAUSED).is_some_and(|mark| {
             [names::PAUSED_FOR_MANAGER, names::PAUSED_FOR_BOTH].contains(&&**mark)
@@ -297,12 +237,6 @@ async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<()> {
     });
     // Without the mark Cluster API's manager would take the objects back, so it stays on all of them.
     let is_beside = is_mine(tree.deployment.annotations()) || below.any(is_mine);
-    let mut wanted = tree.deployment.clone();
-    if wanted.is_guarded() {
-        leave_to_policies(&mut wanted)?;
-    } else {
-        wanted.spec.paused = wanted.spec.paused.filter(|paused| !paused);
-    }
     let thaw = |annotations: &mut Map| {
         drop(if is_beside {
             annotations.insert(names::PAUSED.into(), names::PAUSED_FOR_MANAGER.into())
@@ -310,23 +244,14 @@ async fn resume(writer: &Writer, tree: &DeploymentTree) -> anyhow::Result<()> {
             annotations.remove(names::PAUSED)
         });
     };
-    edit_all(writer, tree, wanted, false, thaw).await
-}
-
-/// Unpausing would let a change through that no policy has allowed, so the pause becomes the safeguards' own.
-fn leave_to_policies(deployment: &mut MachineDeployment) -> anyhow::Result<()> {
-    if deployment.paused_by() == PausedBy::SomebodyElse {
-        ensure!(
-            !managed_fields::is_applied(&deployment.metadata, managed_fields::PAUSED),
-            "a server-side apply sets spec.paused of {}: take the field out of that manifest",
-            Key::of(deployment)
-        );
-        deployment.set_gate(Gate::Closed);
-    } else if deployment
-        .turn()
-        .is_some_and(|turn| turn.phase == Phase::Withdrawn)
-    {
-        deployment.set_turn(None);
+    if edit_all(writer, tree, false, thaw).await? && !writer.is_dry_run() {
+        return Ok(None);
     }
-    Ok(())
+    let guarded = tree.guarded();
+    guarded.resume(writer).await?;
+    Ok(Some(if guarded.is_guarded() {
+        "is left to its RolloutPolicy".into()
+    } else {
+        "is resumed".into()
+    }))
 }

@@ -9,16 +9,14 @@ use trimtab_common::{
     Api, Key, cli::SharedArgs, command::Leaders, connection, table::table, text::one_line,
     watch::Source,
 };
+use trimtab_safeguards::{PolicyStatus, policy_statuses};
 
 use super::list::list;
 use crate::{
     NAME,
     model::{
-        CLUSTERS, DEPLOYMENTS, HEALTH_CHECKS, MACHINES, MachineDeployment, POLICIES, RESOURCE_SETS,
-        SETS, conditions,
-        conditions::ConditionType,
-        names,
-        policy::{PolicyStatus, RolloutPolicy},
+        CLUSTERS, DEPLOYMENTS, HEALTH_CHECKS, MACHINES, MachineDeployment, RESOURCE_SETS, SETS,
+        conditions, conditions::ConditionType, names,
     },
     plan::{deployment::rollout_status::progress, settings::Settings},
 };
@@ -82,12 +80,8 @@ pub async fn run(shared: &SharedArgs, settings: &Settings) -> anyhow::Result<Rep
         }),
         rollout: progress(it).0,
     };
-    let policies: Vec<RolloutPolicy> =
-        list(&api, Source::objects(POLICIES.clone()).optional()).await?;
-    let policies = policies.into_iter().map(|it| Policy {
-        name: it.name_any(),
-        status: it.status.unwrap_or_default(),
-    });
+    let policies = policy_statuses(&api).await?.into_iter();
+    let policies = policies.map(|(name, status)| Policy { name, status });
     Ok(Report {
         policies: policies.collect(),
         leaders: Leaders::read(&api, NAME, shared.leader_elect_namespace.as_deref()).await?,

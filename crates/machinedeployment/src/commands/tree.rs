@@ -1,10 +1,13 @@
 //! A deployment and everything below it.
 
 use anyhow::Context;
+use foldhash::HashMap;
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube::ResourceExt;
-use trimtab_common::{Api, Key};
+use kube::{Resource, ResourceExt};
+use trimtab_common::{Api, Key, watch::Source};
+use trimtab_safeguards::Guarded;
 
+use super::list::list;
 use crate::model::{
     DEPLOYMENTS, MACHINES, Machine, MachineDeployment, MachineSet, REVISIONS, SETS, owners,
 };
@@ -24,22 +27,48 @@ impl DeploymentTree {
         else {
             return Ok(None);
         };
-        let mut sets: Vec<MachineSet> = api.list(&SETS.within(&key.namespace)).await?;
-        sets.retain(|set| owners::is_controlled_by(&set.metadata, &deployment));
-        sets.sort_by_key(|set| (owners::created(set), set.name_any()));
-        let machines: Vec<Machine> = api.list(&MACHINES.within(&key.namespace)).await?;
-        let family = |set: MachineSet| {
-            let own = machines
-                .iter()
-                .filter(|machine| owners::is_controlled_by(&machine.metadata, &set))
-                .cloned()
-                .collect();
-            (set, own)
+        Ok(Self::gather(api, &key.namespace, vec![deployment])
+            .await?
+            .pop())
+    }
+
+    /// Those in `namespace`, or in all if that is empty.
+    pub(super) async fn list(
+        api: &Api,
+        namespace: &str,
+        selector: Option<&str>,
+    ) -> anyhow::Result<Vec<Self>> {
+        let all = DEPLOYMENTS.within(namespace);
+        let selected = selector.map(|it| all.labelled(it)).unwrap_or(all);
+        let deployments = list(api, Source::json(selected, |it| it)).await?;
+        Self::gather(api, namespace, deployments).await
+    }
+
+    async fn gather(
+        api: &Api,
+        namespace: &str,
+        deployments: Vec<MachineDeployment>,
+    ) -> anyhow::Result<Vec<Self>> {
+        let mut sets = by_owner::<MachineSet>(api.list(&SETS.within(namespace)).await?);
+        let mut machines = by_owner(api.list(&MACHINES.within(namespace)).await?);
+        let tree = |deployment: MachineDeployment| {
+            let mut own = sets.remove(&deployment.uid()).unwrap_or_default();
+            own.sort_by_key(|set| (owners::created(set), set.name_any()));
+            let family = |set: MachineSet| {
+                let machines = machines.remove(&set.uid()).unwrap_or_default();
+                (set, machines)
+            };
+            Self {
+                sets: own.into_iter().map(family).collect(),
+                deployment,
+            }
         };
-        Ok(Some(Self {
-            deployment,
-            sets: sets.into_iter().map(family).collect(),
-        }))
+        Ok(deployments.into_iter().map(tree).collect())
+    }
+
+    /// The same, as the safeguards see it.
+    pub(super) fn guarded(&self) -> Guarded {
+        Guarded::new(&self.deployment, &self.sets)
     }
 
     pub(super) async fn read(api: &Api, key: &Key) -> anyhow::Result<Self> {
@@ -57,7 +86,17 @@ impl DeploymentTree {
             .list(&REVISIONS.within(&Key::of(&self.deployment).namespace))
             .await?;
         revisions.retain(|revision| owners::is_controlled_by(&revision.metadata, &self.deployment));
-        revisions.sort_by_key(crate::plan::deployment::history::number);
+        revisions.sort_by_key(trimtab_cluster_api::history::number);
         Ok(revisions)
     }
+}
+
+/// By the UID of their controller.
+fn by_owner<K: Resource>(objects: Vec<K>) -> HashMap<Option<String>, Vec<K>> {
+    let mut found: HashMap<_, Vec<K>> = HashMap::default();
+    for object in objects {
+        let owner = owners::controller(object.meta()).map(|it| it.uid.clone());
+        found.entry(owner).or_default().push(object);
+    }
+    found
 }

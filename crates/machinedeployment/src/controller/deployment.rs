@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use trimtab_cluster_api::history::{self, History};
 use trimtab_common::{Key, Reconciler, Writer, events::Event};
 
 use super::{
@@ -11,12 +12,10 @@ use super::{
     watches::{freshness, providers},
 };
 use crate::{
-    model::{MachineDeployment, Reference, owners},
+    model::{MachineDeployment, Reference},
     plan::{
         deployment,
-        deployment::{Plan, View, history},
-        safeguards::change,
-        settings::Controller,
+        deployment::{Plan, View},
         sooner, v1beta1, writes,
         writes::Edit,
     },
@@ -46,7 +45,9 @@ impl DeploymentReconciler {
         let Some((stored, plan)) = self.plan(key) else {
             return Ok(None);
         };
-        metrics::set_blocker(key, plan.blocker.clone());
+        if !stored.is_guarded() {
+            metrics::set_blocker(key, plan.blocker.clone());
+        }
         let mut update = save::update(&self.0, &*stored, &plan.deployment);
         let reason = plan
             .rolled_back
@@ -78,13 +79,13 @@ impl DeploymentReconciler {
         else {
             return Vec::new();
         };
-        let present = &stored.spec.group.template.spec;
-        let fallback = history::last_good(stored, &children(&state.revisions, &**stored))
-            .and_then(|good| history::restore(present, good));
+        let revisions = children(&state.revisions, &**stored);
+        let history = History::of(stored, &revisions);
+        let fallback = history.last_good().and_then(history::template_of);
         fallback
             .iter()
-            .chain([present])
-            .flat_map(|spec| spec.references().cloned())
+            .chain([&history.present])
+            .flat_map(|template| template.references().cloned())
             .collect()
     }
 
@@ -96,13 +97,6 @@ impl DeploymentReconciler {
             .filter(|it| self.0.keeps(&state, &***it, &it.spec.group.cluster_name))?;
         let deployment = &**stored;
         let now = jiff::Timestamp::now();
-        // The safeguards answer such an edit in a moment, and their write brings the deployment back.
-        if self.0.settings.runs(Controller::Safeguards)
-            && !owners::is_deleting(deployment)
-            && change::is_unchecked(deployment, now)
-        {
-            return None;
-        }
         let mut plan = deployment::plan(&View {
             deployment,
             cluster: state.cluster(&cluster_of(deployment, &deployment.spec.group.cluster_name)),

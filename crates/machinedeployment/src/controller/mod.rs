@@ -9,7 +9,6 @@ mod kubeconfig;
 mod machine;
 mod metrics;
 mod resource_set;
-mod safeguards;
 pub mod save;
 mod set;
 mod start;

@@ -7,6 +7,7 @@ use trimtab_common::{
     Collection, Key, Process, Reconciler, cli, permissions, reconciler::WorkerOptions,
     watch::Source,
 };
+use trimtab_safeguards::Safeguards;
 
 use super::{
     binding::BindingReconciler,
@@ -17,7 +18,6 @@ use super::{
     machine::MachineReconciler,
     metrics,
     resource_set::ResourceSetReconciler,
-    safeguards::{GateReconciler, PolicyReconciler},
     set::SetReconciler,
     state::Kind,
     unreadable,
@@ -26,36 +26,50 @@ use super::{
 use crate::{
     model::{
         BINDINGS, CLUSTERS, Cluster, Crd, DEPLOYMENTS, DRAIN_RULES, EXTENSIONS, HEALTH_CHECKS,
-        MACHINES, POLICIES, POOLS, RESOURCE_SETS, REVISIONS, SETS, Unsupported, managed_fields,
-        managed_fields::Child, owners, owners::Object, slim,
+        HOW_TO_INSTALL, MACHINES, POOLS, RESOURCE_SETS, REVISIONS, SETS, Unsupported,
+        managed_fields, managed_fields::Child, owners, owners::Object,
     },
-    plan::{
-        safeguards::policy::Policy,
-        settings::{Controller, Settings},
-    },
+    plan::settings::{Controller, Settings},
 };
 
-const HOW_TO_INSTALL: &str =
-    "install the chart with crds.install=true, or run `kubectl create -f crds/cluster-api/`";
-
 pub fn set_up(process: &Process, settings: Settings) {
-    metrics::declare();
     process.report_mode(mode(&settings));
+    let safeguards = if settings.runs(Controller::Safeguards) {
+        Some(start_safeguards(process, &settings))
+    } else {
+        None
+    };
+    if settings.runs_machine_controllers() {
+        start_machine_controllers(process, settings, safeguards);
+    }
+}
+
+fn start_safeguards(process: &Process, settings: &Settings) -> Safeguards {
+    let own = trimtab_safeguards::Settings {
+        namespace: settings.namespace.clone(),
+        watch_filter: settings.watch_filter.clone(),
+        workers: settings.workers,
+        // `all` also runs on clusters that have no use for RolloutPolicies.
+        needs_crd: settings.controllers.contains(&Controller::Safeguards),
+    };
+    Safeguards::start(process, own)
+}
+
+fn start_machine_controllers(
+    process: &Process,
+    settings: Settings,
+    safeguards: Option<Safeguards>,
+) {
+    metrics::declare();
     let context = Context::new(process, settings);
     watch_deployments(&context);
-    if !context.settings.runs_only_safeguards() {
-        watch_the_rest(&context);
-        manager::watch_for_manager(&context);
-    }
+    watch_the_rest(&context);
+    manager::watch_for_manager(&context, safeguards);
     process.require(permissions::for_events(&context.settings.namespace));
     process.repeat(Duration::from_secs(1), &context.state, |state| {
         metrics::count_clusters(state);
-        metrics::count_policies(state);
     });
     unreadable::watch_for_unreadable(&context);
-    if context.settings.runs(Controller::Safeguards) {
-        start_safeguards(&context);
-    }
     start_reconcilers(&context);
 }
 
@@ -84,7 +98,6 @@ fn mode(settings: &Settings) -> String {
 fn source<K: Object + DeserializeOwned + 'static>(
     kind: Collection,
     parent: Option<(&'static str, Child)>,
-    slim: Option<fn(K) -> K>,
 ) -> Source<K> {
     let keep = move |mut object: K| {
         let owner = owners::controller(object.meta()).map(|owner| &*owner.kind);
@@ -92,10 +105,7 @@ fn source<K: Object + DeserializeOwned + 'static>(
             .filter(|(kind, _)| owner == Some(kind))
             .map(|(_, child)| child);
         managed_fields::shrink(object.meta_mut(), child);
-        match slim {
-            Some(slim) => slim(object),
-            None => object,
-        }
+        object
     };
     Source::json(kind, keep).if_missing(HOW_TO_INSTALL)
 }
@@ -108,22 +118,13 @@ fn scoped(context: &Context, kind: &Collection) -> Collection {
 fn watch_deployments(context: &Context) {
     let process = &context.process;
     let state = &context.state;
-    let is_slim = context.settings.runs_only_safeguards();
-    let read_cluster = move |object| {
+    let read_cluster = |object| {
         let mut cluster = Cluster::from_json(object)?;
         managed_fields::shrink(&mut cluster.metadata, None);
-        Ok(if is_slim {
-            slim::cluster(cluster)
-        } else {
-            cluster
-        })
+        Ok(cluster)
     };
     process.watch(
-        source(
-            scoped(context, &DEPLOYMENTS),
-            None,
-            is_slim.then_some(slim::deployment),
-        ),
+        source(scoped(context, &DEPLOYMENTS), None),
         state,
         handlers::on_deployment,
     );
@@ -131,7 +132,6 @@ fn watch_deployments(context: &Context) {
         source(
             scoped(context, &SETS),
             Some(("MachineDeployment", Child::Set)),
-            is_slim.then_some(slim::set),
         ),
         state,
         handlers::on_set,
@@ -140,7 +140,6 @@ fn watch_deployments(context: &Context) {
         source(
             scoped(context, &MACHINES),
             Some(("MachineSet", Child::Machine)),
-            is_slim.then_some(slim::machine),
         ),
         state,
         handlers::on_machine,
@@ -180,7 +179,7 @@ fn watch_the_rest(context: &Context) {
             handlers::on_extension,
         );
     }
-    let checks = source(scoped(context, &HEALTH_CHECKS), None, None);
+    let checks = source(scoped(context, &HEALTH_CHECKS), None);
     if context.settings.runs(Controller::MachineHealthCheck) {
         process.watch(checks, state, handlers::on_health_check);
     } else if context.settings.checks_health() {
@@ -188,38 +187,16 @@ fn watch_the_rest(context: &Context) {
     }
     if context.settings.runs(Controller::ClusterResourceSet) {
         process.watch(
-            source(scoped(context, &RESOURCE_SETS), None, None),
+            source(scoped(context, &RESOURCE_SETS), None),
             state,
             handlers::on_resource_set,
         );
         process.watch(
-            source(scoped(context, &BINDINGS), None, None),
+            source(scoped(context, &BINDINGS), None),
             state,
             handlers::on_binding,
         );
     }
-}
-
-fn start_safeguards(context: &Context) {
-    let process = &context.process;
-    let policies = Source::json(POLICIES.clone(), Policy::new);
-    // `all` also runs on a cluster that lacks the kind's CRD.
-    let policies = if context
-        .settings
-        .controllers
-        .contains(&Controller::Safeguards)
-    {
-        require_writes(context, &DEPLOYMENTS, &[&REVISIONS]);
-        process.require(permissions::on(&scoped(context, &SETS), &["patch"]));
-        process.require(permissions::on_subresource(&POLICIES, "status", "patch"));
-        policies
-            .if_missing("install the chart with crds.install=true, or run `kubectl apply -f crds/`")
-    } else {
-        policies.optional()
-    };
-    process.watch(policies, &context.state, handlers::on_policy);
-    start(context, Kind::Gate, GateReconciler(context.clone()));
-    start(context, Kind::Policy, PolicyReconciler(context.clone()));
 }
 
 fn start_reconcilers(context: &Context) {

@@ -64,11 +64,7 @@ impl Reconciler for UnreadableReconciler {
     async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
         for object in writer.api().unreadable() {
             let is_ours = object.key == *key && self.0.state.lock().scope.covers(&object.metadata);
-            // The safeguards hold such a deployment, but have no reconciler that would remove the condition.
-            if is_ours
-                && !self.0.settings.runs_only_safeguards()
-                && MARKED_KINDS.contains(&&*object.kind.resource().kind)
-            {
+            if is_ours && MARKED_KINDS.contains(&&*object.kind.resource().kind) {
                 mark_stalled(&object, writer).await?;
             }
         }

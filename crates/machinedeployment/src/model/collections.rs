@@ -1,30 +1,15 @@
-//! Where each kind's objects are.
+//! Where the objects are of the kinds that only the machine controllers read.
 
 use std::sync::LazyLock;
 
-use k8s_openapi::api::{
-    apps::v1::ControllerRevision,
-    core::v1::{ConfigMap, Secret},
-};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::{ApiResource, GroupVersionKind};
 use trimtab_common::Collection;
 
 use super::{
-    Cluster, ClusterResourceSet, ClusterResourceSetBinding, Machine, MachineDeployment,
-    MachineDrainRule, MachineHealthCheck, MachineSet, ResourceKind, ResourceRef, names,
-    policy::RolloutPolicy, values::VERSION,
+    ClusterResourceSet, ClusterResourceSetBinding, MachineDrainRule, MachineHealthCheck,
+    ResourceKind, ResourceRef, VERSION,
 };
-
-pub static DEPLOYMENTS: LazyLock<Collection> = LazyLock::new(Collection::of::<MachineDeployment>);
-
-pub static SETS: LazyLock<Collection> = LazyLock::new(Collection::of::<MachineSet>);
-
-pub static MACHINES: LazyLock<Collection> = LazyLock::new(Collection::of::<Machine>);
-
-pub static CLUSTERS: LazyLock<Collection> = LazyLock::new(Collection::of::<Cluster>);
-
-pub static REVISIONS: LazyLock<Collection> =
-    LazyLock::new(|| Collection::of::<ControllerRevision>().labelled(names::HISTORY_OF));
 
 pub static HEALTH_CHECKS: LazyLock<Collection> =
     LazyLock::new(Collection::of::<MachineHealthCheck>);
@@ -36,8 +21,6 @@ pub static RESOURCE_SETS: LazyLock<Collection> =
 
 pub static BINDINGS: LazyLock<Collection> =
     LazyLock::new(Collection::of::<ClusterResourceSetBinding>);
-
-pub static POLICIES: LazyLock<Collection> = LazyLock::new(Collection::of::<RolloutPolicy>);
 
 pub static POOLS: LazyLock<Collection> =
     LazyLock::new(|| collection("cluster.x-k8s.io", "MachinePool"));

@@ -14,10 +14,6 @@ use crate::NAME;
 /// Below a Machine's spec, the fields that change in place.
 const IN_PLACE: [&str; 4] = ["minReadySeconds", "readinessGates", "taints", "deletion"];
 
-/// A deployment's fields that the safeguards leave to whoever applies them.
-pub const PAUSED: &[&str] = &["spec", "paused"];
-pub const ROLLOUT_AFTER: &[&str] = &["spec", "rollout", "after"];
-
 /// An object that takes fields from a parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Child {
@@ -103,16 +99,6 @@ pub fn applied_keys<'a>(meta: &'a ObjectMeta, part: &'a str) -> impl Iterator<It
         .flat_map(|keys| keys.keys().filter_map(|key| key.strip_prefix("f:")))
 }
 
-fn applies<'a>(entry: &'a ManagedFieldsEntry, path: &[&str]) -> Option<&'a Value> {
-    owned(entry, path)
-        .filter(|field| !field.is_null() && entry.operation.as_deref() == Some("Apply"))
-}
-
-/// Whether somebody's server-side apply names the field, and so would put it back.
-pub fn is_applied(meta: &ObjectMeta, path: &[&str]) -> bool {
-    entries(meta).any(|entry| applies(entry, path).is_some())
-}
-
 fn owns_observed_generation(entry: &ManagedFieldsEntry) -> bool {
     entry
         .manager
@@ -152,9 +138,7 @@ pub fn shrink(meta: &mut ObjectMeta, child: Option<Child>) {
             labels.or(annotations)?;
             json!({ "f:metadata": { "f:labels": labels, "f:annotations": annotations } })
         } else {
-            let [paused, after] = [PAUSED, ROLLOUT_AFTER].map(|path| applies(entry, path));
-            paused.or(after)?;
-            json!({ "f:spec": { "f:paused": paused, "f:rollout": { "f:after": after } } })
+            return None;
         };
         Some(ManagedFieldsEntry {
             manager: entry.manager.clone(),

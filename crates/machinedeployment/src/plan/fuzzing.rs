@@ -1,8 +1,9 @@
 //! Hands input to this crate's decoders, for `fuzz/`. None of them may panic.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use trimtab_cluster_api::{bounds, progress::ProgressRecord};
 
-use super::{deployment::progress::ProgressRecord, validation};
+use super::validation;
 use crate::model::{Crd, GroupSpec, manifests};
 
 /// An object, without its envelope.
@@ -15,7 +16,7 @@ pub fn text(text: &str) {
     let _ = manifests::parse(text);
     ProgressRecord::parse(text);
     validation::version(text);
-    let _ = validation::amount("maxSurge", &IntOrString::String(text.into()), 1000, true);
+    let _ = bounds::amount("maxSurge", &IntOrString::String(text.into()), 1000, true);
     let mut spec = GroupSpec::default();
     spec.machine_naming.template = Some(text.into());
     let _ = validation::machine_name(&spec, "set", "bcdfg");

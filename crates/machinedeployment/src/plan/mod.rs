@@ -4,7 +4,6 @@
 //! folders hold the rules that several kinds share.
 
 pub mod batching;
-pub mod bounds;
 pub mod cluster;
 pub mod connection;
 pub mod deployment;
@@ -14,24 +13,22 @@ pub mod inherit;
 pub mod kubeconfig;
 pub mod machine;
 pub mod manifest;
-mod problem;
 pub mod providers;
 pub mod resource_set;
-pub mod safeguards;
 pub mod scope;
 pub mod set;
 pub mod settings;
 pub mod summary;
 pub mod takeover;
-pub mod template;
 #[cfg(test)]
 mod tests;
 pub mod unreadable;
 pub mod upstream;
 pub mod v1beta1;
 pub mod validation;
-mod values;
 mod versions;
 pub mod writes;
 
-pub use self::{problem::Problem, values::sooner};
+pub use trimtab_cluster_api::{
+    bounds, problem, problem::Problem, template, values, values::sooner,
+};

@@ -36,11 +36,11 @@ impl Settings {
         self.controllers.contains(&controller) || self.controllers.contains(&Controller::All)
     }
 
-    /// Such a process changes no Machine, and so works beside Cluster API's manager.
-    pub fn runs_only_safeguards(&self) -> bool {
+    /// Whether it runs any controller that stands in for one of Cluster API's manager.
+    pub fn runs_machine_controllers(&self) -> bool {
         self.controllers
             .iter()
-            .all(|it| *it == Controller::Safeguards)
+            .any(|it| *it != Controller::Safeguards)
     }
 
     /// The manager's health checks pass over a Machine with the annotation `cluster.x-k8s.io/paused`, which

@@ -1,11 +1,11 @@
 //! The defaults and rules that upstream keeps in webhooks.
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{Selector, SelectorExt};
 use trimtab_common::names::{is_label_key, is_label_value, is_object_name};
 
 use super::{
-    bounds::Bounds,
+    bounds::{Bounds, amount},
     problem::Problem,
     values::{int32, suffix},
 };
@@ -225,39 +225,6 @@ pub fn machine_name(spec: &GroupSpec, set: &str, random: &str) -> Result<String,
     }
 }
 
-/// A number, or a percentage of `total`.
-pub fn amount(
-    field: &str,
-    value: &IntOrString,
-    total: usize,
-    round_up: bool,
-) -> Result<usize, Problem> {
-    let amount = match value {
-        IntOrString::Int(number) => usize::try_from(*number).ok(),
-        IntOrString::String(text) => text
-            .strip_suffix('%')
-            .and_then(|it| it.parse::<u32>().ok())
-            .map(|percent| {
-                let hundredths = total * percent as usize;
-                if round_up {
-                    hundredths.div_ceil(100)
-                } else {
-                    hundredths / 100
-                }
-            }),
-    };
-    let invalid = || {
-        Problem::new(
-            Reason::InvalidSpec,
-            format!(
-                "{field} is {}: give a whole number, or a percentage such as 25%",
-                serde_json::json!(value)
-            ),
-        )
-    };
-    amount.map(|amount| amount.min(1 << 31)).ok_or_else(invalid)
-}
-
 /// Checks a defaulted deployment.
 pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, Bounds), Problem> {
     require(is_label_value(name), || {
@@ -271,33 +238,7 @@ pub fn check_deployment(name: &str, spec: &DeploymentSpec) -> Result<(Selector, 
         .as_ref()
         .map(|limit| amount("maxInFlight", limit, replicas, true))
         .transpose()?;
-    if spec.is_on_delete() {
-        return Ok((
-            selector,
-            Bounds {
-                replicas,
-                surge: 0,
-                unavailable: 0,
-            },
-        ));
-    }
-    let given = &spec.rollout.strategy.rolling_update;
-    let zero = IntOrString::Int(0);
-    let surge = given.max_surge.as_ref().unwrap_or(&IntOrString::Int(1));
-    let unavailable = given.max_unavailable.as_ref().unwrap_or(&zero);
-    require((surge, unavailable) != (&zero, &zero), || {
-        "maxSurge and maxUnavailable cannot both be 0: no Machine could ever be replaced".into()
-    })?;
-    let surge = amount("maxSurge", surge, replicas, true)?;
-    let unavailable = amount("maxUnavailable", unavailable, replicas, false)?;
-    Ok((
-        selector,
-        Bounds {
-            replicas,
-            surge,
-            unavailable: unavailable.max(usize::from(surge == 0)).min(replicas),
-        },
-    ))
+    Ok((selector, Bounds::of(spec)?))
 }
 
 /// Whether `selector` matches `labels`, which an object may not have.

@@ -1,6 +1,9 @@
 //! A `maxMachineAge` below an hour.
 
-use super::{safeguards::GUARDED, scenarios::Fleet, *};
+use super::{
+    safeguards::{GUARDED, with_fleet},
+    *,
+};
 
 #[test]
 fn an_age_below_an_hour_is_refused_with_what_to_write() {
@@ -29,33 +32,28 @@ fn an_age_below_an_hour_is_refused_with_what_to_write() {
 #[test]
 fn a_stored_age_below_an_hour_renews_nothing_and_leaves_the_other_gates_in_force() {
     let lab = Lab::on(&GUARDED, "short-age", &["--controllers=all"]);
-    let fleet = Fleet {
-        ns: &lab,
-        kubeconfig: GUARDED.kubeconfig("person"),
-        etcd_url: GUARDED.etcd_url(),
-        deployment: deployment("", 0),
-        sicken: &|_| {},
-    };
-    let tier = fleet.guard("short-age", json!({ "approval": "Manual" }));
-    tier.deploy("md", 1, json!({}));
-    let machine = lab.list(MACHINE).remove(0);
-    scenarios::backdate(&fleet, &machine);
-    let earlier = merged(tier.policy(), json!({ "spec": { "maxMachineAge": "1m" } }));
-    scenarios::store(&fleet, ROLLOUT_POLICY, earlier);
-    eventually(
-        || condition(&tier.policy(), "Ready")["reason"].clone(),
-        "InvalidSpec",
-    );
-    let ready = condition(&tier.policy(), "Ready").clone();
-    assert!(
-        ready["status"] == "False" && text(&ready["message"]).contains("spec.maxMachineAge"),
-        "{ready}"
-    );
-    lab.assert_settled_on(&GUARDED);
-    assert_eq!(fleet.get("md")["spec"]["rollout"]["after"], Value::Null);
+    with_fleet(&GUARDED, &lab, |fleet| {
+        let tier = fleet.guard("short-age", json!({ "approval": "Manual" }));
+        tier.deploy("md", 1, json!({}));
+        let machine = lab.list(MACHINE).remove(0);
+        fleet.backdate(&machine);
+        let earlier = merged(tier.policy(), json!({ "spec": { "maxMachineAge": "1m" } }));
+        fleet.store(ROLLOUT_POLICY, earlier);
+        eventually(
+            || condition(&tier.policy(), "Ready")["reason"].clone(),
+            "InvalidSpec",
+        );
+        let ready = condition(&tier.policy(), "Ready").clone();
+        assert!(
+            ready["status"] == "False" && text(&ready["message"]).contains("spec.maxMachineAge"),
+            "{ready}"
+        );
+        lab.assert_settled_on(&GUARDED);
+        assert_eq!(fleet.get("md")["spec"]["rollout"]["after"], Value::Null);
 
-    fleet.switch("md", "large");
-    fleet.await_reason("md", "AwaitingApproval");
-    tier.edit(json!({ "approval": "Automatic" }));
-    fleet.await_rest("md", "large 1/1");
+        fleet.switch("md", "large");
+        fleet.await_reason("md", "AwaitingApproval");
+        tier.edit(json!({ "approval": "Automatic" }));
+        fleet.await_rest("md", "large 1/1");
+    });
 }

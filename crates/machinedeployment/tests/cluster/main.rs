@@ -20,7 +20,7 @@ mod outages;
 mod resource_sets;
 mod rollouts;
 mod safeguards;
-#[path = "../shared/safeguards.rs"]
+#[path = "../shared/safeguards/mod.rs"]
 mod scenarios;
 mod sharing;
 mod takeover;

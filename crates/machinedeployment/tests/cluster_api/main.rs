@@ -2,11 +2,12 @@
 //!
 //! These run only when named, and need the programs in the folder that `TRIMTAB_TEST_CAPI` names.
 
+mod autoscaler;
 mod handover;
 mod lifecycle;
 mod observation;
 mod safeguards;
-#[path = "../shared/safeguards.rs"]
+#[path = "../shared/safeguards/mod.rs"]
 mod scenarios;
 
 use std::process::Command;

@@ -12,16 +12,13 @@ use super::{
     kind::Kind,
     provider::Provider,
     resource::ResourceWatch,
-    safeguards::Safeguards,
     workload::Workload,
 };
 use crate::{
     model::{
         Cluster, ClusterResourceSet, ClusterResourceSetBinding, Crd, External, GroupKind, Machine,
         MachineDeployment, MachineDrainRule, MachineHealthCheck, MachineSet, MachineSpec,
-        Reference, ResourceRef, Unsupported, VERSION,
-        conditions::{ConditionType, Reason},
-        owners::Object,
+        Reference, ResourceRef, Unsupported, VERSION, conditions::Reason, owners::Object,
     },
     plan::{
         Problem, providers::locate, resource_set::content::Lookup, scope::Scope, takeover,
@@ -48,7 +45,6 @@ pub struct State {
     pub resources: HashMap<(Text, ResourceRef), ResourceWatch>,
     /// By Cluster.
     pub workloads: HashMap<Key, Workload>,
-    pub safeguards: Safeguards,
     pub scope: Scope,
     pub upstream: UpstreamGuard<String>,
     pub managers_write: Option<ObservedWrite>,
@@ -88,7 +84,6 @@ impl State {
             providers: HashMap::default(),
             resources: HashMap::default(),
             workloads: HashMap::default(),
-            safeguards: Safeguards::default(),
             scope,
             upstream: UpstreamGuard::default(),
             managers_write: None,
@@ -103,8 +98,7 @@ impl State {
 
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
         match kind {
-            Kind::Policy => self.safeguards.policies.keys().cloned().collect(),
-            Kind::Deployment | Kind::Gate => self.deployments.keys().cloned().collect(),
+            Kind::Deployment => self.deployments.keys().cloned().collect(),
             Kind::Set => self.sets.keys().cloned().collect(),
             Kind::Machine => self.machines.keys().cloned().collect(),
             Kind::Cluster => self.clusters.keys().cloned().collect(),
@@ -171,8 +165,7 @@ impl State {
         }
         match kind {
             _ if !self.queue(kind).is_open() => Vec::new(),
-            Kind::Policy => Vec::new(),
-            Kind::Deployment | Kind::Gate => keys(&self.deployments, key),
+            Kind::Deployment => keys(&self.deployments, key),
             Kind::Set => keys(&self.sets, key),
             Kind::Machine => keys(&self.machines, key),
             Kind::Cluster | Kind::Binding => keys(&self.clusters, key),
@@ -200,34 +193,7 @@ impl State {
         }
     }
 
-    /// Whether some policy may select the deployment, or one has left something on it.
-    pub fn concerns_safeguards(&self, deployment: &Key) -> bool {
-        let is_marked = |it: &Arc<MachineDeployment>| {
-            it.is_guarded() || it.condition(ConditionType::RolloutHeld).is_some()
-        };
-        self.safeguards.has_policies() || self.deployments.get(deployment).is_some_and(is_marked)
-    }
-
-    /// Has the safeguards look at a deployment now, and at the queue soon.
-    pub fn enqueue_gate(&mut self, deployment: Key) {
-        if self.concerns_safeguards(&deployment) {
-            self.queue(Kind::Gate).add(deployment);
-            self.enqueue_policies();
-        }
-    }
-
-    pub fn enqueue_policies(&mut self) {
-        if let Some(queue) = &mut self.safeguards.queue {
-            queue.is_outdated = true;
-        }
-        for key in self.safeguards.policies.keys() {
-            self.queue(Kind::Policy)
-                .add_after(key.clone(), BATCH_PERIOD);
-        }
-    }
-
-    pub fn sweep_all(&mut self) {
-        self.enqueue_policies();
+    pub fn sweep_all(&self) {
         for kind in Kind::ALL {
             self.queue(kind).sweep(self.keys(kind));
         }

@@ -11,13 +11,10 @@ pub enum Kind {
     ResourceSet,
     /// Its keys are those of Clusters, whether or not they have a binding yet.
     Binding,
-    /// Its keys are those of deployments.
-    Gate,
-    Policy,
 }
 
 impl Kind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 7] = [
         Self::Deployment,
         Self::Set,
         Self::Machine,
@@ -25,8 +22,6 @@ impl Kind {
         Self::HealthCheck,
         Self::ResourceSet,
         Self::Binding,
-        Self::Gate,
-        Self::Policy,
     ];
 
     pub(super) fn queue_name(self) -> &'static str {
@@ -38,8 +33,6 @@ impl Kind {
             Self::HealthCheck => "machinehealthcheck",
             Self::ResourceSet => "clusterresourceset",
             Self::Binding => "clusterresourcesetbinding",
-            Self::Gate => "safeguards",
-            Self::Policy => "rolloutpolicy",
         }
     }
 }

@@ -5,7 +5,6 @@ mod index;
 mod kind;
 pub mod provider;
 pub mod resource;
-pub mod safeguards;
 pub mod workload;
 
 pub use self::{

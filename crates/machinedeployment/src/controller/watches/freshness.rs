@@ -1,22 +1,16 @@
-//! Makes sure that the caches hold every write made so far.
-//!
-//! A key waits for its own writes as a rule. That does not cover a former leader's, nor one whose answer
-//! was lost, and counting Machines from a view without those could make one twice.
+//! Makes sure that the caches hold every write made so far. Counting Machines from a view without a former leader's
+//! writes, or one whose answer was lost, could make a Machine twice.
 
-use std::hash::Hash;
-
-use foldhash::HashMap;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
-use trimtab_common::{
-    Api, ApiError, Cache, Collection, Writer,
-    reconciler::Stale,
-    watch::{Event, Revision, Source},
-};
+use foldhash::HashSet;
+use trimtab_cluster_api::freshness::catch_up;
+use trimtab_common::{ApiError, Cache, Collection, Writer};
 
 use crate::{
-    controller::context::Context,
-    model::{Machine, MachineDeployment, MachineSet, owners::Object},
+    controller::{
+        context::Context,
+        state::{IndexKey, State},
+    },
+    model::owners::Object,
 };
 
 /// Whether a failed write may have taken effect.
@@ -52,81 +46,23 @@ pub async fn wait_for_fresh_caches(context: &Context, writer: &Writer) -> anyhow
     if *verified == invalidations || writer.is_dry_run() {
         return Ok(());
     }
-    let deployments = list::<MachineDeployment>(writer.api(), &context.settings.namespace).await?;
-    let sets = list::<MachineSet>(writer.api(), &context.settings.namespace).await?;
-    let machines = list::<Machine>(writer.api(), &context.settings.namespace).await?;
-    for _ in 0..20 {
-        let is_verified = {
-            let state = context.state.lock();
-            has_reached(writer.api(), &state.deployments, &deployments)
-                && has_reached(writer.api(), &state.sets, &sets)
-                && has_reached(writer.api(), &state.machines, &machines)
-        };
-        if is_verified {
-            *verified = invalidations;
-            return Ok(());
-        }
-        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-    }
-    Err(Stale("the API server".into()).into())
+    wait_for(context, writer, |state| &state.deployments).await?;
+    wait_for(context, writer, |state| &state.sets).await?;
+    wait_for(context, writer, |state| &state.machines).await?;
+    *verified = invalidations;
+    Ok(())
 }
 
-fn revision(meta: &ObjectMeta) -> Revision {
-    meta.resource_version
-        .as_ref()
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(0)
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    metadata: ObjectMeta,
-}
-
-/// Each object's revision by its UID, whether or not the rest of it can be read.
-async fn list<K: Object>(
-    api: &Api,
-    namespace: &str,
-) -> Result<HashMap<String, Revision>, ApiError> {
-    let mut listed = HashMap::default();
-    let keep = |event: Event<Listed>| {
-        if let Event::InitApply(Listed { metadata }) = event {
-            listed.insert(
-                metadata.uid.clone().unwrap_or_default(),
-                revision(&metadata),
-            );
-        }
+async fn wait_for<K: Object>(
+    context: &Context,
+    writer: &Writer,
+    cache: fn(&State) -> &Cache<K, IndexKey>,
+) -> anyhow::Result<()> {
+    let has_only = |uids: &HashSet<String>| {
+        let state = context.state.lock();
+        let mut cached = cache(&state).all().filter_map(|it| it.meta().uid.as_ref());
+        cached.all(|uid| uids.contains(uid))
     };
-    Source::json(Collection::of::<K>().within(namespace), |it: Listed| it)
-        .list(api, keep)
-        .await
-        .map(|()| listed)
-}
-
-/// Whether `cache` is as new as the list. Events come in order, so one past the list's newest proves it.
-fn has_reached<K: Object, I: Eq + Hash>(
-    api: &Api,
-    cache: &Cache<K, I>,
-    listed: &HashMap<String, Revision>,
-) -> bool {
-    let newest_listed = listed.values().copied().max().unwrap_or(0);
-    let has_no_deleted_object = cache.all().all(|object| {
-        object
-            .meta()
-            .uid
-            .as_ref()
-            .is_some_and(|uid| listed.contains_key(uid))
-    });
-    let set_aside = api.unreadable();
-    let set_aside = set_aside
-        .iter()
-        .filter(|it| it.kind.resource().kind == K::kind(&()))
-        .map(|it| &it.metadata);
-    let newest_seen = cache
-        .all()
-        .map(|object| object.meta())
-        .chain(set_aside)
-        .map(revision)
-        .max();
-    has_no_deleted_object && newest_seen.unwrap_or(0) >= newest_listed
+    let kind = Collection::of::<K>().within(&context.settings.namespace);
+    catch_up(writer.api(), &kind, has_only).await
 }

@@ -9,17 +9,14 @@ use trimtab_common::{Delta, Key, watch::Event};
 use crate::{
     controller::{
         metrics,
-        state::{
-            BATCH_PERIOD, IndexKey, Kind, State, children, cluster_of, parent,
-            safeguards::Namespace,
-        },
+        state::{BATCH_PERIOD, IndexKey, Kind, State, children, cluster_of, parent},
     },
     model::{
         Cluster, ClusterResourceSet, ClusterResourceSetBinding, Crd, Machine, MachineDeployment,
         MachineHealthCheck, MachineSet, Unsupported, conditions, conditions::ConditionType,
         managed_fields, owners, owners::Object,
     },
-    plan::{safeguards::policy::Policy, upstream::ObservedWrite},
+    plan::upstream::ObservedWrite,
 };
 
 /// Whether the object has come or gone, or `part` of it has changed.
@@ -74,7 +71,6 @@ pub fn on_deployment(state: &mut State, event: Event<MachineDeployment>) {
             continue;
         };
         state.queue(Kind::Deployment).add(Key::of(deployment));
-        state.enqueue_gate(Key::of(deployment));
         enqueue_cluster_of(state, deployment, &deployment.spec.group.cluster_name);
         if delta.new.is_none() {
             metrics::set_blocker(&Key::of(deployment), None);
@@ -95,9 +91,6 @@ pub fn on_set(state: &mut State, event: Event<MachineSet>) {
         enqueue_cluster_of(state, set, &set.spec.cluster_name);
         for set in delta.both() {
             enqueue_owner(state, Kind::Deployment, &set.metadata);
-            if let Some(deployment) = parent(&state.deployments, set) {
-                state.enqueue_gate(Key::of(deployment));
-            }
         }
         // A new set, as after `rollout.after`, may have made its siblings old.
         if let Some(deployment) = parent(&state.deployments, set)
@@ -123,9 +116,7 @@ pub fn on_machine(state: &mut State, event: Event<Machine>) {
                 enqueue_owner(state, Kind::Set, &machine.metadata);
             }
             if let Some(deployment) = set.and_then(|set| parent(&state.deployments, set)) {
-                let key = Key::of(deployment);
-                state.queue(Kind::Deployment).add(key.clone());
-                state.enqueue_gate(key);
+                state.queue(Kind::Deployment).add(Key::of(deployment));
             }
         }
         if let (Some(gone), None) = (&delta.old, &delta.new) {
@@ -150,7 +141,6 @@ pub fn on_cluster(state: &mut State, event: Event<Cluster>) {
         });
         if is_new_to_its_objects {
             state.enqueue_all(&own);
-            state.enqueue_policies();
         }
         if is_new_to_its_objects || differs(&delta, ResourceExt::labels) {
             state.queue(Kind::Binding).add(key.clone());
@@ -215,37 +205,6 @@ pub fn on_revision(state: &mut State, event: Event<ControllerRevision>) {
     for delta in state.revisions.apply(event) {
         for revision in delta.both() {
             enqueue_owner(state, Kind::Deployment, &revision.metadata);
-            enqueue_owner(state, Kind::Gate, &revision.metadata);
-        }
-    }
-}
-
-pub fn on_policy(state: &mut State, event: Event<Policy>) {
-    for delta in state.safeguards.policies.apply(event) {
-        state.enqueue_policies();
-        if differs(&delta, |it| (&it.stored.metadata.uid, &it.stored.spec)) {
-            // A turn that was given under the earlier rules must not begin.
-            state
-                .safeguards
-                .queue
-                .iter_mut()
-                .for_each(|queue| queue.has_old_rules = true);
-            state.queue(Kind::Gate).sweep(state.keys(Kind::Gate));
-        }
-        if let (Some(gone), None) = (&delta.old, &delta.new) {
-            state.safeguards.in_use.remove(&Key::of(&gone.stored));
-        }
-    }
-}
-
-pub fn on_namespace(state: &mut State, event: Event<Namespace>) {
-    for delta in state.safeguards.namespaces.apply(event) {
-        if let Some(namespace) = delta.both().next()
-            && differs(&delta, |it| &it.metadata.labels)
-        {
-            let name = owners::key(&namespace.metadata).name;
-            state.enqueue(Kind::Gate, &IndexKey::Namespace(name));
-            state.enqueue_policies();
         }
     }
 }

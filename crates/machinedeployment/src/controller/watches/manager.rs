@@ -9,6 +9,7 @@ use k8s_openapi::api::{
 use parking_lot::Mutex;
 use tracing::{error, info};
 use trimtab_common::{Cache, Collection, health::Check, upstream::Transition, watch::Source};
+use trimtab_safeguards::Safeguards;
 
 use crate::{
     controller::{context::Context, metrics},
@@ -21,9 +22,10 @@ struct ManagerDetector {
     context: Context,
     objects: Vec<(Collection, Cache<ManagerObject>)>,
     check: Check,
+    safeguards: Option<Safeguards>,
 }
 
-pub fn watch_for_manager(context: &Context) {
+pub fn watch_for_manager(context: &Context, safeguards: Option<Safeguards>) {
     let kinds = [
         Collection::of::<Lease>().named(LEASE),
         Collection::of::<ValidatingWebhookConfiguration>(),
@@ -41,6 +43,7 @@ pub fn watch_for_manager(context: &Context) {
             })
             .collect(),
         check: context.process.check("looking for Cluster API's manager"),
+        safeguards,
     }));
     for (position, kind) in kinds.into_iter().enumerate() {
         let source = Source::json(kind, |object| ManagerObject::read(&object));
@@ -76,6 +79,10 @@ impl ManagerDetector {
             _ => None,
         };
         metrics::MANAGER.set(problem.is_some().into());
+        // The process then promises to write nothing at all.
+        if let Some(safeguards) = &self.safeguards {
+            safeguards.suspend(problem.is_some());
+        }
         state.scope.beside_manager = evidence.is_some();
         let described = evidence
             .as_ref()

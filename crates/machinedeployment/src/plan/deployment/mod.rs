@@ -1,20 +1,18 @@
 //! A MachineDeployment: which sets are its own, what they inherit, their sizes, and its history.
 
-pub mod history;
 mod planner;
 pub mod preview;
-pub mod progress;
 pub mod rollout;
 pub mod rollout_status;
 mod sets;
 #[cfg(test)]
 mod simulation;
-pub mod stall;
+mod stall;
 mod status;
 mod view;
 
 pub use self::{
     planner::plan,
     sets::for_rollout,
-    view::{Plan, SetWithMachines, View},
+    view::{Plan, View},
 };

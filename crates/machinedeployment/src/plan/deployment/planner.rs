@@ -1,17 +1,22 @@
 //! Plans a MachineDeployment.
 
 use kube::ResourceExt;
+use trimtab_cluster_api::{
+    history::{self, History},
+    hold,
+    template::Replacing,
+};
 
 use super::{
-    history, rollout,
+    rollout,
     rollout::Mode,
-    sets::{for_rollout, new_set, next_revision, settle_ownership, updated},
+    sets::{Role, for_rollout, new_set, next_revision, settle_ownership, updated},
     stall::watch_progress,
     status::set_status,
     view::{Plan, SetWithMachines, View},
 };
 use crate::{
-    model::{conditions::Reason, names, owners},
+    model::{MachineSet, conditions::Reason, names, owners},
     plan::{bounds::Bounds, problem::Problem, template, validation, values::int32, writes::Edit},
 };
 
@@ -102,6 +107,10 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         .any(|(position, (_, machines))| Some(position) != current && !machines.is_empty());
     let is_held = deployment.spec.paused == Some(true);
     let templates = (view.find_templates)(&deployment.spec.group.template.spec);
+    if is_first_step_refused(view, current) {
+        plan.is_refused = true;
+        return templates.and(roll(view, plan, Mode::Held, bounds, None));
+    }
     if current.is_none() && !is_held && templates.is_ok() {
         // It starts empty, so that a create whose answer is lost adds no Machine that the next plan misses.
         plan.sets.push(Edit::create(
@@ -119,6 +128,32 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     templates.and(roll(view, plan, mode, bounds, current))
 }
 
+/// Whether the safeguards forbid the new set, or the return to an old one.
+fn is_first_step_refused(view: &View, current: Option<usize>) -> bool {
+    let Some(current) = current else {
+        let template = Replacing::of(&view.deployment.spec.group.template.spec);
+        return !hold::admits_new_set(view.sets.iter().map(|(set, _)| *set), &template);
+    };
+    !is_latest(view, current) && !hold::admits_return(view.sets[current].0)
+}
+
+fn is_latest(view: &View, position: usize) -> bool {
+    let revision = |set: &MachineSet| set.number(names::REVISION);
+    let own = revision(view.sets[position].0);
+    view.sets.iter().enumerate().all(|(other, (set, _))| {
+        other == position || owners::is_deleting(*set) || revision(set) < own
+    })
+}
+
+/// The current set's revision. That of a guarded one rises only for a return, since admission refuses any other rise.
+fn revision_of(view: &View, current: usize) -> usize {
+    let set = view.sets[current].0;
+    match set.number(names::REVISION) {
+        Some(own) if hold::is_guarded(set) && is_latest(view, current) => own,
+        own => next_revision(view, Some(current)).max(own.unwrap_or(0)),
+    }
+}
+
 /// Numbers, records and resizes the sets, and deletes those that are spent.
 pub(super) fn roll(
     view: &View,
@@ -128,7 +163,12 @@ pub(super) fn roll(
     current: Option<usize>,
 ) -> Result<(), Problem> {
     let deployment = plan.deployment.clone();
-    let is_held = plan.deployment.spec.paused == Some(true);
+    let is_held = plan.deployment.spec.paused == Some(true) || plan.is_refused;
+    let role = |size: &rollout::Set| match (size.is_current, is_held) {
+        (true, _) => Role::Current,
+        (false, true) => Role::Held,
+        (false, false) => Role::Replaced,
+    };
     let sizes: Vec<_> = view
         .sets
         .iter()
@@ -139,12 +179,11 @@ pub(super) fn roll(
         .sets
         .iter()
         .zip(&sizes)
-        .map(|((set, _), size)| updated(set, &deployment, bounds, size.is_current))
+        .map(|((set, _), size)| updated(set, &deployment, bounds, role(size)))
         .collect();
     let mut stall = Ok(());
     if let Some(current) = current {
-        let number = next_revision(view, Some(current))
-            .max(sets[current].number(names::REVISION).unwrap_or(0));
+        let number = revision_of(view, current);
         for annotations in [
             sets[current].annotations_mut(),
             plan.deployment.annotations_mut(),
@@ -153,25 +192,24 @@ pub(super) fn roll(
         }
         let is_complete = sizes[current].available_at(bounds.replicas) == bounds.replicas
             && sizes.iter().map(|it| it.existing).sum::<usize>() == bounds.replicas;
-        let record = history::record(
-            &deployment,
-            &view.revisions,
-            number,
-            is_complete && bounds.replicas > 0,
-        );
-        let is_under_way = !is_complete
-            && !is_held
-            && (plan.is_rolling_out || !history::is_completed(record.wanted()));
-        plan.record = Some(record);
-        plan.expired = history::expired(&deployment, &view.revisions);
-        stall = watch_progress(
-            view,
-            plan,
-            &sizes,
-            current,
-            &mut sets[current],
-            is_under_way,
-        );
+        // The safeguards keep the history of a deployment that they guard, and watch its progress.
+        if !view.deployment.is_guarded() {
+            let history = History::of(view.deployment, &view.revisions);
+            let record = history.record(number, is_complete && bounds.replicas > 0);
+            let is_under_way = !is_complete
+                && !is_held
+                && (plan.is_rolling_out || !history::is_completed(record.wanted()));
+            plan.record = Some(record);
+            plan.expired = history.expired();
+            stall = watch_progress(
+                view,
+                plan,
+                &sizes,
+                current,
+                &mut sets[current],
+                is_under_way,
+            );
+        }
         if is_complete && !is_held {
             let is_spent = |(position, (set, _)): &(usize, &SetWithMachines)| {
                 *position != current && set.spec.wanted() == 0 && !owners::is_deleting(*set)
@@ -185,7 +223,23 @@ pub(super) fn roll(
             );
         }
     }
-    let resizes = rollout::plan(mode, bounds, &sizes);
+    // Among several sets that are all held, only the safeguards know which may grow.
+    let resizes = if plan.is_refused && sets.len() > 1 {
+        Vec::new()
+    } else {
+        rollout::plan(mode, bounds, &sizes)
+    };
+    save_sets(view, plan, sets, &sizes, &resizes);
+    stall
+}
+
+fn save_sets(
+    view: &View,
+    plan: &mut Plan,
+    mut sets: Vec<MachineSet>,
+    sizes: &[rollout::Set],
+    resizes: &[rollout::Resize],
+) {
     let unchanged = (0..sets.len()).filter(|set| resizes.iter().all(|resize| resize.set != *set));
     let steps = resizes.iter().map(|it| {
         (
@@ -215,5 +269,4 @@ pub(super) fn roll(
             ));
         }
     }
-    stall
 }

@@ -47,9 +47,12 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<Ending>) {
         .condition(ConditionType::RolloutHeld)
         .filter(|_| deployment.is_guarded());
     let is_allowed = gate.is_some_and(|it| Reason::Allowed == *it.reason);
-    let seen = gate.map_or(status.observed_generation, |it| {
-        it.observed_generation.min(status.observed_generation)
-    });
+    let seen = match gate {
+        // A manager whose new set is refused reports no generation.
+        Some(held) if held.status == "True" => held.observed_generation,
+        Some(gate) => gate.observed_generation.min(status.observed_generation),
+        None => status.observed_generation,
+    };
     match message(ConditionType::Stalled) {
         _ if is_frozen => ("waiting: it is paused by its annotation".into(), None),
         _ if seen < deployment.metadata.generation => {
@@ -73,7 +76,7 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<Ending>) {
         None => (
             format!(
                 "{counts}{}",
-                if message(ConditionType::RolloutPaused).is_some() && gate.is_none() {
+                if message(ConditionType::RolloutPaused).is_some() {
                     "; spec.paused holds the rollout"
                 } else {
                     ""

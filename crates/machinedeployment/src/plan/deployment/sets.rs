@@ -4,9 +4,10 @@ use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
+use trimtab_cluster_api::history::{self, History};
 
 use super::{
-    history, rollout,
+    rollout,
     rollout::{ActiveMachine, SizedFor},
     view::{SetWithMachines, View},
 };
@@ -127,9 +128,9 @@ pub(super) fn next_revision(view: &View, current: Option<usize>) -> usize {
         .enumerate()
         .filter(|(position, _)| Some(*position) != current)
         .filter_map(|(_, (set, _))| set.number(names::REVISION));
-    let others = view.revisions.iter().filter(|revision| {
-        current.is_none() || revision.name_any() != history::name(view.deployment)
-    });
+    let present = History::of(view.deployment, &view.revisions).present_name();
+    let revisions = view.revisions.iter();
+    let others = revisions.filter(|revision| current.is_none() || revision.name_any() != present);
     of_sets
         .chain(others.filter_map(|revision| history::number(revision).try_into().ok()))
         .max()
@@ -175,10 +176,24 @@ pub(super) fn new_set(view: &View, deployment: &MachineDeployment, bounds: Bound
     );
     set.annotations_mut()
         .extend(after.map(|after| (names::MADE_AFTER.to_owned(), after.to_string())));
+    // So the set is guarded from its first moment, as one that the manager makes is.
+    let policies = deployment.annotations().get_key_value(names::POLICIES);
+    set.annotations_mut()
+        .extend(policies.map(|(key, names)| (key.clone(), names.clone())));
     owners::add(&mut set.metadata, deployment, true);
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
     view.scope.mark(&mut set.metadata);
-    updated(&set, deployment, bounds, true)
+    updated(&set, deployment, bounds, Role::Current)
+}
+
+/// What a set is to its deployment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Current,
+    /// A rollout is emptying it.
+    Replaced,
+    /// It is old, and the rollout that would empty it is held.
+    Held,
 }
 
 /// `set` with everything that it takes from its deployment in place.
@@ -186,7 +201,7 @@ pub(super) fn updated(
     set: &MachineSet,
     deployment: &MachineDeployment,
     bounds: Bounds,
-    is_current: bool,
+    role: Role,
 ) -> MachineSet {
     let mut set = set.clone();
     let group = &deployment.spec.group;
@@ -228,8 +243,7 @@ pub(super) fn updated(
     ];
     set.annotations_mut()
         .extend(sizes.map(|(key, count)| (key.to_owned(), count.to_string())));
-    let is_frozen =
-        deployment.spec.is_on_delete() && !is_current && deployment.spec.paused != Some(true);
+    let is_frozen = deployment.spec.is_on_delete() && role == Role::Replaced;
     inherit::keep_record(
         set.annotations_mut(),
         names::DISABLE_CREATE,
@@ -239,7 +253,7 @@ pub(super) fn updated(
             String::new()
         },
     );
-    if !is_current {
+    if role != Role::Current {
         set.annotations_mut().remove(names::PROGRESS);
     }
     set

@@ -1,34 +1,21 @@
-//! What a deployment does about a rollout that makes no progress.
-
-use std::time::Duration;
+//! What a deployment does about a rollout that makes no progress. The safeguards see to those that they guard.
 
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
+use trimtab_cluster_api::{
+    history::History,
+    progress::{self, Blocker, ProgressRecord},
+    rollback::Stalled,
+};
 
 use super::{
-    history, progress,
-    progress::{Blocker, ProgressRecord},
     rollout,
-    view::{Plan, SetWithMachines, View},
+    view::{Plan, View},
 };
 use crate::{
-    model::{
-        MachineDeployment, MachineSet, MachineSpec, conditions,
-        conditions::{ConditionType, Reason},
-        names,
-    },
+    model::{Machine, MachineSet, conditions, conditions::ConditionType, names, owners},
     plan::{problem::Problem, scope, template, values::int32},
 };
-
-/// What came of asking for an automatic rollback.
-pub enum Rollback {
-    NotAsked,
-    /// Says to which revision.
-    Done(String),
-    /// Says why not.
-    Refused(String),
-}
 
 /// Keeps the current set's progress mark, and fails once the deadline has passed.
 pub(super) fn watch_progress(
@@ -40,13 +27,13 @@ pub(super) fn watch_progress(
     is_under_way: bool,
 ) -> Result<(), Problem> {
     let stored = set.annotations_mut().remove(names::PROGRESS);
-    let Some(deadline) = progress::deadline(view.deployment)? else {
+    let Some(deadline) = progress::deadline(view.deployment.annotations())? else {
         return Ok(());
     };
     if !is_under_way {
         return Ok(());
     }
-    let blocker = blocker(&view.sets, Some(current));
+    let blocker = blocker(view, current);
     if blocker.is_none() && view.deployment.spec.is_on_delete() {
         return Ok(());
     }
@@ -62,23 +49,21 @@ pub(super) fn watch_progress(
         plan.requeue_after = Some(plan.requeue_after.map_or(left, |other| other.min(left)));
         return Ok(());
     }
-    let (blocker, mut problem) = describe(blocker, Some(set), deadline);
+    let of_set = set
+        .status
+        .as_ref()
+        .and_then(|status| conditions::find(&status.conditions, ConditionType::Stalled));
+    let (blocker, mut problem) =
+        progress::describe_stall(blocker, of_set.map(|it| &*it.message), deadline);
     plan.blocker = Some(blocker);
-    match roll_back(
-        &mut plan.deployment,
-        &view.sets,
-        &view.revisions,
-        view.find_templates,
-    ) {
-        Rollback::NotAsked => {}
-        Rollback::Done(message) => plan.rolled_back = Some(message),
-        Rollback::Refused(why) => problem.message = format!("{}. {why}", problem.message),
+    if let Err(why) = roll_back(view, plan) {
+        problem.message = format!("{}. {why}", problem.message);
     }
     Err(problem)
 }
 
 /// How far a rollout has got.
-pub fn measure(rollout: String, sizes: &[rollout::Set], now: Timestamp) -> ProgressRecord {
+fn measure(rollout: String, sizes: &[rollout::Set], now: Timestamp) -> ProgressRecord {
     let score = |size: &rollout::Set| {
         if size.is_current {
             int32(size.available_at(size.wanted))
@@ -93,109 +78,41 @@ pub fn measure(rollout: String, sizes: &[rollout::Set], now: Timestamp) -> Progr
     }
 }
 
-/// The Machine that a rollout waits for.
-pub fn blocker(sets: &[SetWithMachines], current: Option<usize>) -> Option<Blocker> {
-    let all: Vec<_> = sets
-        .iter()
-        .flat_map(|(_, machines)| machines)
-        .copied()
-        .collect();
-    progress::blocker(current.map_or(&[], |it| &sets[it].1), &all)
-}
-
-/// A stall, for the metric and for the condition.
-pub fn describe(
-    blocker: Option<Blocker>,
-    current: Option<&MachineSet>,
-    deadline: Duration,
-) -> (Blocker, Problem) {
-    let cause = match (&blocker, current) {
-        (Some(it), _) => format!("waiting for Machine {}: {}", it.machine, it.message),
-        (None, None) => {
-            "no set has been made for the template: do the objects that it refers to exist?".into()
-        }
-        (None, Some(set)) => set
-            .status
-            .as_ref()
-            .and_then(|status| conditions::find(&status.conditions, ConditionType::Stalled))
-            .map_or("no Machine can be replaced within the bounds", |it| {
-                &it.message
-            })
-            .into(),
+/// The Machine that a rollout waits for: a new one that is not available, or else one that has not gone.
+fn blocker(view: &View, current: usize) -> Option<Blocker> {
+    let by_age = |it: &&&Machine| (owners::created(**it), it.metadata.name.clone());
+    let new = view.sets[current].1.iter();
+    let unavailable = new.filter(|it| !it.is_available() && !owners::is_deleting(**it));
+    let all = view.sets.iter().flat_map(|(_, machines)| machines);
+    let deleting = || {
+        all.filter(|it| owners::is_deleting(**it))
+            .min_by_key(by_age)
     };
-    let message = format!(
-        "no progress for {}: {cause}",
-        humantime::format_duration(deadline)
-    );
-    let blocker = blocker.unwrap_or_else(|| Blocker {
-        machine: String::new(),
-        reason: "NoMachine".into(),
-        message: String::new(),
-    });
-    (
-        blocker,
-        Problem::new(Reason::ProgressDeadlineExceeded, message),
-    )
+    Blocker::of(unavailable.min_by_key(by_age).or_else(deleting)?)
 }
 
-pub fn wants_rollback(deployment: &MachineDeployment) -> bool {
-    deployment
-        .annotation(names::AUTO_ROLLBACK)
-        .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
-}
-
-/// Returns to the last good revision if that is asked for. Neither of the two templates is rolled back again, so a
-/// tool that reapplies the bad one starts no loop.
-pub fn roll_back(
-    deployment: &mut MachineDeployment,
-    sets: &[SetWithMachines],
-    revisions: &[&ControllerRevision],
-    find_templates: &dyn Fn(&MachineSpec) -> Result<(), Problem>,
-) -> Rollback {
-    if !wants_rollback(deployment) {
-        return Rollback::NotAsked;
-    }
-    if scope::is_topology_owned(&deployment.metadata) {
-        return Rollback::Refused(
-            "It is not rolled back, since its Cluster's topology would put the change back".into(),
-        );
-    }
-    let from = template::fingerprint(&deployment.spec.group.template.spec);
-    if deployment
-        .annotation(names::ROLLED_BACK)
-        .is_some_and(|pair| pair.contains(&from))
-    {
-        return Rollback::Refused("It has been rolled back once, and is not again".into());
-    }
-    // As when `rollout.after` renews Machines: an earlier revision would be a change that nobody has asked for.
-    let is_renewal = sets.len() > 1
-        && sets
-            .iter()
-            .all(|(set, _)| template::fingerprint(&set.spec.template.spec) == from);
-    if is_renewal || deployment.turn().is_some_and(|turn| turn.from == from) {
-        return Rollback::Refused(
-            "It is not rolled back, since its Machines had this template before".into(),
-        );
-    }
-    let good = history::last_good(deployment, revisions).and_then(|it| {
-        Some((
-            history::number(it),
-            history::restore(&deployment.spec.group.template.spec, it)?,
-        ))
-    });
-    let Some((number, spec)) = good else {
-        return Rollback::Refused("There is no good revision to return to".into());
+/// Returns to the last good revision if that is asked for. An error says why it does not.
+fn roll_back(view: &View, plan: &mut Plan) -> Result<(), String> {
+    let history = History::of(view.deployment, &view.revisions);
+    let mut templates = view.sets.iter().map(|(set, _)| &set.spec.template.spec);
+    let stalled = Stalled {
+        annotations: view.deployment.annotations(),
+        is_topology_owned: scope::is_topology_owned(&view.deployment.metadata),
+        is_renewal: view.sets.len() > 1
+            && templates.all(|spec| template::Replacing::of(spec) == history.present),
+        history,
     };
-    if let Err(problem) = find_templates(&spec) {
-        return Rollback::Refused(format!(
-            "It cannot return to revision {number}: {}",
-            problem.message
-        ));
-    }
-    deployment.annotations_mut().insert(
-        names::ROLLED_BACK.into(),
-        format!("{from},{}", template::fingerprint(&spec)),
-    );
-    deployment.spec.group.template.spec = spec;
-    Rollback::Done(format!("returning to revision {number}"))
+    let Some(back) = stalled.rollback()? else {
+        return Ok(());
+    };
+    let number = back.revision;
+    let mut spec = plan.deployment.spec.group.template.spec.clone();
+    back.template.apply_to(&mut spec);
+    (view.find_templates)(&spec)
+        .map_err(|problem| format!("It cannot return to revision {number}: {}", problem.message))?;
+    plan.deployment
+        .annotate(names::ROLLED_BACK, Some(back.mark));
+    plan.deployment.spec.group.template.spec = spec;
+    plan.rolled_back = Some(format!("returning to revision {number}"));
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use kube::core::Selector;
 use serde_json::json;
+use trimtab_cluster_api::progress;
 
 use super::view::{Plan, View};
 use crate::{
@@ -47,7 +48,12 @@ pub(super) fn set_status(
     if pause.is_some() {
         return;
     }
-    summary::report_problem(&mut editor, problem);
+    let stall = view.deployment.condition(ConditionType::Stalled);
+    let is_safeguards_stall =
+        view.deployment.is_guarded() && stall.is_some_and(progress::is_about_deadline);
+    if problem.is_some() || !is_safeguards_stall {
+        summary::report_problem(&mut editor, problem);
+    }
     summary.set_conditions(&mut editor);
     if spec.paused == Some(true) {
         editor.set(

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
+use trimtab_cluster_api::progress::Blocker;
 
-use super::progress::Blocker;
 use crate::{
     model::{Cluster, Machine, MachineDeployment, MachineSet, MachineSpec},
     plan::{bounds::Bounds, problem::Problem, scope::Scope, writes::Edit},
@@ -43,4 +43,6 @@ pub struct Plan {
     pub requeue_after: Option<Duration>,
     pub(super) bounds: Option<Bounds>,
     pub(super) is_rolling_out: bool,
+    /// The safeguards forbid the first step towards its template.
+    pub(super) is_refused: bool,
 }

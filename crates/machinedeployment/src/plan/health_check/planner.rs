@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use kube::{ResourceExt, core::Selector};
+use trimtab_cluster_api::bounds::amount;
 
 use super::{
     health,
@@ -184,9 +185,7 @@ fn limits(trigger: &TriggerIf, total: usize) -> Result<std::ops::RangeInclusive<
             .ok_or_else(invalid);
     }
     match &trigger.unhealthy_less_than_or_equal_to {
-        Some(limit) => {
-            Ok(0..=validation::amount("unhealthyLessThanOrEqualTo", limit, total, false)?)
-        }
+        Some(limit) => Ok(0..=amount("unhealthyLessThanOrEqualTo", limit, total, false)?),
         None => Ok(0..=total),
     }
 }

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 
 use kube::ResourceExt;
+use trimtab_cluster_api::hold;
 
 use crate::{
     model::{
         External, Machine, MachineDeployment, MachineSet, conditions::ConditionType, names, owners,
     },
-    plan::{summary::needs_remediation, validation},
+    plan::{bounds, summary::needs_remediation},
 };
 
 /// A clone that its set made and still owns, for a Machine that neither exists nor is reserved.
@@ -60,10 +61,10 @@ pub fn is_marked(machine: &Machine) -> bool {
     machine.annotations().contains_key(names::DELETE_MACHINE)
 }
 
-/// Until a paused deployment has a set for its new template, no rollout would replace the unhealthy Machines of
+/// Until a paused or guarded deployment has a set for its new template, no rollout would replace the unhealthy Machines of
 /// its latest set, so that set still does.
 pub fn is_latest_of_held(set: &MachineSet, deployment: &MachineDeployment) -> bool {
-    deployment.spec.paused == Some(true)
+    (deployment.spec.paused == Some(true) || hold::is_guarded(set))
         && deployment.annotations().get(names::REVISION) == set.annotations().get(names::REVISION)
 }
 
@@ -96,7 +97,7 @@ pub(super) fn to_remediate<'a>(
         .filter(|it| needs_remediation(it))
         .partition(|it| is_leaving(it));
     let limit = deployment.and_then(|it| {
-        validation::amount(
+        bounds::amount(
             "",
             it.spec.remediation.max_in_flight.as_ref()?,
             it.spec.group.wanted(),

@@ -1,6 +1,7 @@
 //! Plans a MachineSet.
 
 use kube::{ResourceExt, core::Selector};
+use trimtab_cluster_api::hold;
 
 use super::{
     candidates::{deletion_order, is_latest_of_held, to_remediate},
@@ -236,6 +237,12 @@ fn scale(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         next.deleting
             .extend(unhealthy.iter().map(|machine| machine.name_any()));
     }
+    let kept: Vec<_> = ordered
+        .iter()
+        .filter(|machine| !hold::admits_deletion(set, machine))
+        .map(|machine| machine.name_any())
+        .collect();
+    next.deleting.retain(|name| !kept.contains(name));
     let is_held_up = view.machines.len() < set.spec.wanted() || !unhealthy.is_empty();
 
     plan.create = next

@@ -1,0 +1,1 @@
+../../manifests/rollout-hold.yaml

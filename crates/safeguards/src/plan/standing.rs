@@ -1,0 +1,90 @@
+//! One subject, judged by itself.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use trimtab_cluster_api::problem::Problem;
+
+use super::{
+    gates::{Gates, InForce},
+    membership,
+    policy::DEFAULT_PROGRESS_DEADLINE,
+    subject::{Subject, Work, earliest},
+    turn::{self, Limits},
+};
+use crate::model::record::{Phase, Record, Turn};
+
+pub(super) struct Standing<'a> {
+    pub subject: &'a Subject,
+    pub record: Record,
+    pub deadline: Duration,
+    /// What holds its work, whatever the other subjects do.
+    pub hold: Option<Problem>,
+    pub soak_ends: Option<Timestamp>,
+    pub changes_at: Option<Timestamp>,
+}
+
+impl<'a> Standing<'a> {
+    /// `in_force` are the policies that select it.
+    pub fn of(subject: &'a Subject, in_force: &[InForce], now: Timestamp) -> Self {
+        let policies: Vec<_> = in_force.iter().map(|it| it.policy).collect();
+        let rules = || policies.iter().filter_map(|it| it.rules.as_ref().ok());
+        let mut record = subject.record.clone();
+        membership::update(&mut record, subject, &policies);
+        let is_soak_known = rules().count() == policies.len() && record.missing.is_empty();
+        let limits = Limits {
+            deadline: subject
+                .deadline
+                .or_else(|| rules().map(|it| it.progress_deadline).min())
+                .unwrap_or(DEFAULT_PROGRESS_DEADLINE),
+            soak: is_soak_known.then_some(rules().map(|it| it.soak).max().unwrap_or_default()),
+        };
+        let mut turn_changes_at = None;
+        record.turn = record.turn.take().and_then(|turn| {
+            let advance = turn::advance(subject, &turn, limits, now);
+            turn_changes_at = advance.changes_at;
+            let phase = advance.phase?;
+            Some(Turn {
+                is_correction: turn.is_correction && !matches!(phase, Phase::Soaking { .. }),
+                phase,
+                ..turn
+            })
+        });
+        let gates = Gates {
+            subject,
+            record: &record,
+            policies: in_force,
+        };
+        let is_soaking = matches!(phase(&record), Some(Phase::Soaking { .. }));
+        Self {
+            subject,
+            deadline: limits.deadline,
+            hold: gates.pass().err(),
+            soak_ends: turn_changes_at.filter(|_| is_soaking),
+            changes_at: earliest(turn_changes_at, gates.changes_at()),
+            record,
+        }
+    }
+
+    /// A mistyped number may be the canary's, so it comes before all others.
+    pub fn order(&self) -> i64 {
+        self.subject.order.clone().unwrap_or(i64::MIN)
+    }
+
+    pub fn phase(&self) -> Option<&Phase> {
+        phase(&self.record)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.record.turn.as_ref().is_some_and(turn::has_failed)
+    }
+
+    /// Whether only the queue stands between it and its rollout.
+    pub fn is_ready_to_roll(&self) -> bool {
+        self.subject.work == Work::Rollout && self.hold.is_none()
+    }
+}
+
+pub(super) fn phase(record: &Record) -> Option<&Phase> {
+    record.turn.as_ref().map(|it| &it.phase)
+}
