@@ -15,10 +15,10 @@ clusterController: false
 # Stands in for Cluster API's core manager, with the Cluster, MachineHealthCheck and ClusterResourceSet controllers and the safeguards too.
 allControllers: false
 
-# Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret or to change a Machine.
+# Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret, or to create or delete a Machine.
 safeguardsOnly: false
 
-# Refuses an edit that would start a rollout before its RolloutPolicies have allowed it. Needs safeguardsOnly or allControllers.
+# Has no effect, since the admission policies are installed wherever the safeguards run. It is accepted so that `helm upgrade --reuse-values` works.
 admissionPolicy: false
 
 # Set to webhooks-only where Cluster API's manager stays, pinned to an empty namespace, to serve its webhooks. One of , webhooks-only.
