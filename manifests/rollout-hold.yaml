@@ -200,15 +200,24 @@ spec:
       - {apiGroups: [cluster.x-k8s.io], apiVersions: [v1beta2], resources: [machinesets], operations: [UPDATE]}
     objectSelector:
       matchExpressions: [{key: cluster.x-k8s.io/deployment-name, operator: Exists}]
+  matchConditions:
+    - name: grows
+      expression: object.spec.?replicas.orValue(0) > oldObject.spec.?replicas.orValue(0)
+    # Trimtab counts the Machines themselves.
+    - name: not-by-trimtab
+      expression: request.options.?fieldManager.orValue('') != 'trimtab-machinedeployment'
   variables:
     - name: label
       expression: "'cluster.x-k8s.io/deployment-name'"
+    - name: most
+      expression: object.metadata.?annotations[?'machinedeployment.clusters.x-k8s.io/max-replicas'].orValue('')
   validations:
     - expression: >-
-        object.spec.?replicas.orValue(0) <= oldObject.spec.?replicas.orValue(0)
-        || params.?status.?replicas.hasValue() || params.metadata.uid == object.metadata.uid
+        params.metadata.uid == object.metadata.uid
         || params.metadata.labels[?variables.label] != object.metadata.?labels[?variables.label]
-      message: Trimtab holds this set's growth until its deployment's old set has counted its Machines
+        || !variables.most.matches('^[0-9]{1,9}$')
+        || params.?status.?replicas.hasValue() && object.spec.replicas + params.status.replicas <= int(variables.most)
+      message: Trimtab holds this set's growth, since the old set's Machines may already fill the deployment's maxSurge
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

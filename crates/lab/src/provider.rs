@@ -166,12 +166,14 @@ pub struct Provider(Arc<AtomicBool>);
 type Objects = Mutex<HashMap<(&'static str, String), Value>>;
 
 impl Provider {
-    /// Gives `ns` the Cluster `c` with its kubeconfig, and the templates `join`, `small`, `large` and `broken`.
+    /// Gives `ns` the Cluster `c` unless it has one, its kubeconfig, and the templates `join`, `small`, `large` and `broken`.
     pub fn start(cluster: &Cluster, ns: &Client) -> Self {
-        ns.create(
-            CLUSTER,
-            json!({ "metadata": { "name": "c" }, "spec": { "paused": false } }),
-        );
+        if ns.get(CLUSTER, "c").is_null() {
+            ns.create(
+                CLUSTER,
+                json!({ "metadata": { "name": "c" }, "spec": { "paused": false } }),
+            );
+        }
         ns.create(
             SECRET,
             kubeconfig_secret(

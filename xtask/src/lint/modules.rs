@@ -111,6 +111,8 @@ impl Crate {
                 None if module.is_index => module
                     .globs
                     .iter()
+                    // A glob that begins with this very name is of another crate.
+                    .filter(|glob| glob.first() != Some(first))
                     .filter_map(|glob| self.resolve(from, glob))
                     .find(|source| self.modules[source].defined.contains(first)),
                 None => None,

@@ -10,8 +10,8 @@ use super::{
     *,
 };
 
-/// Has the Cluster `c` count as provisioned and initialised.
-fn initialise_cluster(ns: &Client) {
+/// A Cluster `c` that counts as provisioned and initialised.
+fn create_cluster(ns: &Client) {
     let initialised = json!({ "initialization": { "controlPlaneInitialized": true }, "externalManagedControlPlane": true });
     let endpoint = json!({ "host": "127.0.0.1", "port": 1 });
     ns.create(
@@ -19,7 +19,10 @@ fn initialise_cluster(ns: &Client) {
         json!({ "metadata": { "name": "c" }, "status": initialised }),
     );
     let spec = json!({ "controlPlaneRef": reference(CONTROL_PLANE, "c"), "controlPlaneEndpoint": endpoint });
-    ns.patch(CLUSTER, "c", json!({ "spec": spec }));
+    ns.create(
+        CLUSTER,
+        json!({ "metadata": { "name": "c" }, "spec": spec }),
+    );
 }
 
 /// Gives each Node room for one of [`pod`], as its kubelet would report.
@@ -56,8 +59,8 @@ fn safeguards_leave_a_held_deployment_to_the_autoscaler() {
         install_provider(&management);
         let kubeconfig = super::safeguards::install_chart(&management);
         let ns = management.new_namespace("fleet");
+        create_cluster(&ns);
         let _provider = Provider::start(&management, &ns);
-        initialise_cluster(&ns);
         let fleet = Fleet {
             cluster: &management,
             ns: &ns,
