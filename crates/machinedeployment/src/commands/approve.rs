@@ -32,6 +32,8 @@ struct Report {
     change: String,
     /// False in a dry run.
     approved: bool,
+    /// Whether it passes the windows and the queue.
+    now: bool,
 }
 
 #[derive(Serialize)]
@@ -82,7 +84,7 @@ impl Args {
         );
         ensure!(
             self.change.is_empty() || self.change.iter().any(|it| it.trim() == change),
-            "{key} has been edited since: its change is now {change}. See it with --dry-run"
+            "{key} has been edited since, or --change is mistyped: its change is {change}. See it with --dry-run"
         );
         ensure!(
             guarded.has_rollout(),
@@ -94,6 +96,7 @@ impl Args {
             plan,
             change,
             approved: !writer.is_dry_run(),
+            now: self.now,
         })
     }
 }
@@ -102,6 +105,12 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let change = &self.change;
         write!(f, "{}", self.plan)?;
+        if self.now {
+            writeln!(
+                f,
+                "With --now it waits for no window, and for no other rollout."
+            )?;
+        }
         if self.approved {
             writeln!(
                 f,

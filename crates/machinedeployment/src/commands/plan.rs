@@ -99,6 +99,9 @@ pub(super) async fn preview_held(
     templates: &Templates<'_>,
 ) -> anyhow::Result<Preview> {
     let mut preview = preview(tree.deployment.clone(), Some(tree))?;
+    // An approval stands in for these.
+    let missing = tree.guarded().missing_policies();
+    preview.policies.retain(|it| !missing.contains(it));
     let new = template::Replacing::of(&tree.deployment.spec.group.template.spec);
     for old in tree.guarded().outdated_templates() {
         let lines = templates
@@ -248,7 +251,7 @@ impl fmt::Display for Preview {
             writeln!(
                 f,
                 "It rolls only while RolloutPolicy {} allows.",
-                one_line(&self.policies.join(" and "))
+                one_line(&self.policies.join(" allows, and "))
             )?;
         }
         if self.steps.is_empty() {

@@ -69,6 +69,11 @@ impl Guarded {
         requests::is_guarded(&self.view())
     }
 
+    /// The policies that guarded it, and have gone or no longer select it.
+    pub fn missing_policies(&self) -> Vec<String> {
+        requests::missing_policies(&self.view())
+    }
+
     /// Whether a release would have anything to take off it.
     pub fn has_marks(&self) -> bool {
         self.is_guarded() || requests::release(&self.view()).status.is_some()

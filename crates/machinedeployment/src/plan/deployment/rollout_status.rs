@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use crate::model::{
     MachineDeployment, conditions,
-    conditions::{ConditionType, Reason},
+    conditions::{Condition, ConditionType, Reason},
     names,
 };
 
@@ -21,6 +21,15 @@ pub enum Ending {
 pub fn was_rolled_back(before: &MachineDeployment, after: &MachineDeployment) -> bool {
     let record = after.annotation(names::ROLLED_BACK);
     record.is_some() && record != before.annotation(names::ROLLED_BACK)
+}
+
+/// An approval is an annotation, so no generation tells whether the controller has seen it.
+fn predates_approval(deployment: &MachineDeployment, held: &Condition) -> bool {
+    let approval = deployment.annotation(names::APPROVED);
+    Reason::AwaitingApproval == *held.reason
+        && approval
+            .and_then(|it| it.split_whitespace().next())
+            .is_some_and(|change| held.message.contains(&format!("change {change}:")))
 }
 
 /// How the rollout stands and, once there is nothing more to wait for, how it has ended.
@@ -64,6 +73,10 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<Ending>) {
             (format!("stalled: {why}"), Some(Ending::Stalled))
         }
         Some((_, why)) => (format!("{counts}; {why}"), None),
+        None if gate.is_some_and(|it| predates_approval(deployment, it)) => (
+            "waiting for the controller to see the approval".into(),
+            None,
+        ),
         None if let Some(held) = gate.filter(|it| it.status == "True") => {
             (format!("held: {}; {counts}", held.message), None)
         }
@@ -90,6 +103,32 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<Ending>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_that_is_approved_is_not_said_to_need_approval() {
+        let held: Condition = serde_json::from_value(serde_json::json!({
+            "type": "RolloutHeld",
+            "status": "True",
+            "reason": "AwaitingApproval",
+            "message": "RolloutPolicy p needs approval of change abc: run `rollout approve n/d`",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        }))
+        .unwrap();
+        for (approval, expected) in [
+            (None, false),
+            (Some("abc"), true),
+            (Some("abc now"), true),
+            (Some("ab"), false),
+        ] {
+            let mut deployment = MachineDeployment::default();
+            deployment.annotate(names::APPROVED, approval.map(String::from));
+            assert_eq!(
+                predates_approval(&deployment, &held),
+                expected,
+                "{approval:?}"
+            );
+        }
+    }
 
     #[test]
     fn only_a_new_record_is_a_rollback() {

@@ -19,6 +19,11 @@ pub fn is_guarded(view: &View) -> bool {
     view.record().is_some()
 }
 
+/// The policies that guarded it, and have gone or no longer select it.
+pub fn missing_policies(view: &View) -> Vec<String> {
+    view.record().map(|it| it.missing).unwrap_or_default()
+}
+
 /// Whether it has a change that replaces working Machines.
 pub fn has_rollout(view: &View) -> bool {
     view.work(&view.record().unwrap_or_default()) == Work::Rollout
