@@ -78,6 +78,15 @@ fn stop_at_the_canary(fleet: &Client) {
             is_rolled_out(&pool) && condition(&pool, "RolloutHeld")["reason"] == "NoChange"
         });
     }
+    wait_until("a revision to return to", || {
+        let history = fleet.select(
+            REVISION,
+            &format!("trimtab.dev/machinedeployment={}", pools[0]),
+        );
+        let is_good =
+            |it: &Value| it["metadata"]["annotations"]["trimtab.dev/completed"].is_string();
+        history.iter().any(is_good)
+    });
     super::say(
         "three pools of two, and a policy",
         started.elapsed(),

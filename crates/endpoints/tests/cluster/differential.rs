@@ -224,6 +224,21 @@ fn prod(cluster: &Cluster) {
     }
 }
 
+/// kube-controller-manager leaves the label `headless` out when it compares. So an Endpoints keeps it, until its next
+/// write, when its Service gets a cluster IP by way of ExternalName. Trimtab takes it off at once.
+fn drop_stale_headless_labels(cluster: &Cluster) {
+    const HEADLESS: &str = "service.kubernetes.io/headless";
+    for endpoints in cluster.select(ENDPOINTS, HEADLESS) {
+        let ns = cluster.within(text(&endpoints["metadata"]["namespace"]));
+        let spec = &ns.get(SERVICE, name(&endpoints))["spec"];
+        let has_ip = spec["clusterIP"].as_str().is_some_and(|it| it != "None");
+        if has_ip && spec["selector"].is_object() {
+            let patch = json!({ "metadata": { "labels": { HEADLESS: null } } });
+            ns.patch(ENDPOINTS, name(&endpoints), patch);
+        }
+    }
+}
+
 fn settle(upstream: &Cluster, ours: &Cluster, step: usize, actions: &[String]) {
     for cluster in [upstream, ours] {
         let barrier = cluster.within("default");
@@ -242,6 +257,7 @@ fn settle(upstream: &Cluster, ours: &Cluster, step: usize, actions: &[String]) {
     let mut agreed = false;
     loop {
         prod(upstream);
+        drop_stale_headless_labels(upstream);
         let [theirs, mine] = [upstream, ours].map(facts);
         // Twice, so that agreement is not that of two controllers which have both yet to react.
         if std::mem::replace(&mut agreed, theirs == mine) && agreed {

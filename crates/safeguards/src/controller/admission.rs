@@ -59,7 +59,7 @@ pub(super) async fn check(
 ) -> Result<Result<Option<String>, Problem>, ApiError> {
     let _one_at_a_time = context.probing.lock().await;
     let now = Timestamp::now();
-    let (installed, probe) = {
+    let (installed, probe, loaded_at) = {
         let mut state = context.state.lock();
         let installed = match installed(&state) {
             Ok(installed) => installed,
@@ -81,11 +81,13 @@ pub(super) async fn check(
             .iter()
             .filter_map(|it| state.view(&it.subject.key, now));
         let probe = { views }.find_map(|view| Probe::of(&view));
-        (installed, probe)
+        (installed, probe, state.admission.changed_at + RETRY_PERIOD)
     };
     let Some(probe) = probe.filter(|_| !writer.is_dry_run()) else {
         return Ok(Ok(None));
     };
+    // Until the API server has loaded a change, it answers by the policies that it had before.
+    tokio::time::sleep(Duration::try_from(loaded_at.duration_since(now)).unwrap_or_default()).await;
     let outcome = probe.send(writer.api()).await?;
     let mut state = context.state.lock();
     if state.admission.changed_at <= now {
