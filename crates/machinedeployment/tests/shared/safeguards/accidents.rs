@@ -187,7 +187,7 @@ pub fn upgrade_from_format_2(fleet: &Fleet, install_admission: impl FnOnce()) {
     fleet.switch("waiting", "large");
     interrupt_rollout(fleet, "halfway", || fleet.patch("halfway", pause));
     wait_until("the drain to end", || !is_draining(fleet, "halfway"));
-    let old = fleet.machines_of("halfway", "small");
+    let old = super::life::provisioned_old_machines(fleet, "halfway");
     let before = fleet.living("waiting");
 
     fleet.safeguards.start();

@@ -122,6 +122,15 @@ pub fn await_stop(fleet: &Fleet, md: &str, sets: [&str; 2]) {
     assert_eq!(fleet.sets(md), sets);
 }
 
+/// A manager may add to the old set of a paused deployment, and a Machine that has no host yet is not held.
+#[track_caller]
+pub(super) fn provisioned_old_machines(fleet: &Fleet, md: &str) -> Vec<Value> {
+    let mut machines = fleet.machines_of(md, "small");
+    machines.retain(|it| it["spec"]["providerID"].is_string());
+    assert!(!machines.is_empty());
+    machines
+}
+
 /// Waits until the set of `small` has been told to shrink. Its Machines cannot be deleted.
 #[track_caller]
 pub(super) fn assert_old_machines_stay(fleet: &Fleet, md: &str) {
@@ -130,7 +139,7 @@ pub(super) fn assert_old_machines_stay(fleet: &Fleet, md: &str) {
             |set: &Value| set["spec"]["replicas"].as_u64() < set["status"]["replicas"].as_u64();
         fleet.children(SET, md).iter().any(wants_fewer)
     });
-    for machine in fleet.machines_of(md, "small") {
+    for machine in provisioned_old_machines(fleet, md) {
         let path = fleet.ns.path(MACHINE, name(&machine));
         let refusal = fleet
             .ns
