@@ -35,10 +35,11 @@ fn a_lagging_successor_and_a_leader_that_wakes_create_no_machine_twice() {
     lab.deploy(3, json!({}));
     leader.signal(Signal::STOP);
     lab.edit(replicas(4));
+    // On a slow machine it finds its watch silent before it gets the Lease, and then does not lead.
     wait_until("the successor to notice its lag", || {
-        lab.trimtab
-            .count("trimtab_reconciles_total", &[r#"result="conflict""#])
-            > 1
+        let conflicts = &[r#"result="conflict""#];
+        lab.trimtab.count("trimtab_reconciles_total", conflicts) > 1
+            || lab.trimtab.log().contains("the watch has gone silent")
     });
     SHARED.assert_no_request("deposed-successor", Request::is_write);
     gate.shut(false);
