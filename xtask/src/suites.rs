@@ -20,7 +20,7 @@ use crate::cargo;
 const SHARES: [(&str, usize); 5] = [
     ("endpoints", 5),
     ("apiserver-endpoints", 3),
-    ("machinedeployment", 4),
+    ("machinedeployment", 3),
     ("charts", 2),
     ("servicecidr-bootstrap", 2),
 ];
