@@ -251,6 +251,8 @@ fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
             .iter()
             // A kind that is not installed is asked for again and again.
             .filter(|it| it.verb == "list" && it.code != 404 && it.name.is_empty() != of_one)
+            // Policies that other tests have left here have their Leases read by name.
+            .filter(|it| !of_one || it.resource == "pods")
             .count()
     };
     let lists_before = lists(false);
