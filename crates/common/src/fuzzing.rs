@@ -29,10 +29,11 @@ pub fn protobuf(message: &[u8]) {
     futility::altered_field(&sent, &envelope);
 }
 
-/// The value of a flag.
+/// The value of a flag, or a manifest.
 pub fn text(text: &str) {
     let _ = cli::duration(text);
     let _ = cli::namespace(text);
+    let _ = crate::manifests::parse(text);
     let _ = text.parse::<Host>();
     let _ = text.parse::<Key>();
     let _ = text.parse::<ObjectName>();

@@ -2,15 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, net::IpAddr, str::FromStr, time::Duration};
 
-use tokio::{
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
-
-/// Each lookup takes a thread, so a thousand names are not all looked up at once.
-static LOOKUPS: Semaphore = Semaphore::const_new(8);
-/// A lookup that takes longer gives up its turn and goes on, so that it does not hold the others up.
-const TURN: Duration = Duration::from_millis(50);
+use tokio::time::sleep;
 
 const NOT_PUBLISHABLE: &str =
     "a loopback, link-local, multicast or unspecified address cannot be an endpoint";
@@ -84,20 +76,13 @@ impl fmt::Display for Host {
 }
 
 impl Host {
-    /// All its addresses, publishable or not. The system's resolver has its own deadlines.
+    /// All its addresses, publishable or not. The system's resolver takes a thread for each lookup, so this is for a few names.
     pub async fn resolve(&self) -> anyhow::Result<BTreeSet<IpAddr>> {
         let name = match self {
             Self::Ip(ip) => return Ok([*ip].into()),
             Self::Name(name) => name,
         };
-        let turn = LOOKUPS.acquire().await?;
-        let mut lookup = std::pin::pin!(tokio::net::lookup_host((&**name, 0)));
-        let prompt = timeout(TURN, &mut lookup).await;
-        drop(turn);
-        let outcome = match prompt {
-            Ok(outcome) => outcome,
-            Err(_) => lookup.await,
-        };
+        let outcome = tokio::net::lookup_host((&**name, 0)).await;
         let found = outcome.map_err(|error| anyhow::anyhow!("cannot resolve {name}: {error}"))?;
         Ok(found.map(|socket| socket.ip().to_canonical()).collect())
     }

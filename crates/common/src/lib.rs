@@ -23,7 +23,8 @@ pub mod fuzzing;
 pub mod health;
 pub mod hosts;
 pub mod leader;
-mod log;
+pub mod log;
+pub mod manifests;
 pub mod metrics;
 pub mod names;
 pub mod permissions;
@@ -43,6 +44,7 @@ pub mod write;
 pub use crate::{
     cache::{Cache, Delta},
     client::{Api, ApiError, Collection},
+    leader::Role,
     process::Process,
     queue::Queue,
     reconciler::Reconciler,

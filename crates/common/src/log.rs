@@ -14,7 +14,7 @@ const MOST_LINES: usize = 1000;
 static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
 
 /// What to append to the line that `topic` stands for; none if it is not to be logged now.
-pub(crate) fn admit(topic: &str) -> Option<String> {
+pub fn admit(topic: &str) -> Option<String> {
     Some(match REPEATS.lock().admit(topic, Instant::now())? {
         0 => String::new(),
         count => format!(" ({count} more like this since it was last logged)"),

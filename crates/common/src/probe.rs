@@ -112,7 +112,8 @@ impl Probe {
         };
         let authority = match host {
             Host::Ip(_) => address.to_string(),
-            Host::Name(name) => format!("{name}:{}", address.port()),
+            // The dot only keeps the search domains off, and a virtual host is not called by it.
+            Host::Name(name) => format!("{}:{}", name.trim_end_matches('.'), address.port()),
         };
         let request = http::Request::get(path.clone())
             .header(HOST, authority)
@@ -173,7 +174,7 @@ mod tests {
             path: "/healthz?full".parse().unwrap(),
             tls: false,
         };
-        let host = Host::Name("db.example.net".into());
+        let host = Host::Name("db.example.net.".into());
         let (verdict, (_, request)) =
             tokio::join!(probe.run(&host, address, Duration::from_mins(1)), serve);
         (verdict, request)

@@ -12,7 +12,12 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Every key, for the sweep at the start of leadership and for each resync.
     fn keys(&self) -> Vec<Self::Key>;
 
-    /// Called when this process begins to lead. Another process may have written since it last did, so whatever the
+    /// The keys that a standby has found work for, which come first when it stands in.
+    fn unfinished(&self) -> Vec<Self::Key> {
+        Vec::new()
+    }
+
+    /// Called when this process begins to lead, or to plan as a standby. Another process may have written since it last did, so whatever the
     /// reconciler remembers is stale.
     fn on_started_leading(&self) {}
 

@@ -123,7 +123,8 @@ impl Controller {
             let count = |name| sum(&page, name, &[]).map(whole);
             let done = count("workqueue_work_duration_seconds_count")?;
             let begun = count("workqueue_queue_duration_seconds_count")?;
-            (done > 0 && done == begun && count("workqueue_depth")? == 0).then_some(done)
+            let is_idle = done > 0 && done == begun && count("workqueue_depth")? == 0;
+            (is_idle && count("trimtab_leader")? == 1).then_some(done)
         };
         // Twice, so that the moment between one key and the next that it causes does not pass for rest.
         self.wait_until("be idle", || {

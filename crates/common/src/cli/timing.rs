@@ -56,6 +56,11 @@ impl Timing {
         self.renew_deadline.mul_f64(0.4).max(Duration::from_secs(1))
     }
 
+    /// A leader whose Lease has gone unchanged for this long has missed a renewal.
+    pub fn overdue_after(&self) -> Duration {
+        self.retry_period + Duration::from_millis(500)
+    }
+
     /// A Lease holds whole seconds.
     pub fn stored_duration(&self) -> Duration {
         Duration::from_secs(

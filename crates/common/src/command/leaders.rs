@@ -38,6 +38,20 @@ impl Leaders {
             found.iter().filter_map(|it| Leader::of(it, now)).collect(),
         ))
     }
+
+    /// Whether nobody leads.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each value that a leader reports for `flag`, such as `--services`.
+    pub fn values_of<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
+        let modes = self.0.iter().filter_map(|it| it.mode.as_deref());
+        modes
+            .flat_map(str::split_whitespace)
+            .filter_map(move |it| it.strip_prefix(flag)?.strip_prefix('='))
+            .flat_map(|values| values.split(','))
+    }
 }
 
 impl Leader {

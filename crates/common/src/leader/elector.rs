@@ -52,7 +52,7 @@ enum Attempt {
     Theirs(String),
 }
 
-async fn within<T>(
+pub(super) async fn within<T>(
     deadline: Duration,
     request: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
@@ -104,8 +104,7 @@ impl<S: Store> Elector<S> {
         self.election.resume(Instant::now());
         loop {
             let sent = self.campaign(&mut obstacles).await;
-            let leadership =
-                Leadership::elected(sent + self.timing.renew_deadline, stopping.child_token());
+            let leadership = Leadership::elected(sent, self.timing, stopping.child_token());
             info!(
                 lease = self.store.name(),
                 identity = self.identity,
@@ -207,7 +206,7 @@ impl<S: Store> Elector<S> {
             match timeout_at(deadline, self.attempt(failure.is_some())).await {
                 Ok(Ok(Attempt::Ours(time))) => {
                     sent = time;
-                    leadership.extend(sent + renew_deadline);
+                    leadership.extend(sent);
                     next = sent + retry_period;
                     failure = None;
                 }

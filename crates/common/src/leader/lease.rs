@@ -22,6 +22,17 @@ fn revision(lease: &Value) -> Option<Revision> {
     lease["metadata"]["resourceVersion"].as_str()?.parse().ok()
 }
 
+pub(crate) fn record_of(lease: &Value) -> Record {
+    let spec = &lease["spec"];
+    Record {
+        holder: spec["holderIdentity"].as_str().unwrap_or_default().into(),
+        duration: spec["leaseDurationSeconds"]
+            .as_u64()
+            .map_or(Timing::default().lease_duration, Duration::from_secs),
+        stamp: spec.to_string(),
+    }
+}
+
 impl LeaseObject {
     /// The Lease that has the name of `api`'s agent.
     pub fn new(api: Api, namespace: &str, state: watch::Receiver<LeaderState>) -> Self {
@@ -56,16 +67,7 @@ impl Store for LeaseObject {
             .get::<Value>(&self.leases, self.api.agent())
             .await?;
         self.remember(lease);
-        Ok(self.stored.as_ref().map(|lease| Record {
-            holder: lease["spec"]["holderIdentity"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            duration: lease["spec"]["leaseDurationSeconds"]
-                .as_u64()
-                .map_or(Timing::default().lease_duration, Duration::from_secs),
-            stamp: lease["spec"].to_string(),
-        }))
+        Ok(self.stored.as_ref().map(record_of))
     }
 
     async fn write(&mut self, holder: &str, duration: Duration) -> Result<(), ApiError> {

@@ -127,7 +127,7 @@ async fn run(
                 set_up(&process).await?;
                 check_permissions(&process, name, elector.is_some());
                 starting.report(None);
-                lead(&process, elector.as_mut()).await;
+                lead(&process, elector.as_mut(), args.timing).await;
                 anyhow::Ok(())
             }
             .fuse()

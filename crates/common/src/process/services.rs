@@ -1,6 +1,13 @@
 //! What a controller asks of its process: watches, workers, tasks and readiness checks.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -16,7 +23,7 @@ use crate::{
     cli::SharedArgs,
     events::Recorder,
     health::{Check, Health, WriteHealth},
-    leader::{LEADER, LeaderState},
+    leader::{LEADER, LeaderState, Leadership, Role},
     metrics,
     permissions::Permission,
     reconciler::WorkerOptions,
@@ -39,6 +46,7 @@ pub(super) struct Shared {
     /// Why a cache cannot be trusted, which keeps this process from leading.
     pub obstacles: watch::Sender<Option<String>>,
     pub needed: Mutex<Vec<Permission>>,
+    pub stands_in: AtomicBool,
     pub reconcilers: TaskTracker,
     /// Cancelled once the reconcilers have finished, which ends every other task.
     pub stopped: CancellationToken,
@@ -100,6 +108,7 @@ impl Process {
             required: Mutex::default(),
             obstacles: watch::Sender::default(),
             needed: Mutex::default(),
+            stands_in: AtomicBool::new(false),
             reconcilers: TaskTracker::new(),
             stopped: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -135,6 +144,18 @@ impl Process {
         self.0
             .leader_state
             .send_modify(|state| state.upstream = evidence);
+    }
+
+    /// Has the reconcilers run on a standby too, where each must heed [`crate::Writer::role`].
+    pub fn let_standbys_stand_in(&self) {
+        self.0.stands_in.store(true, Ordering::Relaxed);
+    }
+
+    /// What it is to the other replicas now. None while its reconcilers rest.
+    pub fn role(&self) -> Option<Role> {
+        let leadership = self.0.leading.leaderships.borrow();
+        let current = leadership.as_ref().filter(|it| !it.is_over());
+        current.map(Leadership::role)
     }
 
     /// Adds a condition of readiness, which fails with `problem` until told otherwise.

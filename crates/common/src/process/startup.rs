@@ -1,19 +1,21 @@
 //! The steps of a start, and the first of a stop.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Context, bail};
 use k8s_openapi::api::coordination::v1::Lease;
-use tokio::net::TcpListener;
+use serde_json::Value;
+use tokio::{net::TcpListener, sync::watch};
 use tracing::{info, warn};
 
 use crate::{
     Collection, Process,
-    cli::ListenAddress,
+    cli::{ListenAddress, Timing},
     connection::Connection,
     health::{Check, server},
-    leader::{Elector, LEADER, Leadership, LeaseObject},
+    leader::{Elector, LEADER, Leadership, LeaseObject, Record, Standby, record_of},
     permissions,
+    watch::{Event, Source},
 };
 
 /// Writes the first log line, and starts the HTTP server.
@@ -107,6 +109,9 @@ pub fn check_permissions(process: &Process, name: &str, elected: bool) {
         let leases = Collection::of::<Lease>().within(process.lease_namespace());
         needed.extend(permissions::on(&leases, &["create"]));
         needed.extend(permissions::on(&leases.named(name), &["get", "update"]));
+        if process.0.stands_in.load(Ordering::Relaxed) {
+            needed.extend(permissions::on(&leases.named(name), &["list", "watch"]));
+        }
     }
     process.spawn(permissions::monitor(
         process.api().clone(),
@@ -116,20 +121,26 @@ pub fn check_permissions(process: &Process, name: &str, elected: bool) {
 }
 
 /// Never returns. Only a process with warm caches stands for election, so a new leader starts at once.
-pub async fn lead(process: &Process, elector: Option<&mut Elector<LeaseObject>>) {
+pub async fn lead(process: &Process, elector: Option<&mut Elector<LeaseObject>>, timing: Timing) {
     let required = process.0.required.lock().clone();
     for mut status in required {
         let _ = status.wait_for(|status| status.synced).await;
     }
     info!("caches are filled");
     if let Some(elector) = elector {
-        elector
-            .run(
-                &process.0.leading.leaderships,
-                process.0.obstacles.subscribe(),
-                &process.0.leading.stopping,
-            )
-            .await;
+        let leading = &process.0.leading;
+        let obstacles = process.0.obstacles.subscribe();
+        if process.0.stands_in.load(Ordering::Relaxed) {
+            let elected = watch::Sender::default();
+            tokio::join!(
+                elector.run(&elected, obstacles, &leading.stopping),
+                stand_by(process, timing, elected.subscribe()),
+            );
+        } else {
+            elector
+                .run(&leading.leaderships, obstacles, &leading.stopping)
+                .await;
+        }
     } else {
         LEADER.set(1);
         process
@@ -139,4 +150,31 @@ pub async fn lead(process: &Process, elector: Option<&mut Elector<LeaseObject>>)
             .send_replace(Some(Leadership::until(process.0.leading.stopping.clone())));
     }
     std::future::pending::<()>().await;
+}
+
+async fn stand_by(process: &Process, timing: Timing, elected: watch::Receiver<Option<Leadership>>) {
+    let api = process.api();
+    let leases = Collection::of::<Lease>().within(process.lease_namespace());
+    let (sightings, watched) = watch::channel(None);
+    let source = Source::json(leases.named(api.agent()), |lease: Value| record_of(&lease));
+    let _watch = process.watch_while_held(api, source, move |event: Event<Record>| match event {
+        Event::InitApply(lease) | Event::Apply(lease) => drop(sightings.send(Some(lease))),
+        Event::Delete(_) => drop(sightings.send(None)),
+        Event::Init | Event::InitDone => {}
+    });
+    let read = async || {
+        let lease = api.get::<Value>(&leases, api.agent()).await?;
+        Ok(lease.as_ref().map(record_of))
+    };
+    let standby = Standby {
+        identity: process.identity().to_owned(),
+        timing,
+        watched,
+        read,
+        obstacles: process.0.obstacles.subscribe(),
+    };
+    let leading = &process.0.leading;
+    standby
+        .run(elected, &leading.leaderships, &leading.stopping)
+        .await;
 }

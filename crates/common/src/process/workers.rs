@@ -119,9 +119,13 @@ impl<R: Reconciler> Driver<R> {
             self.begin();
             let workers = (0..self.worker_options.workers.get())
                 .map(|position| self.work(self.priorities_of(position), &leadership));
+            let stand_in = leadership.on_standing_in(|| {
+                let unfinished = self.reconciler.unfinished();
+                unfinished.into_iter().for_each(|key| self.queue.add(key));
+            });
             tokio::select! {
                 _ = futures::future::join_all(workers) => {}
-                _ = futures::future::join3(self.queue.run_timers(), self.resync(), self.follow_rewinds()) => {}
+                _ = futures::future::join4(self.queue.run_timers(), self.resync(), self.follow_rewinds(), stand_in) => {}
             }
             self.queue.close();
         }

@@ -18,7 +18,7 @@ use crate::{
     Api, ApiError,
     events::{Event, Recorder},
     health::WriteHealth,
-    leader::Leadership,
+    leader::{Leadership, Role},
     metrics,
     watch::PendingWrite,
 };
@@ -34,6 +34,7 @@ pub struct Writer {
     api: Api,
     dry_run: bool,
     leadership: Leadership,
+    role: Role,
     recorder: Option<Recorder>,
     pending: Mutex<Vec<PendingWrite>>,
     summary: Mutex<WriteSummary>,
@@ -53,6 +54,7 @@ impl Writer {
         Self {
             api,
             dry_run,
+            role: leadership.role(),
             leadership,
             recorder,
             pending: Mutex::default(),
@@ -92,6 +94,16 @@ impl Writer {
         self.dry_run
     }
 
+    /// What this process was when the reconcile began.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Whether another replica may have begun to write since the reconcile did, as while this process was frozen.
+    pub fn has_gained_rival(&self) -> bool {
+        !self.role.has_rival() && self.leadership.role().has_rival()
+    }
+
     /// Carries `write` out. Deleting what has already gone is no error.
     pub async fn write(&self, write: Write) -> Result<(), ApiError> {
         self.write_to(&self.api, write).await
@@ -99,6 +111,9 @@ impl Writer {
 
     /// Carries `write` out in another cluster.
     pub async fn write_to(&self, api: &Api, write: Write) -> Result<(), ApiError> {
+        if self.role == Role::Standby {
+            return Err(ApiError::Deposed);
+        }
         self.wrote.store(true, Ordering::Relaxed);
         let count = |result| WRITES.with_label_values(&[write.verb(), result]).inc();
         if self.dry_run {

@@ -1,6 +1,7 @@
 //! A steady stream of requests, each on a new connection, since an established one keeps its backend.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Read, Write},
     net::{SocketAddr, TcpStream},
     sync::mpsc,
@@ -25,6 +26,8 @@ pub struct Requests {
 pub struct Tally {
     /// How many were sent.
     pub sent: usize,
+    /// How many got each answer, such as a responder's name.
+    pub answers: BTreeMap<String, usize>,
     /// When each one that was lost was sent, and the error.
     pub lost: Vec<(Instant, String)>,
 }
@@ -42,8 +45,9 @@ impl Requests {
             while stopped.recv_timeout(PAUSE) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let sent = Instant::now();
                 tally.sent += 1;
-                if let Err(error) = ask(address, PATIENCE) {
-                    tally.lost.push((sent, error.to_string()));
+                match ask(address, PATIENCE) {
+                    Ok(answer) => *tally.answers.entry(answer).or_default() += 1,
+                    Err(error) => tally.lost.push((sent, error.to_string())),
                 }
             }
             tally
@@ -57,12 +61,28 @@ impl Requests {
         self.thread.join().expect("the requests' thread")
     }
 
+    /// Stops, and checks that every request was answered, and only by `responders`.
+    #[track_caller]
+    pub fn assert_answered_by(self, responders: &[&str]) {
+        let tally = self.finish();
+        tally.assert_none_lost();
+        let is_expected = |answer: &String| responders.contains(&&**answer);
+        assert!(tally.answers.keys().all(is_expected), "{:?}", tally.answers);
+    }
+
     /// Stops, and checks that every request was answered.
     #[track_caller]
     pub fn assert_none_lost(self) {
-        let Tally { sent, lost } = self.finish();
+        self.finish().assert_none_lost();
+    }
+}
+
+impl Tally {
+    #[track_caller]
+    fn assert_none_lost(&self) {
+        let Self { sent, lost, .. } = self;
         eprintln!("{} of {sent} requests were lost", lost.len());
-        assert!(sent > 0, "no request was sent");
+        assert!(*sent > 0, "no request was sent");
         let causes = lost.iter().map(|(at, error)| (at.elapsed(), error));
         assert!(
             lost.is_empty(),
@@ -73,9 +93,13 @@ impl Requests {
 }
 
 /// An API server answers this too, with a complaint that it is not TLS.
-fn ask(address: SocketAddr, patience: Duration) -> io::Result<()> {
+fn ask(address: SocketAddr, patience: Duration) -> io::Result<String> {
     let mut stream = TcpStream::connect_timeout(&address, patience)?;
     stream.set_read_timeout(Some(patience))?;
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-    stream.read_exact(&mut [0; 4])
+    stream.read_exact(&mut [0; 4])?;
+    let mut rest = String::new();
+    // It has been answered, even if the server then resets the connection.
+    let _ = stream.read_to_string(&mut rest);
+    Ok(rest.lines().last().unwrap_or_default().to_owned())
 }

@@ -1,19 +1,18 @@
 //! The files that `plan` is given: the deployments in them, unless `kubectl apply` would refuse one.
 
-use std::{io::Read, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1::Namespace;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use trimtab_common::{Api, Collection};
+use trimtab_common::{Api, Collection, manifests};
 
 use crate::{
-    model::{MachineDeployment, json::pruned, manifests},
+    model::{MachineDeployment, json::pruned},
     plan::manifest,
 };
 
-const LARGEST_FILE: u64 = 16 << 20;
 const GROUP: &str = "cluster.x-k8s.io";
 const API_VERSION: &str = "cluster.x-k8s.io/v1beta2";
 const KIND: &str = "MachineDeployment";
@@ -22,50 +21,16 @@ const MOST_MISTAKES: usize = 10;
 
 /// Every object in the file, each with a kind and an API version.
 pub fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
-    let input: Box<dyn Read> = if file.as_os_str() == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(file)?)
-    };
-    let mut bytes = Vec::new();
-    input.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_FILE,
-        "it is larger than 16 MiB"
-    );
-    // This follows a byte order mark, such as that of the UTF-16 which PowerShell's `>` writes.
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 text");
-    let objects = manifests::parse(&text).map_err(anyhow::Error::msg)?;
+    let objects = manifests::read(file)?;
     for (object, number) in objects.iter().zip(1..) {
-        check_type(object).with_context(|| format!("object {number}"))?;
+        manifests::refuse_near_miss(object, KIND, API_VERSION)
+            .with_context(|| format!("object {number}"))?;
     }
     Ok(objects)
 }
 
 fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object[field].as_str().unwrap_or_default()
-}
-
-/// To pass over a deployment as some other kind would leave it out of the plan.
-fn check_type(object: &Value) -> anyhow::Result<()> {
-    for field in ["kind", "apiVersion"] {
-        ensure!(!text(object, field).is_empty(), "it has no {field}");
-    }
-    let kind = text(object, "kind");
-    if kind.trim().trim_end_matches('s').eq_ignore_ascii_case(KIND) {
-        ensure!(kind == KIND, "kind is {kind:?}: expected {KIND}");
-        ensure!(
-            object["apiVersion"] == API_VERSION,
-            "this {KIND} has apiVersion {}, and only {API_VERSION} is read",
-            object["apiVersion"]
-        );
-        ensure!(
-            !object["metadata"]["name"].is_null(),
-            "this {KIND} has no metadata.name"
-        );
-    }
-    Ok(())
 }
 
 pub fn is_deployment(object: &Value) -> bool {

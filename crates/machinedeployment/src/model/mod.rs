@@ -7,7 +7,6 @@ mod drain_rule;
 mod external;
 mod health_check;
 pub mod managed_fields;
-pub mod manifests;
 mod node;
 mod resource_set;
 

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use trimtab_cluster_api::{bounds, progress::ProgressRecord};
 
 use super::validation;
-use crate::model::{Crd, GroupSpec, manifests};
+use crate::model::{Crd, GroupSpec};
 
 /// An object, without its envelope.
 pub fn protobuf(message: &[u8]) {
@@ -13,7 +13,6 @@ pub fn protobuf(message: &[u8]) {
 
 /// A manifest, or the text of a field or an annotation.
 pub fn text(text: &str) {
-    let _ = manifests::parse(text);
     ProgressRecord::parse(text);
     validation::version(text);
     let _ = bounds::amount("maxSurge", &IntOrString::String(text.into()), 1000, true);

@@ -7,7 +7,9 @@ use kube::config::{AuthInfo, Kubeconfig};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::Value;
 
-use crate::model::{manifests, owners};
+use trimtab_common::manifests;
+
+use crate::model::owners;
 
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 pub const ADMIN_USER: &str = "kubernetes-admin";

@@ -8,8 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use trimtab_common::manifests;
+
 use crate::{
-    model::{ResourceKind, ResourceRef, conditions::Reason, manifests},
+    model::{ResourceKind, ResourceRef, conditions::Reason},
     plan::problem::Problem,
 };
 

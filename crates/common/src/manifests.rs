@@ -1,6 +1,52 @@
 //! Reads Kubernetes objects from text, as kubectl does.
 
+use std::{io, path::Path};
+
+use anyhow::{Context, ensure};
 use serde_json::Value;
+
+use crate::files;
+
+/// Every object in `file`, each with a kind and an API version. `-` is standard input.
+pub fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
+    let text = if file.as_os_str() == "-" {
+        files::text_from(io::stdin())
+    } else {
+        files::read_text(file)
+    };
+    let objects = parse(&text?).map_err(anyhow::Error::msg)?;
+    for (object, number) in objects.iter().zip(1..) {
+        check_type(object).with_context(|| format!("object {number}"))?;
+    }
+    Ok(objects)
+}
+
+fn check_type(object: &Value) -> anyhow::Result<()> {
+    for field in ["kind", "apiVersion"] {
+        let is_given = object[field].as_str().is_some_and(|it| !it.is_empty());
+        ensure!(is_given, "it has no {field}");
+    }
+    Ok(())
+}
+
+/// Refuses an object that is nearly a `kind` of `api_version`, which would be passed over as some other kind.
+pub fn refuse_near_miss(object: &Value, kind: &str, api_version: &str) -> anyhow::Result<()> {
+    let given = object["kind"].as_str().unwrap_or_default();
+    let singular = given.trim().to_ascii_lowercase().replace("ies", "y");
+    if singular.trim_end_matches('s').eq_ignore_ascii_case(kind) {
+        ensure!(given == kind, "kind is {given:?}: expected {kind}");
+        ensure!(
+            object["apiVersion"] == api_version,
+            "this {kind} has apiVersion {}, and only {api_version} is read",
+            object["apiVersion"]
+        );
+        ensure!(
+            !object["metadata"]["name"].is_null(),
+            "this {kind} has no metadata.name"
+        );
+    }
+    Ok(())
+}
 
 /// The objects in YAML or JSON `text`, with lists unpacked. An error quotes none of the text, which may be a Secret's.
 pub fn parse(text: &str) -> Result<Vec<Value>, String> {
