@@ -176,14 +176,14 @@ spec:
                       properties:
                         leaderLease:
                           description: |-
-                            Only the Pod that holds this Lease, which is in the same namespace. The holder is the Pod's name, alone or
-                            followed by _ and anything.
+                            Only the Pod that holds this Lease, which is in the same namespace. The holder must name exactly one selected Pod,
+                            by its name, its host name or its address.
                           maxLength: 253
                           nullable: true
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         maxActive:
-                          description: At most so many Pods. Those chosen stay for as long as they are ready.
+                          description: At most so many Pods. Those chosen stay for as long as they are ready, and the newest revision is next.
                           format: int32
                           minimum: 1.0
                           nullable: true
@@ -298,7 +298,7 @@ spec:
                 nullable: true
                 type: string
               backends:
-                description: Each backend, in the order of the spec.
+                description: Each backend of the spec that is in force, in its order.
                 items:
                   description: One backend, active or not.
                   properties:
@@ -352,7 +352,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Ready is true while the policy is in force and its active backend has a ready endpoint.
+                description: Ready is true while the Service gets traffic as the present spec says. Activated is true once the policy has been in force.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -5,11 +5,12 @@ use trimtab_lab::{suite::CONTROLLERS, tools};
 
 use crate::{cargo, fetch, node, suites};
 
-const PROGRAMS: [&str; 7] = [
+const PROGRAMS: [&str; 8] = [
     "etcd",
     "kube-apiserver",
     "kube-controller-manager",
     "kube-proxy",
+    "kube-scheduler",
     "kubectl",
     "helm",
     "prometheus",
@@ -33,7 +34,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let only = args.only.as_deref();
     let mut programs = PROGRAMS.to_vec();
     if only == Some("node") {
-        programs.extend(["kubelet", "kube-scheduler"]);
+        programs.push("kubelet");
     }
     fetch::ensure_and_announce(&programs)?;
     match only {

@@ -150,6 +150,7 @@ impl Program for Cli {
                     &self.options.controllers(),
                     self.options.settings(),
                     self.options.guard(),
+                    AllowedRanges(self.options.external_cidr.clone()),
                 )
                 .await;
         }
@@ -168,6 +169,7 @@ impl Program for Cli {
                     },
                     batch_period: options.batch_period,
                     dry_run: self.shared.dry_run,
+                    is_elected: self.shared.leader_elect,
                 },
             );
             Ok(())

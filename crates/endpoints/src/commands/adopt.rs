@@ -67,8 +67,11 @@ pub async fn run(handover: &Handover<'_>) -> anyhow::Result<String> {
         "Trimtab keeps {key}, but kube-controller-manager has yet to delete its mirrored slice: run adopt again"
     );
     eprintln!(
-        "warning: `kubectl port-forward svc/{0}` and `kubectl logs svc/{0}` need spec.selector: name a Pod or its Deployment instead",
+        "warning: `kubectl port-forward`, `logs`, `exec` and `attach` need spec.selector to take svc/{}: name a Pod or its Deployment instead",
         key.name
+    );
+    eprintln!(
+        "warning: load balancers' controllers, such as AWS's and GKE's, find a Service's Pods by spec.selector, and without it give them no readiness gates. If a rollout relies on those, release this Service and use a second one"
     );
     Ok(format!(
         "{key} is adopted: Trimtab keeps its endpoints. To undo: trimtab-endpoints release {key}"

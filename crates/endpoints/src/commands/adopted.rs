@@ -3,7 +3,7 @@
 use serde::Serialize;
 use trimtab_common::{Api, Key};
 
-use super::{lookup, snapshot::Snapshot};
+use super::{lookup, snapshot};
 use crate::{
     model::{Cluster, Manager, PodSource, Service},
     plan::{Controller, needs::NeededKinds},
@@ -19,18 +19,19 @@ pub struct Adopted {
     pub problem: Option<String>,
 }
 
-/// The namespace "" stands for all.
-pub async fn list(api: &Api, namespace: &str) -> anyhow::Result<Vec<Adopted>> {
+/// Services, Endpoints and slices. The namespace "" stands for all.
+pub async fn read(api: &Api, namespace: &str) -> anyhow::Result<Cluster> {
     lookup::check_namespace(api, namespace).await?;
-    // Services, Endpoints and slices, which is all that mirroring reads too.
+    // Mirroring reads the same three.
     let kinds = NeededKinds(&[Controller::Mirror]);
-    let Snapshot { cluster, .. } = Snapshot::take(api, &[namespace], &kinds, None, |_| {}).await?;
+    Ok(snapshot::read(api, &[namespace], &kinds, false, |_| {}).await?)
+}
+
+pub fn list(cluster: &Cluster) -> Vec<Adopted> {
     let mut keys = cluster.keys();
     keys.sort();
     let services = keys.iter().filter_map(|key| cluster.service(key));
-    Ok(services
-        .filter_map(|it| Adopted::of(&cluster, it))
-        .collect())
+    services.filter_map(|it| Adopted::of(cluster, it)).collect()
 }
 
 impl Adopted {

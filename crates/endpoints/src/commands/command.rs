@@ -1,33 +1,38 @@
 //! The subcommands as they are typed.
 
-use std::{process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::bail;
+use anyhow::ensure;
 use clap::{Args, Subcommand};
 use trimtab_common::{
-    Api, cli,
+    cli,
     cli::SharedArgs,
-    command::{Namespaces, ObjectName, Outcome, Outcomes, Output},
+    command::{Namespaces, ObjectName, Outcome, Output},
     connection,
-    text::one_line,
 };
 
-use super::{adopt, adopted, diff, explain, handover::Handover, lookup, release, status};
+use super::{
+    adopt, diff, explain, handover::Handover, lookup, preview, release, release_all, status,
+};
 use crate::{
     NAME,
-    plan::{Controller, Settings, outage::GuardSettings},
+    plan::{Controller, Settings, outage::GuardSettings, policy::AllowedRanges},
 };
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show who leads, whether kube-controller-manager runs too, which Services are adopted or differ, and each policy
+    /// Show who leads, whether kube-controller-manager runs too, which Services are adopted or differ, and each policy. Exit status: 1 if nobody keeps Services that depend on Trimtab
     Status(Common),
     /// Compare the cluster with what Trimtab would write. Exit status: 0 the same, 1 different, 2 failed
     Diff(Common),
     /// Say what is published for a Service, and why each Pod is or is not behind it
     Explain {
         /// The Service: NAME, svc/NAME or NAMESPACE/NAME
-        service: ObjectName,
+        #[arg(required_unless_present = "filename")]
+        service: Option<ObjectName>,
+        /// Show what the EndpointPolicies in this file would publish; - is standard input. Exit status: 1 if one would not be Ready
+        #[arg(long, short, value_name = "FILE", conflicts_with = "service")]
+        filename: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
     },
@@ -43,7 +48,7 @@ pub enum Command {
         /// The Service: NAME, svc/NAME or NAMESPACE/NAME
         #[arg(required_unless_present = "all")]
         service: Option<ObjectName>,
-        /// Release every adopted Service of the namespace, or with -A of the cluster
+        /// Release every adopted Service of the namespace, or with -A of the cluster. Exit status: 1 if one is left because it follows an EndpointPolicy
         #[arg(long, conflicts_with = "service")]
         all: bool,
         #[command(flatten)]
@@ -75,6 +80,7 @@ impl Command {
         controllers: &[Controller],
         settings: Settings,
         guard: Option<GuardSettings>,
+        allowed: AllowedRanges,
     ) -> anyhow::Result<ExitCode> {
         let api = connection::connect(shared, NAME).await?;
         match self {
@@ -87,7 +93,9 @@ impl Command {
                     settings,
                     guard,
                 );
-                output.print(&report.await?)?;
+                let report = report.await?;
+                output.print(&report)?;
+                return Ok(ExitCode::from(u8::from(report.unkept.is_some())));
             }
             Self::Diff(Common { namespaces, output }) => {
                 let report =
@@ -96,9 +104,29 @@ impl Command {
                 output.print(&report)?;
                 return Ok(ExitCode::from(u8::from(!report.services.is_empty())));
             }
-            Self::Explain { service, common } => {
+            Self::Explain {
+                service: None,
+                filename,
+                common,
+            } => {
+                let namespaces = &common.namespaces;
+                ensure!(
+                    !namespaces.all_namespaces,
+                    "a policy belongs to one namespace: use -n in place of -A"
+                );
+                let file = filename.unwrap_or_default();
+                let namespace = namespaces.namespace.as_deref();
+                let previews = preview::run(&api, shared, &file, namespace, guard, allowed).await?;
+                common.output.print(&previews)?;
+                return Ok(ExitCode::from(u8::from(!previews.are_ready())));
+            }
+            Self::Explain {
+                service: Some(service),
+                common,
+                ..
+            } => {
                 let key = lookup::service_key(&api, &service, &common.namespaces).await?;
-                let report = explain::run(&api, &key, settings, guard).await?;
+                let report = explain::run(&api, shared, &key, settings, guard).await?;
                 common.output.print(&report)?;
             }
             Self::Adopt { service, options } => {
@@ -121,35 +149,14 @@ impl Command {
                 service: None,
                 options,
                 ..
-            } => release_all(&api, &options, shared.dry_run).await?,
+            } => {
+                let Common { namespaces, output } = options.common;
+                let namespace = namespaces.or(api.namespace());
+                let is_complete =
+                    release_all::run(&api, shared, namespace, options.timeout, output).await?;
+                return Ok(ExitCode::from(u8::from(!is_complete)));
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// One Service that cannot be released does not stop the others.
-async fn release_all(api: &Api, options: &HandoverOptions, dry_run: bool) -> anyhow::Result<()> {
-    let namespace = options.common.namespaces.or(api.namespace());
-    let services = adopted::list(api, namespace).await?;
-    if services.is_empty() {
-        match namespace {
-            "" => eprintln!("no Service is adopted"),
-            _ => eprintln!("no Service is adopted in namespace {namespace}; -A looks at all"),
-        }
-    }
-    let mut released = Vec::new();
-    for (position, adopted) in services.iter().enumerate() {
-        let key = &adopted.service;
-        eprintln!("releasing {key}, {} of {}", position + 1, services.len());
-        match release::run(&Handover::new(api, key, options.timeout, dry_run)).await {
-            Ok(message) => released.push(Outcome::new(key, message)),
-            Err(error) => eprintln!("{}", one_line(&format!("{error:#}"))),
-        }
-    }
-    let failed = services.len() - released.len();
-    options.common.output.print(&Outcomes(released))?;
-    if failed > 0 {
-        bail!("{failed} of {} Services were not released", services.len());
-    }
-    Ok(())
 }

@@ -8,10 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::ResourceExt;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use trimtab_common::{Api, Collection, Key, Write, Writer};
+use trimtab_common::{Api, Key, Write, Writer};
 
 use super::lookup;
 use crate::model::{
@@ -101,40 +100,34 @@ impl<'a> Handover<'a> {
         reason: &str,
         patch_for: impl Fn(&core::Service) -> Option<Value>,
     ) -> anyhow::Result<()> {
-        self.patch(&SERVICES, reason, patch_for).await
+        for _ in 0..10 {
+            let service = self.service().await?;
+            let Some(patch) = patch_for(&service) else {
+                return Ok(());
+            };
+            let revision = service.resource_version().unwrap_or_default();
+            let write = Write::patch(&SERVICES, self.key, &revision, patch, reason);
+            match self.writer.write(write.routine()).await {
+                Err(error) if error.is_conflict() => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        bail!("{} keeps changing: try again", self.key)
     }
 
-    /// The same for its Endpoints, if it has one.
+    /// Patches the marks on its Endpoints, if it has one. A busy Service's is never still, so this names no revision.
     pub async fn edit_endpoints(
         &self,
         reason: &str,
         patch_for: impl Fn(&core::Endpoints) -> Option<Value>,
     ) -> anyhow::Result<()> {
-        self.patch(&ENDPOINTS, reason, patch_for).await
-    }
-
-    async fn patch<K: ResourceExt + DeserializeOwned>(
-        &self,
-        kind: &Collection,
-        reason: &str,
-        patch_for: impl Fn(&K) -> Option<Value>,
-    ) -> anyhow::Result<()> {
-        let own = kind.within(&self.key.namespace);
-        for _ in 0..10 {
-            let Some(object) = self.writer.api().get::<K>(&own, &self.key.name).await? else {
-                return Ok(());
-            };
-            let Some(patch) = patch_for(&object) else {
-                return Ok(());
-            };
-            let revision = object.resource_version().unwrap_or_default();
-            let write = Write::patch(kind, self.key, &revision, patch, reason);
-            match self.writer.write(write.routine()).await {
-                Err(error) if error.is_conflict() => {}
-                outcome => return Ok(outcome.map(drop)?),
-            }
+        let own = ENDPOINTS.within(&self.key.namespace);
+        let endpoints = self.writer.api().get(&own, &self.key.name).await?;
+        if let Some(patch) = endpoints.as_ref().and_then(patch_for) {
+            let write = Write::patch(&ENDPOINTS, self.key, "", patch, reason);
+            self.writer.write(write.routine()).await?;
         }
-        bail!("{} keeps changing: try again", self.key)
+        Ok(())
     }
 
     /// Drops our entry from the Service's managedFields. A server-side apply that changed a field of ours would conflict.

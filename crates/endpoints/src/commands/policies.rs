@@ -1,91 +1,135 @@
 //! Decides policies for a subcommand, which sends no check and cannot wait for a Lease to run out.
 //!
-//! What only a running controller can know is taken from each policy's status.
+//! What only a running controller can know is taken from each policy's status, and from the slices.
+
+use std::time::Duration;
 
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::Instant;
-use trimtab_common::{Api, ApiError, Key};
+use trimtab_common::{Api, ApiError, Key, Text};
 
+use super::policy_summary::PolicySummary;
 use crate::{
-    model::{Cluster, collections::LEASES, lease::Lease, policy::Policy},
+    model::{Cluster, Service, collections::LEASES, lease::Lease, policy::Rules},
     plan::policy::{
-        self, AllowedRanges, Decision, Now, View, observed::Observed, status::Readiness,
+        self, AllowedRanges, Decision, Now, Versions,
+        observed::{CheckKey, CheckResults, Observed},
+        published::Published,
+        status::{Effect, missing_policy},
     },
 };
 
 const READS_AT_ONCE: usize = 16;
 
+/// For each Service, what is known for each of its [`Versions`], by their text.
 #[derive(Default)]
-pub struct Policies(HashMap<Key, Observed>);
+pub struct Policies(HashMap<Key, HashMap<Text, Observed>>);
 
 impl Policies {
     /// Reads the Leases that the policies name, and stores each routing in `cluster`.
     pub async fn route(api: &Api, cluster: &mut Cluster) -> Result<Self, ApiError> {
-        let all: Vec<_> = cluster.policies().cloned().collect();
-        let reads = stream::iter(&all).map(|policy| observe(api, policy));
-        let policies = Self(reads.buffer_unordered(READS_AT_ONCE).try_collect().await?);
-        for policy in &all {
-            let routing = policies
-                .decide(cluster, &policy.key)
-                .and_then(|it| it.routing);
-            cluster.set_routing(&policy.key, routing);
+        let all: Vec<_> = cluster.policies.keys().cloned().collect();
+        let reads = stream::iter(&all).map(|key| observe(api, cluster, key));
+        let observed: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
+        let policies = Self(all.iter().cloned().zip(observed).collect());
+        for key in &all {
+            let routing = policies.decide(cluster, key).and_then(|it| it.routing);
+            cluster.policies.set_routing(key, routing);
         }
         Ok(policies)
     }
 
-    pub fn decide<'a>(&'a self, cluster: &'a Cluster, key: &Key) -> Option<Decision<'a>> {
-        let policy = cluster.policy(key)?;
-        let observed = self.0.get(key)?;
-        let Some(service) = cluster.service(key) else {
-            return Some(Decision::not_in_force(policy, Readiness::ServiceNotFound));
-        };
-        // The status has only the addresses that the controller's own --external-cidr allows.
-        let allowed = AllowedRanges(observed.checks.keys().map(|it| it.ip.into()).collect());
-        let now = Now {
-            instant: Instant::now(),
-            wall: jiff::Timestamp::now(),
-        };
+    /// None if the Service has no policy.
+    pub fn decide<'a>(&self, cluster: &'a Cluster, key: &Key) -> Option<Decision<'a>> {
+        let known = self.0.get(key)?;
+        // The status and the slices have only the addresses that the controller's own --external-cidr allows.
+        let checked = known
+            .values()
+            .flat_map(|it| it.checks.keys().map(|it| it.ip));
+        let published = cluster
+            .service(key)
+            .map(|it| Published::of(cluster, it).hosts);
+        let addresses = checked.chain(published.unwrap_or_default().into_keys());
+        let allowed = AllowedRanges(addresses.map(Into::into).collect());
+        let observed = |rules: &Rules| known.get(&rules.text);
         Some(policy::decide(
-            View {
-                cluster,
-                service,
-                observed,
-                now,
-            },
-            policy,
+            cluster,
+            key,
+            observed,
+            Now::read(),
             &allowed,
         ))
     }
 
-    /// Why a policy has no effect on its Service.
+    /// Why a Service does not follow its policy's present spec.
     pub fn fault(&self, cluster: &Cluster, key: &Key) -> Option<String> {
-        let policy = cluster.policy(key)?;
-        let readiness = self.decide(cluster, key)?.report.readiness;
-        if !readiness.is_in_force() {
-            Some(readiness.to_string())
-        } else if policy.status.observed_generation != policy.generation {
-            Some("no controller has acted on its present spec".into())
-        } else {
-            None
+        if cluster.policies.is_missing(key) {
+            return Some(missing_policy());
+        }
+        let policy = cluster.policies.declared(key)?;
+        let report = self.decide(cluster, key)?.report;
+        let is_observed = policy.status.observed_generation == policy.generation;
+        match report.effect {
+            Effect::InForce if is_observed => None,
+            Effect::None => Some(report.message()),
+            _ => Some(PolicySummary::of(policy).message),
         }
     }
 }
 
-async fn observe(api: &Api, policy: &Policy) -> Result<(Key, Observed), ApiError> {
-    let mut observed = Observed::restore(policy);
-    for name in policy.leases() {
-        let listed = api
-            .list(&LEASES.within(&policy.key.namespace).named(name))
-            .await?;
-        let lease = listed.into_iter().next().map(Lease::from_resource);
-        // Dated ahead, so that even a short Lease does not run out while the rest is read.
-        observed.see_lease(
-            policy,
-            name,
-            lease,
-            Instant::now() + std::time::Duration::from_hours(1),
-        );
+async fn observe(
+    api: &Api,
+    cluster: &Cluster,
+    key: &Key,
+) -> Result<HashMap<Text, Observed>, ApiError> {
+    let mut known = HashMap::default();
+    let Some(service) = cluster.service(key) else {
+        return Ok(known);
+    };
+    let Versions { in_force, on_trial } = Versions::of(cluster, service);
+    let in_force = in_force.map(|rules| (restore(cluster, service, &rules), rules));
+    let on_trial = on_trial.map(|rules| (Observed::default(), rules));
+    for (mut observed, rules) in in_force.into_iter().chain(on_trial) {
+        read_leases(api, &key.namespace, &rules, &mut observed).await?;
+        known.insert(rules.text.clone(), observed);
     }
-    Ok((policy.key.clone(), observed))
+    Ok(known)
+}
+
+fn restore(cluster: &Cluster, service: &Service, rules: &Rules) -> Observed {
+    let key = &service.key;
+    let published = Published::of(cluster, service);
+    let status = cluster
+        .policies
+        .declared(key)
+        .map_or(&[][..], |it| &it.status.backends);
+    let mut observed = Observed::restore(rules, status, &published);
+    // A deleted policy has no status, so its slices have to do.
+    if let Some(backend) = published.backend {
+        for host in published.hosts.values() {
+            let key = CheckKey {
+                backend: backend.clone(),
+                ip: host.ip,
+            };
+            let assumed = CheckResults::assumed(Some(host.ready), "it fails its check");
+            observed.checks.entry(key).or_insert(assumed);
+        }
+    }
+    observed
+}
+
+pub async fn read_leases(
+    api: &Api,
+    namespace: &str,
+    rules: &Rules,
+    observed: &mut Observed,
+) -> Result<(), ApiError> {
+    for name in rules.leases() {
+        let listed = api.list(&LEASES.within(namespace).named(name)).await?;
+        let lease = listed.into_iter().next().map(Lease::from_resource);
+        let now = Now::read();
+        // Dated ahead, so that even a short Lease does not run out while the rest is read.
+        observed.see_lease(name, lease, now.instant + Duration::from_hours(1), now.wall);
+    }
+    Ok(())
 }

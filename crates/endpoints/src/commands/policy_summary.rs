@@ -3,11 +3,18 @@
 use std::fmt;
 
 use serde::Serialize;
-use trimtab_common::{Api, ApiError, Key, conditions, text::one_line, watch::Event};
+use trimtab_common::{Key, conditions, text::one_line};
 
 use crate::{
-    model::{policy::Policy, policy_resource::BackendStatus},
-    plan::policy::status::READY,
+    model::{
+        Cluster,
+        policy::{Policy, READY},
+        policy_resource::BackendStatus,
+    },
+    plan::policy::{
+        published::Published,
+        status::{Readiness, missing_policy},
+    },
 };
 
 #[derive(Serialize)]
@@ -18,22 +25,60 @@ pub struct PolicySummary {
     active_backend: Option<String>,
     ready: bool,
     reason: String,
-    message: String,
+    pub message: String,
     backends: Vec<BackendStatus>,
 }
 
 impl PolicySummary {
-    /// The namespace "" stands for all.
-    pub async fn list(api: &Api, namespace: &str) -> Result<Vec<Self>, ApiError> {
-        let mut all = Vec::new();
-        let keep = |event| {
-            if let Event::InitApply(policy) = event {
-                all.push(Self::of(&policy));
-            }
+    /// None if the Service has no policy, declared or deleted.
+    pub fn find(cluster: &Cluster, key: &Key) -> Option<Self> {
+        if let Some(policy) = cluster.policies.declared(key) {
+            return Some(Self::of(policy));
+        }
+        cluster.policies.last(key)?;
+        let published = Published::of(cluster, cluster.service(key)?);
+        Some(Self {
+            key: key.clone(),
+            active_backend: published.backend.map(ToString::to_string),
+            ready: false,
+            reason: "PolicyMissing".into(),
+            message: missing_policy(),
+            backends: Vec::new(),
+        })
+    }
+
+    /// For a policy that is not applied yet.
+    pub fn foreseen(
+        key: &Key,
+        readiness: &Readiness,
+        active_backend: Option<String>,
+        backends: Vec<BackendStatus>,
+    ) -> Self {
+        let message = if readiness.holds() {
+            format!("it would be Ready: {readiness}")
+        } else {
+            format!("it would not be Ready, and so would change nothing: {readiness}")
         };
-        Policy::source(namespace).list(api, keep).await?;
-        all.sort_by(|a, b| a.key.cmp(&b.key));
-        Ok(all)
+        Self {
+            key: key.clone(),
+            active_backend,
+            ready: readiness.holds(),
+            reason: readiness.reason().into(),
+            message,
+            backends,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready
+    }
+
+    /// With no controller running, the stored status says nothing of the present.
+    pub fn disown(&mut self) {
+        self.ready = false;
+        self.reason = "NoController".into();
+        self.message = "no Trimtab leads, so nobody keeps this policy".into();
+        self.backends.clear();
     }
 
     pub fn of(policy: &Policy) -> Self {

@@ -4,6 +4,7 @@ use anyhow::{Context, anyhow, ensure};
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::ResourceExt;
 use serde_json::json;
+use trimtab_common::conditions;
 
 use super::handover::{Handover, annotated_selector, has, is_kept_by, spec_selector};
 use crate::model::{Labels, Manager, Selector, names};
@@ -14,15 +15,38 @@ pub async fn run(handover: &Handover<'_>) -> anyhow::Result<String> {
     let service = handover.service().await?;
     let slices = handover.slices().await?;
     let had_selector = spec_selector(&service).is_some();
+    let follows_policy = !had_selector && follows_policy(&service, &slices);
     if !had_selector {
-        selector_to_restore(&service, &slices).with_context(|| format!("cannot release {key}"))?;
+        let cannot = || {
+            if follows_policy && !service.annotations().contains_key(names::SELECTOR) {
+                format!(
+                    "cannot release {key}, which has only an EndpointPolicy and no selector to go back to. Delete the Service, or give it one"
+                )
+            } else {
+                format!("cannot release {key}")
+            }
+        };
+        selector_to_restore(&service, &slices).with_context(cannot)?;
     }
+    let is_unguarded = service
+        .labels()
+        .get(names::FORGET_POLICY)
+        .is_some_and(|it| it == "true");
+    let lifts_guard = follows_policy && !is_unguarded;
+    let consequence = if follows_policy {
+        ". That ends its EndpointPolicy: every ready Pod that the selector matches takes traffic, standbys too"
+    } else {
+        ""
+    };
     let move_back = |service: &core::Service| {
         let own = [names::SELECTOR, names::ADOPTING];
         let mut patch = json!({ "metadata": { "annotations": { own[0]: null, own[1]: null } } });
         if spec_selector(service).is_none() {
             patch["spec"] =
                 json!({ "selector": selector_to_restore(service, &slices).ok()?.to_map() });
+            if lifts_guard {
+                patch["metadata"]["labels"] = json!({ names::FORGET_POLICY: "true" });
+            }
         } else if !own
             .iter()
             .any(|name| service.annotations().contains_key(*name))
@@ -33,7 +57,15 @@ pub async fn run(handover: &Handover<'_>) -> anyhow::Result<String> {
     };
     handover.edit("moving its selector back", move_back).await?;
     if handover.is_dry_run() {
-        return Ok(format!("would release {key}"));
+        return Ok(format!("would release {key}{consequence}"));
+    }
+    if lifts_guard {
+        let unlabel = |_: &core::Service| {
+            Some(json!({ "metadata": { "labels": { names::FORGET_POLICY: null } } }))
+        };
+        handover
+            .edit("admission has let its selector back", unlabel)
+            .await?;
     }
     ensure!(
         spec_selector(&handover.service().await?).is_some(),
@@ -49,25 +81,38 @@ pub async fn run(handover: &Handover<'_>) -> anyhow::Result<String> {
         covered,
         "{key} has its selector back, but kube-controller-manager has written no slice yet, so Trimtab's stay: run release again"
     );
-    // A running Trimtab withdraws its slices by itself. If the selector was back already, it has had its chance.
-    if had_selector
-        || !handover
-            .await_trimtab(|slices| !has(slices, Manager::Trimtab))
-            .await?
-    {
+    // A running Trimtab that has yet to hear of the selector may write another.
+    for _ in 0..3 {
+        if !has(&handover.slices().await?, Manager::Trimtab) {
+            break;
+        }
         handover.delete_trimtabs_slices().await?;
     }
     // Upstream replaces an Endpoints' labels, but keeps its annotations.
     let forget_selector = |endpoints: &core::Endpoints| {
-        endpoints.annotations().get(names::LAST_SELECTOR)?;
-        Some(json!({ "metadata": { "annotations": { names::LAST_SELECTOR: null } } }))
+        let own = [names::LAST_SELECTOR, names::LAST_POLICY, names::BACKEND];
+        own.iter()
+            .find(|it| endpoints.annotations().contains_key(**it))?;
+        Some(json!({ "metadata": { "annotations": { own[0]: null, own[1]: null, own[2]: null } } }))
     };
     handover
         .edit_endpoints("the Service has its selector", forget_selector)
         .await?;
     Ok(format!(
-        "{key} is released: it has its selector back, and Trimtab's own slices are gone"
+        "{key} is released: it has its selector back, and Trimtab's own slices are gone{consequence}"
     ))
+}
+
+fn follows_policy(service: &core::Service, slices: &[EndpointSlice]) -> bool {
+    let conditions = service
+        .status
+        .as_ref()
+        .and_then(|it| it.conditions.as_deref());
+    let is_a_policys = |slice: &EndpointSlice| {
+        is_kept_by(slice, Manager::Trimtab) && slice.annotations().contains_key(names::BACKEND)
+    };
+    conditions::holds(conditions.unwrap_or_default(), names::FOLLOWS_POLICY) == Some(true)
+        || slices.iter().any(is_a_policys)
 }
 
 /// The annotation, or else the last good selector, as a `spec.selector`.

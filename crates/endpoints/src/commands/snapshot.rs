@@ -50,7 +50,7 @@ impl Snapshot {
 
 /// Reads the Nodes and each of `namespaces` once, consistently. The namespace "" stands for all.
 /// `tick` is called for each object.
-async fn read(
+pub async fn read(
     api: &Api,
     namespaces: &[&str],
     needs: &NeededKinds<'_>,

@@ -3,22 +3,39 @@
 use std::fmt;
 
 use serde::Serialize;
-use trimtab_common::{Api, cli::SharedArgs, command::Leaders, table::table, text::one_line};
+use trimtab_common::{
+    Api, Key, cli::SharedArgs, command::Leaders, table::table, text::one_line, watch::Event,
+};
 
-use super::{adopted, adopted::Adopted, diff, policy_summary::PolicySummary};
+use super::{adopted, adopted::Adopted, diff, in_use, policy_summary::PolicySummary};
 use crate::{
     NAME,
+    model::{
+        in_use::{ALL, LEASE},
+        policy::Policy,
+    },
     plan::{Controller, Settings, outage::GuardSettings},
 };
 
-const DIFFERING_SHOWN: usize = 20;
+const SERVICES_SHOWN: usize = 20;
 
 #[derive(Serialize)]
 pub struct Report {
     leaders: Leaders,
+    /// None while a Trimtab leads, or nothing needs one.
+    pub unkept: Option<Unkept>,
     adopted: Vec<Adopted>,
     policies: Vec<PolicySummary>,
     differing: diff::Report,
+}
+
+/// What nobody keeps.
+#[derive(Serialize)]
+pub struct Unkept {
+    /// Those that are adopted, or follow a policy.
+    services: Vec<Key>,
+    /// The last leader kept every other Service too.
+    all: bool,
 }
 
 pub async fn run(
@@ -29,27 +46,80 @@ pub async fn run(
     settings: Settings,
     guard: Option<GuardSettings>,
 ) -> anyhow::Result<Report> {
+    let lease_namespace = shared.leader_elect_namespace.as_deref();
+    let leaders = Leaders::read(api, NAME, lease_namespace).await?;
+    let mut cluster = adopted::read(api, namespace).await?;
+    let keep = |event| {
+        if let Event::InitApply(policy) = event {
+            cluster.apply_policy(Event::Apply(policy));
+        }
+    };
+    Policy::source(namespace).list(api, keep).await?;
+    let mut keys: Vec<_> = cluster.policies.keys().collect();
+    keys.sort();
+    let mut policies: Vec<_> = keys
+        .into_iter()
+        .filter_map(|key| PolicySummary::find(&cluster, key))
+        .collect();
+    let mut unkept = None;
+    if leaders.is_empty() && shared.leader_elect {
+        let mut services: Vec<_> = cluster.dependents().map(|it| it.key.clone()).collect();
+        services.sort();
+        let all = in_use::kept_all(api, lease_namespace).await?;
+        unkept = Some(Unkept { services, all }).filter(|it| it.all || !it.services.is_empty());
+        policies.iter_mut().for_each(PolicySummary::disown);
+    }
     Ok(Report {
-        leaders: Leaders::read(api, NAME, shared.leader_elect_namespace.as_deref()).await?,
-        adopted: adopted::list(api, namespace).await?,
-        policies: PolicySummary::list(api, namespace).await?,
+        leaders,
+        unkept,
+        adopted: adopted::list(&cluster),
+        policies,
         differing: diff::run(api, namespace, controllers, settings, guard).await?,
     })
+}
+
+impl fmt::Display for Unkept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.all {
+            writeln!(
+                f,
+                "Unkept:    Trimtab kept every Service, so nobody keeps any: start Trimtab. If kube-controller-manager has taken over, remove the annotation {ALL} from the Lease {LEASE}"
+            )?;
+        }
+        if !self.services.is_empty() {
+            writeln!(
+                f,
+                "Unkept:    nobody keeps these Services, so their endpoints are frozen: start Trimtab, or run `release`"
+            )?;
+        }
+        write_some(f, &self.services)
+    }
+}
+
+fn write_some<'a>(
+    f: &mut fmt::Formatter<'_>,
+    services: impl IntoIterator<Item = &'a Key>,
+) -> fmt::Result {
+    let mut services = services.into_iter();
+    for key in services.by_ref().take(SERVICES_SHOWN) {
+        writeln!(f, "           {key}")?;
+    }
+    match services.count() {
+        0 => Ok(()),
+        more => writeln!(f, "           and {more} more, which -o json lists"),
+    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.leaders)?;
+        if let Some(unkept) = &self.unkept {
+            write!(f, "{unkept}")?;
+        }
         writeln!(f, "Adopted:   {}", self.adopted.len())?;
         writeln!(f, "Policies:  {}", self.policies.len())?;
         writeln!(f, "Differing: {}", self.differing.summary())?;
-        let differing = &self.differing.services;
-        for it in differing.iter().take(DIFFERING_SHOWN) {
-            writeln!(f, "           {}", it.service)?;
-        }
-        if differing.len() > DIFFERING_SHOWN {
-            writeln!(f, "           and more, which `diff` lists")?;
-        }
+        write_some(f, self.differing.services.iter().map(|it| &it.service))?;
         if !self.policies.is_empty() {
             let rows = self.policies.iter().map(PolicySummary::row);
             writeln!(

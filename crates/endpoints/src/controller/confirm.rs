@@ -6,15 +6,16 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use foldhash::HashSet;
+use kube::core::PartialObjectMeta;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use tokio::time::Instant;
 use trimtab_common::{Api, ApiError, Key, Text, reconciler::Stale};
 
 use crate::{
     model::{
         Cluster, Pod, Service,
-        collections::{LEASES, NODES, PODS, POLICIES, SERVICES},
+        collections::{ENDPOINTS, LEASES, NODES, PODS, POLICIES, SERVICES},
         lease::Lease,
         policy::Policy,
     },
@@ -24,8 +25,19 @@ use crate::{
     },
 };
 
-/// How many Pods are read again. Each Pod that a stale plan would move differs from the server's, so a few suffice.
+/// How many of the Pods that gain traffic, and of those that lose it, are read again. A stale plan is wrong about
+/// every Pod on at least one of those sides, or nearly, so a few suffice.
 const MOST_PODS: usize = 8;
+
+/// Why the caches may be older than what is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Doubt {
+    None,
+    /// An earlier leader, or somebody else, has written the Service's objects.
+    Unverified,
+    /// Another replica may be writing them now.
+    Rival,
+}
 
 /// The cached objects that a plan depends on.
 pub struct CachedInputs {
@@ -36,6 +48,12 @@ pub struct CachedInputs {
     missing_node: Option<Text>,
     /// None if the plan does not hinge on what the policy is, or on there being none.
     policy: Option<CachedPolicy>,
+    /// None if the plan does not hinge on the Endpoints that it mirrors.
+    mirrored: Option<CachedEndpoints>,
+}
+
+struct CachedEndpoints {
+    revision: Option<String>,
 }
 
 struct CachedPolicy {
@@ -51,31 +69,34 @@ pub struct CachedLease {
 
 impl CachedLease {
     pub fn all(observed: &Observed) -> Vec<Self> {
-        let known = observed.leases.iter().filter_map(|(name, sight)| {
-            let lease = match sight {
-                LeaseSight::Unreadable(_) => return None,
+        let leases = observed.leases.iter();
+        let readable = leases.filter(|(name, _)| !observed.unreadable_leases.contains_key(*name));
+        let known = readable.map(|(name, sight)| {
+            let seen = match sight {
                 LeaseSight::Missing => None,
-                LeaseSight::Seen { lease, .. } => Some(lease.clone()),
+                LeaseSight::Seen(seen) => Some(seen),
             };
-            Some(Self {
+            Self {
                 name: name.clone(),
-                lease,
-                is_expired: sight.is_expired(Instant::now()),
-            })
+                lease: seen.map(|it| it.lease.clone()),
+                is_expired: seen.is_some_and(|it| it.is_expired(Instant::now())),
+            }
         });
         known.collect()
     }
 
     async fn confirm(&self, api: &Api, namespace: &str) -> anyhow::Result<()> {
-        let listed = api
-            .list(&LEASES.within(namespace).named(&self.name))
-            .await?;
+        let listed = match api.list(&LEASES.within(namespace).named(&self.name)).await {
+            // An open watch outlasts the right that it began with, and is then all that there is.
+            Err(error) if error.code() == Some(403) => return Ok(()),
+            outcome => outcome?,
+        };
         let live = listed.into_iter().next().map(Lease::from_resource);
         // A renewal matters only if we have taken its absence for expiry.
         let agrees = if self.is_expired {
             live == self.lease
         } else {
-            live.as_ref().map(Lease::pod_name) == self.lease.as_ref().map(Lease::pod_name)
+            live.as_ref().map(|it| &it.holder) == self.lease.as_ref().map(|it| &it.holder)
         };
         anyhow::ensure!(agrees, Stale(format!("Lease {namespace}/{}", self.name)));
         Ok(())
@@ -85,18 +106,26 @@ impl CachedLease {
 impl CachedPolicy {
     async fn confirm(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
         let live = match api
-            .list(&POLICIES.within(&key.namespace).named(&key.name))
+            .list::<Value>(&POLICIES.within(&key.namespace).named(&key.name))
             .await
         {
             Err(error) if error.is_not_found() => None,
             outcome => outcome
                 .context("its endpoints come from an EndpointPolicy")?
                 .into_iter()
-                .next()
+                // The cache too lacks one that cannot be read.
+                .find_map(|it| serde_json::from_value(it).ok())
                 .map(Policy::from_resource),
         };
         let agrees = match (&live, &self.policy) {
-            (Some(live), Some(cached)) => live.has_spec_of(cached),
+            (Some(live), Some(cached)) => {
+                live.has_spec_of(cached)
+                    && live.is_activated() == cached.is_activated()
+                    && live
+                        .status
+                        .expired_leases()
+                        .eq(cached.status.expired_leases())
+            }
             (live, cached) => live.is_none() && cached.is_none(),
         };
         anyhow::ensure!(agrees, Stale(format!("EndpointPolicy {key}")));
@@ -107,25 +136,40 @@ impl CachedPolicy {
     }
 }
 
+impl CachedEndpoints {
+    async fn confirm(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
+        let listed: Vec<PartialObjectMeta> = api
+            .list(&ENDPOINTS.within(&key.namespace).named(&key.name))
+            .await?;
+        let live = listed
+            .into_iter()
+            .find_map(|it| it.metadata.resource_version);
+        anyhow::ensure!(live == self.revision, Stale(format!("Endpoints {key}")));
+        Ok(())
+    }
+}
+
 impl CachedInputs {
-    /// The Pods and Nodes count only where the caches are `may_be_stale`.
+    /// The Pods and Nodes count only where there is `doubt`.
     pub fn of(
         plan: &Plan,
         controller: Controller,
         cluster: &Cluster,
         key: &Key,
         leases: Vec<CachedLease>,
-        may_be_stale: bool,
+        doubt: Doubt,
     ) -> Self {
+        let is_mirror = controller == Controller::Mirror;
+        let has_changes = !plan.changes.is_empty();
+        let may_be_stale = doubt != Doubt::None && !is_mirror;
         let moved = if may_be_stale {
-            plan.moved_pods()
+            plan.moved_pods(MOST_PODS)
         } else {
-            HashSet::default()
+            Vec::new()
         };
         let moved = moved
             .into_iter()
-            .filter(|pod| pod.namespace == key.namespace)
-            .take(MOST_PODS);
+            .filter(|pod| pod.namespace == key.namespace);
         let pods: Vec<_> = moved
             .map(|key| {
                 let cached = cluster.pod(&key).cloned();
@@ -135,16 +179,21 @@ impl CachedInputs {
         let mut nodes = pods
             .iter()
             .filter_map(|(_, pod)| pod.as_ref()?.node.clone());
-        let policy = cluster.policy(key).cloned();
-        let hinges_on_policy = match &policy {
-            Some(_) => {
-                !plan.changes.is_empty() && (may_be_stale || leases.iter().any(|it| it.is_expired))
-            }
-            None => plan.overwrites_a_policys_work(),
+        let service = cluster.service(key);
+        let policy = cluster.policies.declared(key).cloned();
+        let hinges_on_policy = if service.is_some_and(|it| cluster.follows_policy(it)) {
+            has_changes && !is_mirror && (may_be_stale || leases.iter().any(|it| it.is_expired))
+        } else {
+            plan.overwrites_a_policys_work()
+        };
+        let hinges_on_service = plan.hinges_on_service || (doubt == Doubt::Rival && !is_mirror);
+        let mirrored = CachedEndpoints {
+            revision: cluster.endpoints(key).map(|it| it.meta.revision.clone()),
         };
         Self {
-            service: cluster.service(key).cloned(),
-            hinges_on_service: plan.hinges_on_service && !plan.changes.is_empty(),
+            service: service.cloned(),
+            hinges_on_service: hinges_on_service && has_changes,
+            mirrored: Some(mirrored).filter(|_| is_mirror && has_changes && doubt == Doubt::Rival),
             missing_node: nodes
                 .find(|node| controller == Controller::Slices && cluster.nodes()(node).is_none()),
             pods,
@@ -156,6 +205,9 @@ impl CachedInputs {
     pub async fn confirm(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
         if let Some(policy) = &self.policy {
             policy.confirm(api, key).await?;
+        }
+        if let Some(mirrored) = &self.mirrored {
+            mirrored.confirm(api, key).await?;
         }
         if !self.hinges_on_service && self.pods.is_empty() {
             return Ok(());

@@ -10,7 +10,7 @@ use trimtab_common::{
 };
 
 use super::metrics;
-use crate::plan::{Controller, Notice, Tally, upstream, upstream::Interventions};
+use crate::plan::{Controller, Notice, Plan, Tally, upstream, upstream::Interventions};
 
 /// One controller's queue, and what it remembers.
 pub struct ControllerState {
@@ -35,11 +35,24 @@ pub struct ServiceRecord {
     pub trigger: Option<i64>,
     /// Nobody else has written its objects since a plan agreed with them, or was confirmed.
     pub is_verified: bool,
+    /// In a dry run: its last plan would give traffic to a Pod, or take it from one.
+    pub is_misrouted: bool,
     pub reported: Vec<Notice>,
     pub tally: Tally,
     /// The revisions that the last plan writes over. The event that follows each is our own write, or one
     /// that makes ours fail and be planned again, so it needs no reconcile of its own.
     pub overwritten: Vec<String>,
+}
+
+impl ServiceRecord {
+    /// Takes in a plan that is the leader's to carry out and to report.
+    pub fn follow_leader(&mut self, plan: &Plan) {
+        self.reported.clone_from(&plan.notices);
+        self.overwritten.clear();
+        if plan.changes.is_empty() {
+            self.trigger = None;
+        }
+    }
 }
 
 impl ControllerState {

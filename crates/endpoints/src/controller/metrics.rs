@@ -39,6 +39,12 @@ pub static SELECTOR_FAULTS: LazyLock<IntGauge> = LazyLock::new(|| {
         "Services whose selector annotation does not parse, or has gone. `status` names them.",
     )
 });
+pub static UNKEPT: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_endpoints_services_unkept",
+        "In a dry run: Services that depend on Trimtab while none leads, or whose traffic has been wrong for a minute.",
+    )
+});
 pub static GUARD_HOLDS: LazyLock<IntGauge> = LazyLock::new(|| {
     plain_gauge(
         "trimtab_endpoints_node_outage_guard",
@@ -46,7 +52,7 @@ pub static GUARD_HOLDS: LazyLock<IntGauge> = LazyLock::new(|| {
     )
 });
 static POLICIES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let help = "EndpointPolicies, by state: serving from the first backend, failed_over to another, or unready.";
+    let help = "EndpointPolicies, by state: serving from the first backend, failed_over to another, unready, or missing: deleted but still in force.";
     gauge("trimtab_endpoints_policies", help, &["state"])
 });
 static SWITCHES: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -185,6 +191,7 @@ fn plain(prefix: &str, name: &str, help: &str, buckets: &[f64]) -> Histogram {
 pub fn declare(controller: Controller) {
     set_upstream_running(controller, false);
     LazyLock::force(&GUARD_HOLDS);
+    LazyLock::force(&UNKEPT);
     SliceMetrics::of(controller);
     match controller {
         Controller::Slices => {
@@ -194,7 +201,7 @@ pub fn declare(controller: Controller) {
                     .map(|it| BY_DISTRIBUTION.with_label_values(&[it.field_value()])),
             );
             CHANGED.with_label_values(&["Disabled", ""]);
-            count_policies(&[]);
+            count_policies(&[], 0);
             drop(["backend", "pod"].map(|to| SWITCHES.with_label_values(&[to])));
             drop(["passed", "failed"].map(|result| CHECKS.with_label_values(&[result])));
         }
@@ -213,7 +220,8 @@ pub fn set_upstream_running(controller: Controller, running: bool) {
         .set(running.into());
 }
 
-pub fn count_policies(reports: &[&Report]) {
+pub fn count_policies(reports: &[&Report], missing: usize) {
+    POLICIES.with_label_values(&["missing"]).set(level(missing));
     let state_of = |report: &Report| match report.readiness {
         Readiness::Serving(_) => "serving",
         Readiness::FailedOver(_) => "failed_over",

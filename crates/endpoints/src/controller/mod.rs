@@ -2,12 +2,14 @@
 
 mod confirm;
 mod controller_state;
+mod in_use;
 mod metrics;
 mod policy;
 mod policy_record;
 mod reconciler;
 mod start;
 mod state;
+mod unkept;
 mod write;
 
 pub use self::start::{Config, set_up};

@@ -1,34 +1,60 @@
-//! What the leader keeps for each policy, between reconciles.
+//! What is kept for each Service that has a policy, between reconciles.
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use trimtab_common::{Text, hosts::Host, process::WatchHandle};
+use trimtab_common::{Text, process::WatchHandle};
 
 use crate::{
-    model::policy::Policy,
-    plan::policy::{CheckJob, observed::Observed, status::Report},
+    model::routing::Routing,
+    plan::policy::{CheckJob, observed::Observed, places::Claim, status::Report},
 };
 
 pub type Task = AbortOnDropHandle<Option<()>>;
 
-/// Dropping it ends its watches, lookups and checks.
 #[derive(Default)]
 pub struct PolicyRecord {
-    pub observed: Observed,
-    pub lease_watches: HashMap<Text, WatchHandle>,
-    pub lookups: HashMap<Host, Task>,
-    pub checks: Vec<(CheckJob, Task)>,
+    /// For the spec in force and the one on trial, by their text.
+    pub observations: HashMap<Text, Observation>,
     /// The slices have the present routing. Until then the Endpoints does not follow it.
     pub is_published: bool,
+    /// Somebody has written a slice since the last decision.
+    pub has_new_slices: bool,
+    /// Since when this standby has chosen otherwise than the leader.
+    pub differs_since: Option<Instant>,
     /// What the status should say.
     pub report: Option<Report>,
 }
 
+/// What is learnt for one spec. Dropping it ends its watches, lookups and checks.
+#[derive(Default)]
+pub struct Observation {
+    pub observed: Observed,
+    pub lease_watches: Vec<(Text, WatchHandle)>,
+    #[expect(dead_code, reason = "held, so that they go on")]
+    pub lookups: Vec<Task>,
+    pub wanted_checks: Vec<CheckJob>,
+    /// Those of them that have a place.
+    pub running_checks: Vec<(CheckJob, Task)>,
+    pub is_trial: bool,
+    /// When its policy was created, in Unix seconds.
+    pub created: Option<i64>,
+}
+
 impl PolicyRecord {
-    pub fn new(policy: &Policy) -> Self {
-        Self {
-            observed: Observed::restore(policy),
-            ..Self::default()
+    /// What `routing` was decided from.
+    pub fn observed_for(&self, routing: &Routing) -> Option<&Observed> {
+        Some(&self.observations.get(routing.spec.as_ref()?)?.observed)
+    }
+}
+
+impl Observation {
+    pub fn claim(&self) -> Claim {
+        Claim {
+            is_trial: self.is_trial,
+            created: self.created.unwrap_or(i64::MAX),
+            is_short: self.running_checks.len() < self.wanted_checks.len(),
+            wanted: self.wanted_checks.len(),
         }
     }
 }

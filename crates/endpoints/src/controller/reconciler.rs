@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use trimtab_common::{Key, Reconciler, Writer, events, events::Event};
+use trimtab_common::{Key, Reconciler, Role, Writer, events, events::Event};
 
 use super::{
-    confirm::{CachedInputs, CachedLease},
+    confirm::{CachedInputs, CachedLease, Doubt},
     controller_state::{ControllerState, ServiceRecord},
     metrics,
     policy::{Routed, Router},
@@ -27,6 +27,9 @@ use crate::{
 
 /// For a Service that is left as it is. No watch event need mark the end of that.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+/// How long a stand-in leaves a change to the leader, which may be alive and only slow to renew.
+const LEADERS_HEAD_START: Duration = Duration::from_millis(200);
 
 pub struct ServiceReconciler {
     controller: Controller,
@@ -48,6 +51,12 @@ struct Work {
     routed: Option<Routed>,
 }
 
+enum Prepared {
+    Work(Box<Work>),
+    /// This process is to write nothing now, and may have to look again.
+    Rest(Option<Duration>),
+}
+
 impl Reconciler for ServiceReconciler {
     type Key = Key;
 
@@ -55,10 +64,20 @@ impl Reconciler for ServiceReconciler {
         self.state.lock().cluster.keys()
     }
 
+    fn unfinished(&self) -> Vec<Key> {
+        let mut state = self.state.lock();
+        let own = state.of(self.controller).into_iter();
+        own.flat_map(|(own, _)| own.differing.keys().cloned())
+            .collect()
+    }
+
     fn on_started_leading(&self) {
         let mut state = self.state.lock();
         if self.router.is_some() {
-            state.forget_policies();
+            state
+                .policies
+                .values_mut()
+                .for_each(|it| it.is_published = false);
         }
         let Some((own, cluster)) = state.of(self.controller) else {
             return;
@@ -80,15 +99,19 @@ impl Reconciler for ServiceReconciler {
 
     async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
         let _timer = match self.controller {
-            Controller::Mirror => Some(metrics::MIRROR_DURATION.start_timer()),
+            Controller::Mirror if writer.role() != Role::Standby => {
+                Some(metrics::MIRROR_DURATION.start_timer())
+            }
             _ => None,
         };
         if is_set_aside(key, writer) {
             return Ok(Some(LOOK_AGAIN));
         }
         self.note_start(key, writer).await?;
-        let Some(work) = self.prepare(key, writer) else {
-            return Ok(None);
+        let work = match self.prepare(key, writer) {
+            Some(Prepared::Work(work)) => *work,
+            Some(Prepared::Rest(again)) => return Ok(again),
+            None => return Ok(None),
         };
         let tally = work.plan.tally;
         let changes = work.plan.changes.len();
@@ -129,9 +152,10 @@ impl Reconciler for ServiceReconciler {
             }
             own.remember_trigger(key, trigger);
         }
-        let decide_again = work
-            .routed
-            .and_then(|routed| routed.conclude(&mut self.state.lock(), &outcome, writer));
+        let decide_again = work.routed.as_ref().and_then(Routed::decide_again);
+        if let Some(routed) = work.routed {
+            routed.conclude(&mut self.state.lock(), &outcome, writer);
+        }
         outcome.map(|()| again.into_iter().chain(decide_again).min())
     }
 }
@@ -159,6 +183,8 @@ impl ServiceReconciler {
             self.state.lock().cluster.order = Order::of(&version);
             let now = match self.controller {
                 Controller::Mirror => 0,
+                // A stand-in doubts its caches in any case.
+                _ if !writer.role().leads() => 0,
                 _ => {
                     writer
                         .api()
@@ -174,37 +200,74 @@ impl ServiceReconciler {
         Ok(())
     }
 
-    fn prepare(&self, key: &Key, writer: &Writer) -> Option<Work> {
-        let mut state = self.state.lock();
-        let settings = state.settings;
+    fn prepare(&self, key: &Key, writer: &Writer) -> Option<Prepared> {
+        let state = &mut *self.state.lock();
+        let role = writer.role();
+        state.role = Some(role);
         if self.controller == Controller::Endpoints && state.awaits_slices(key) {
             return None;
         }
         let routed = self
             .router
             .as_ref()
-            .and_then(|router| router.route(&mut state, key));
-        let leases = routed
-            .as_ref()
-            .and(state.policies.get(key))
-            .map(|it| CachedLease::all(&it.observed));
+            .and_then(|it| it.route(state, key, role));
+        let settings = state.settings;
         let (own, cluster) = state.of(self.controller)?;
-        let service = cluster.service(key).cloned();
+        let may_delete_orphan = role.leads() && own.orphans.contains(key);
         if self.controller == Controller::Endpoints
-            && service.is_none()
-            && !own.orphans.contains(key)
+            && cluster.service(key).is_none()
+            && !may_delete_orphan
         {
             return None;
         }
-        let mut plan = plan::plan(self.controller, cluster, key, settings);
+        let plan = plan::plan(self.controller, cluster, key, settings);
+        let mut head_start = None;
         if plan.changes.is_empty() {
             own.differing.remove(key);
             own.orphans.remove(key);
         } else {
-            own.differing
+            let since = own
+                .differing
                 .entry(key.clone())
                 .or_insert_with(Instant::now);
+            head_start = LEADERS_HEAD_START.checked_sub(since.elapsed());
         }
+        let look_again = match role {
+            Role::Standby => None,
+            Role::StandIn if head_start.is_some() => head_start,
+            _ => return self.prepare_work(state, key, plan, routed, writer),
+        };
+        if cluster.service(key).is_some() {
+            own.records
+                .entry(key.clone())
+                .or_default()
+                .follow_leader(&plan);
+        }
+        let decide_again = routed.as_ref().and_then(Routed::decide_again);
+        match routed {
+            Some(routed) if plan.changes.is_empty() => routed.conclude(state, &Ok(()), writer),
+            Some(routed) => routed.leave_to_leader(state, role),
+            None => {}
+        }
+        Some(Prepared::Rest(
+            look_again.into_iter().chain(decide_again).min(),
+        ))
+    }
+
+    fn prepare_work(
+        &self,
+        state: &mut State,
+        key: &Key,
+        mut plan: Plan,
+        routed: Option<Routed>,
+        writer: &Writer,
+    ) -> Option<Prepared> {
+        let settings = state.settings;
+        let routing = state.cluster.policies.routing(key);
+        let observed = routing.and_then(|it| state.policies.get(key)?.observed_for(it));
+        let leases = observed.map(CachedLease::all).unwrap_or_default();
+        let (own, cluster) = state.of(self.controller)?;
+        let service = cluster.service(key).cloned();
         let subject = subject(self.controller, cluster, key);
         let again = yield_to_upstream(own, cluster, key, settings, &mut plan);
         if service.is_some() && own.upstream.take_announcement() {
@@ -216,31 +279,20 @@ impl ServiceReconciler {
         }
 
         let is_first = !own.records.contains_key(key);
-        let may_be_stale = self.controller != Controller::Mirror
-            && own.pods_at_start.is_some_and(|start| {
-                writer.api().revision_seen(&PODS) < start
-                    || own
-                        .records
-                        .get(key)
-                        .is_none_or(|record| !record.is_verified)
-            });
-        let inputs = CachedInputs::of(
-            &plan,
-            self.controller,
-            cluster,
-            key,
-            leases.unwrap_or_default(),
-            may_be_stale,
-        );
+        let doubt = self.doubt(own, key, writer);
+        let inputs = CachedInputs::of(&plan, self.controller, cluster, key, leases, doubt);
         let trigger = service.as_ref().and_then(|service| {
             let record = own.records.entry(key.clone()).or_default();
             record.is_verified = true;
             self.record_notices(record, is_first, &plan, &subject, writer);
-            metrics::move_gauges(
-                self.controller,
-                std::mem::replace(&mut record.tally, plan.tally),
-                plan.tally,
-            );
+            record.is_misrouted = writer.is_dry_run()
+                && self.controller == Controller::Slices
+                && plan.moves_traffic();
+            // The totals are the leader's, so that they can be summed over the replicas.
+            if writer.role().leads() {
+                let old = std::mem::replace(&mut record.tally, plan.tally);
+                metrics::move_gauges(self.controller, old, plan.tally);
+            }
             // A hand-over takes its next step when the last one shows.
             let is_one_step = !plan.changes.is_empty()
                 && !writer.is_dry_run()
@@ -262,7 +314,7 @@ impl ServiceReconciler {
                 record.trigger.take()
             }
         });
-        Some(Work {
+        Some(Prepared::Work(Box::new(Work {
             plan,
             inputs,
             trigger,
@@ -270,7 +322,22 @@ impl ServiceReconciler {
             subject,
             again,
             routed,
-        })
+        })))
+    }
+
+    /// Why the caches may be older than what is written for a Service.
+    fn doubt(&self, own: &ControllerState, key: &Key, writer: &Writer) -> Doubt {
+        let lags = |start| writer.api().revision_seen(&PODS) < start;
+        let is_verified = own.records.get(key).is_some_and(|it| it.is_verified);
+        if writer.role().has_rival() {
+            Doubt::Rival
+        } else if self.controller != Controller::Mirror
+            && own.pods_at_start.is_some_and(|it| lags(it) || !is_verified)
+        {
+            Doubt::Unverified
+        } else {
+            Doubt::None
+        }
     }
 
     /// Records each notice when it first applies, and not at every reconcile.
@@ -303,9 +370,9 @@ impl ServiceReconciler {
     }
 }
 
-/// Whether the Service, its Endpoints or its policy cannot be read. The cache's lack of one would pass for its deletion.
+/// Whether the Service or its Endpoints cannot be read. The cache's lack of one would pass for its deletion.
 fn is_set_aside(key: &Key, writer: &Writer) -> bool {
-    let is_own = |kind: &str| ["Service", "Endpoints", "EndpointPolicy"].contains(&kind);
+    let is_own = |kind: &str| ["Service", "Endpoints"].contains(&kind);
     writer
         .api()
         .unreadable()

@@ -10,15 +10,18 @@ use trimtab_common::{
 };
 
 use super::{
+    in_use::InUseReconciler,
     metrics,
-    policy::{self, Observers, Router, StatusReconciler},
+    policy::{Observers, Router, StatusReconciler},
     reconciler::ServiceReconciler,
     state::State,
+    unkept,
 };
 use crate::{
     model::{
         Endpoints, Node, Pod, Service, Slice,
-        collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
+        collections::{ENDPOINTS, LEASES, NODES, PODS, SERVICES, SLICES},
+        in_use,
         policy::Policy,
     },
     plan::{
@@ -35,6 +38,7 @@ pub struct Config {
     pub workers: WorkerOptions,
     pub batch_period: Duration,
     pub dry_run: bool,
+    pub is_elected: bool,
 }
 
 pub fn set_up(process: &Process, config: &Config) {
@@ -98,9 +102,16 @@ pub fn set_up(process: &Process, config: &Config) {
     }
     process.require(permissions::for_events(""));
 
+    let observers = Observers::new(process, &state);
     if needs.policies() {
-        keep_policies(process, &state, config);
+        keep_policies(process, &state, observers.clone(), config);
     }
+    if config.dry_run {
+        process.spawn(unkept::report(process.api().clone(), state.clone()));
+    } else if needs.policies() && config.is_elected {
+        guard_uninstall(process, &state, config);
+    }
+    process.let_standbys_stand_in();
 
     let queues: Vec<_> = state
         .lock()
@@ -110,10 +121,7 @@ pub fn set_up(process: &Process, config: &Config) {
         .collect();
     for (controller, queue) in queues {
         let router = (controller == Controller::Slices).then_some(Router {
-            observers: Observers {
-                process: process.clone(),
-                state: state.clone(),
-            },
+            observers: observers.clone(),
             allowed: config.allowed.clone(),
         });
         process.reconcile(
@@ -122,13 +130,10 @@ pub fn set_up(process: &Process, config: &Config) {
             config.workers,
         );
     }
-    process.report_mode(format!(
-        "--services={} --controllers={}",
-        cli::list_of(&[config.settings.scope]),
-        cli::list_of(controllers)
-    ));
+    process.report_mode(config.mode());
     let reporter = process.clone();
     process.repeat(Duration::from_secs(1), &state, move |state| {
+        state.role = reporter.role();
         state.review_guard();
         reporter.report_upstream(state.review_upstream());
         metrics::DIFFERING.set(level(state.services_differing()));
@@ -136,11 +141,57 @@ pub fn set_up(process: &Process, config: &Config) {
     });
 }
 
-fn keep_policies(process: &Process, state: &Arc<Mutex<State>>, config: &Config) {
+impl Config {
+    /// The flags that the subcommands need to know of the leader.
+    fn mode(&self) -> String {
+        let mut flags = vec![
+            format!("--services={}", cli::list_of(&[self.settings.scope])),
+            format!("--controllers={}", cli::list_of(&self.controllers)),
+        ];
+        flags.extend(
+            self.allowed
+                .0
+                .iter()
+                .map(|range| format!("--external-cidr={range}")),
+        );
+        flags.join(" ")
+    }
+}
+
+fn guard_uninstall(process: &Process, state: &Arc<Mutex<State>>, config: &Config) {
+    let namespace = process.lease_namespace();
+    let lease = LEASES.within(namespace).named(in_use::LEASE);
+    process.require(permissions::on(&lease, &["get", "patch"]));
+    let queue = state.lock().in_use_queue.clone();
+    process.reconcile(
+        &queue,
+        InUseReconciler::new(state, namespace),
+        config.workers,
+    );
+}
+
+fn keep_policies(
+    process: &Process,
+    state: &Arc<Mutex<State>>,
+    observers: Observers,
+    config: &Config,
+) {
     process.watch(Policy::source(""), state, State::on_policy);
+    process.require(permissions::on_subresource(&SERVICES, "status", "patch"));
     let queue = state.lock().status_queue.clone();
     process.reconcile(&queue, StatusReconciler(state.clone()), config.workers);
-    process.repeat(Duration::from_secs(1), state, policy::review);
+    process.repeat(Duration::from_secs(1), state, move |state| {
+        if !state.is_planning() {
+            state.forget_policies();
+        }
+        observers.review(state);
+        let records = state.policies.iter().filter(|_| state.leads());
+        let missing = records
+            .clone()
+            .filter(|(key, _)| state.cluster.policies.is_missing(key));
+        let reports: Vec<_> = records.filter_map(|(_, it)| it.report.as_ref()).collect();
+        metrics::count_policies(&reports, missing.count());
+    });
     // Each check in flight holds a socket, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(

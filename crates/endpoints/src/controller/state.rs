@@ -5,11 +5,14 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tracing::{info, warn};
-use trimtab_common::{Delta, Key, Queue, watch::Event};
+use trimtab_common::{Delta, Key, Queue, Role, watch::Event};
 
 use super::{controller_state::ControllerState, metrics, policy_record::PolicyRecord};
 use crate::{
-    model::{Cluster, Endpoints, Manager, Meta, Node, Pod, Service, Slice, names, policy::Policy},
+    model::{
+        Cluster, Endpoints, Manager, Meta, Node, Pod, Service, Slice, in_use, in_use::InUse, names,
+        policy::Policy,
+    },
     plan::{
         Controller, Scope, Settings,
         outage::{Guard, GuardSettings, Phase},
@@ -21,12 +24,19 @@ use crate::{
 /// A difference younger than this is taken for a change in flight.
 const IN_FLIGHT: Duration = Duration::from_secs(2);
 
+/// Counting the dependent Services reads them all, so changes share one count.
+const IN_USE_DELAY: Duration = Duration::from_millis(250);
+
 pub struct State {
     pub cluster: Cluster,
     pub settings: Settings,
     pub controller_states: Vec<ControllerState>,
     pub policies: HashMap<Key, PolicyRecord>,
     pub status_queue: Queue<Key>,
+    /// Has one key, which is added when the Services that depend on Trimtab may have changed.
+    pub in_use_queue: Queue<Key>,
+    /// As last seen. None while the reconcilers rest.
+    pub role: Option<Role>,
     guard: Guard,
     is_listing_nodes: bool,
     guard_settings: Option<GuardSettings>,
@@ -53,6 +63,8 @@ impl State {
             controller_states,
             policies: HashMap::default(),
             status_queue: Queue::new("endpoint_policy"),
+            in_use_queue: Queue::new("in_use"),
+            role: None,
             guard: Guard::default(),
             is_listing_nodes: true,
             guard_settings,
@@ -63,7 +75,7 @@ impl State {
 
     pub fn on_pod(&mut self, event: Event<Pod>) {
         let deltas = self.cluster.apply_pod(event);
-        if !self.is_leading() {
+        if !self.is_planning() {
             return;
         }
         for Delta { old, new } in deltas {
@@ -112,6 +124,7 @@ impl State {
     pub fn on_service(&mut self, event: Event<Service>) {
         for delta in self.cluster.apply_service(event) {
             metrics::count_distribution(&delta);
+            self.review_in_use();
             let Some(key) = delta.both().next().map(|service| &service.key) else {
                 continue;
             };
@@ -139,11 +152,18 @@ impl State {
             let Some(key) = old.as_ref().or(new.as_ref()).map(|policy| &policy.key) else {
                 continue;
             };
-            self.status_queue.add(key.clone());
+            // Only the leader answers a status, or two replicas could correct each other's for ever.
+            if self.leads() {
+                self.status_queue.add(key.clone());
+            }
             match (&old, &new) {
                 (Some(old), Some(new)) if old.has_spec_of(new) => continue,
                 (Some(old), Some(new)) if old.uid == new.uid => {}
-                _ => drop(self.policies.remove(key)),
+                _ => {
+                    let record = self.policies.get_mut(key);
+                    record.into_iter().for_each(|it| it.report = None);
+                    self.review_in_use();
+                }
             }
             Controller::ALL
                 .iter()
@@ -167,7 +187,7 @@ impl State {
         if is_list_end || !fault_changed.is_empty() {
             self.review_guard();
         }
-        if !self.is_leading() {
+        if !self.is_planning() {
             return;
         }
         for pod in fault_changed
@@ -216,13 +236,11 @@ impl State {
             if let Some((own, _)) = self.of(Controller::Mirror) {
                 own.interventions.note_new_input(key);
             }
-            // A hand-made Endpoints ends the last good selector.
-            if let Some((own, cluster)) = self.of(Controller::Slices)
-                && cluster
-                    .service(key)
-                    .is_some_and(|it| it.selector().is_none())
+            // A hand-made Endpoints ends the last good selector, and holds back a new policy.
+            let service = self.cluster.service(key);
+            if service.is_some_and(|it| it.selector().is_none()) || self.policies.contains_key(key)
             {
-                own.queue.add(key.clone());
+                self.enqueue(Controller::Slices, key);
             }
         }
     }
@@ -241,9 +259,19 @@ impl State {
                 .map(|it| (it, false))
                 .chain(delta.new.iter().map(|it| (it, true)))
             {
+                // Anybody's slice takes a share of the traffic, so a policy's status depends on it.
+                if let Some(service) = slice.service()
+                    && let Some(record) = self.policies.get_mut(&service)
+                {
+                    record.has_new_slices = true;
+                    self.enqueue(Controller::Slices, &service);
+                }
                 let Some((service, manager)) = slice.kept_for() else {
                     continue;
                 };
+                if manager == Manager::Trimtab && (old.is_none() || !is_new) {
+                    self.review_in_use();
+                }
                 let controller = if manager == Manager::Mirror {
                     Controller::Mirror
                 } else {
@@ -294,10 +322,16 @@ impl State {
         match written.map(|new| upstream::author_of(old, new)) {
             Some(Author::Upstream) => {
                 own.interventions.note_upstream_write(service);
+                let is_news = !own.upstream.is_running();
                 own.set_upstream(Some(service.clone()));
+                if is_news {
+                    self.review_in_use();
+                }
             }
             // A standby learns from the leader's writes that upstream has stopped.
-            Some(Author::Trimtab) if !own.queue.is_open() => own.set_upstream(None),
+            Some(Author::Trimtab) if matches!(self.role, None | Some(Role::Standby)) => {
+                own.set_upstream(None);
+            }
             _ => {}
         }
     }
@@ -330,14 +364,39 @@ impl State {
 
     fn enqueue_policies_of(&self, pod: &Pod) {
         self.cluster
-            .policies_of(pod)
+            .policies
+            .selecting(pod)
             .for_each(|service| self.enqueue(Controller::Slices, service));
     }
 
-    /// What was observed and decided is of no use once another process may have led.
+    /// What was observed and decided is of no use once it has not been kept current.
     pub fn forget_policies(&mut self) {
         for (key, _) in self.policies.drain() {
-            self.cluster.set_routing(&key, None);
+            self.cluster.policies.set_routing(&key, None);
+        }
+    }
+
+    /// Whether the Service's status should say that it follows a policy. None if it says what it should.
+    pub fn mark_to_write(&self, key: &Key) -> Option<bool> {
+        let service = self.cluster.service(key)?;
+        let has_just_begun = self.cluster.follows_policy(service) && !self.awaits_slices(key);
+        let should = self.cluster.is_bound_by_policy(service) || has_just_begun;
+        Some(should).filter(|&it| it != service.is_marked)
+    }
+
+    pub fn review_in_use(&self) {
+        self.in_use_queue
+            .add_after(Key::global(in_use::LEASE), IN_USE_DELAY);
+    }
+
+    pub fn in_use(&self) -> InUse {
+        let replaces_upstream = |own: &ControllerState| {
+            own.controller == Controller::Slices && !own.upstream.is_running()
+        };
+        InUse {
+            services: self.cluster.dependents().count(),
+            keeps_all: self.settings.scope == Scope::All
+                && self.controller_states.iter().any(replaces_upstream),
         }
     }
 
@@ -387,7 +446,7 @@ impl State {
         let differing = self
             .controller_states
             .iter()
-            .filter(|own| own.queue.is_open())
+            .filter(|_| self.leads())
             .flat_map(|own| &own.differing);
         differing
             .filter(|(_, since)| since.elapsed() >= IN_FLIGHT)
@@ -399,13 +458,18 @@ impl State {
     /// Resumes each controller whose upstream has stopped, and names those that have not.
     pub fn review_upstream(&mut self) -> Option<String> {
         let mut running = Vec::new();
+        let mut has_stopped = false;
         for own in &mut self.controller_states {
             if own.interventions.has_upstream_stopped(Instant::now()) {
                 own.set_upstream(None);
+                has_stopped = true;
             }
             if own.upstream.is_running() {
                 running.push(upstream::upstream_name(own.controller));
             }
+        }
+        if has_stopped {
+            self.review_in_use();
         }
         if running.is_empty() {
             return None;
@@ -413,7 +477,13 @@ impl State {
         Some(format!("kube-controller-manager's {}", running.join(", ")))
     }
 
-    pub fn is_leading(&self) -> bool {
+    /// Whether it holds the Lease, or needs none.
+    pub fn leads(&self) -> bool {
+        self.role.is_some_and(Role::leads)
+    }
+
+    /// Whether it leads, or stands by for a leader.
+    pub fn is_planning(&self) -> bool {
         self.controller_states.iter().any(|own| own.queue.is_open())
     }
 }
@@ -423,7 +493,7 @@ fn selecting<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a
     cluster
         .services_of(pod)
         .map(|service| &service.key)
-        .chain(cluster.policies_of(pod))
+        .chain(cluster.policies.selecting(pod))
 }
 
 /// A large Endpoints costs us and the API server many times what the one slice does that traffic waits for. So the

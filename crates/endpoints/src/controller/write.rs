@@ -46,6 +46,10 @@ pub async fn carry_out(
     let mut failure = None;
     let mut incomplete = false;
     for Change { edit, reason } in changes {
+        // The plan has not been checked against the API server, as it now must be.
+        if writer.has_gained_rival() {
+            return Err(ApiError::Deposed);
+        }
         let verb = edit.verb();
         if verb == Verb::Delete && incomplete {
             continue;

@@ -6,11 +6,13 @@ use foldhash::{HashMap, HashSet};
 use trimtab_common::{Cache, Delta, Key, Text, watch::Event};
 
 use super::{
-    Distribution, Endpoints, Manager, Node, Pod, PodSource, Selector, Service, Slice, names,
+    Distribution, Endpoints, Manager, Node, Pod, PodSource, Selector, Service, Slice,
+    last_policy::LastPolicy,
+    names,
     order::Order,
     pod_index::{PodIndexKey, SelectorIndex, cheapest_index_keys, pod_index_keys},
     policy::Policy,
-    routing::Routing,
+    policy_store::PolicyStore,
     selector_fault::SelectorFault,
 };
 
@@ -20,15 +22,13 @@ pub struct Cluster {
     pods: Cache<Pod, PodIndexKey>,
     nodes: Cache<Node, HasFault>,
     endpoints: Cache<Endpoints>,
-    slices: Cache<Slice, (Key, Manager)>,
+    slices: Cache<Slice, (Key, Option<Manager>)>,
     selectors: SelectorIndex,
     selector_faults: HashMap<Key, SelectorFault>,
     capacity: Capacity,
     /// The Nodes whose Pods the outage guard keeps.
     guarded_nodes: HashSet<Text>,
-    policies: Cache<Policy>,
-    policy_selectors: SelectorIndex,
-    routings: HashMap<Key, Routing>,
+    pub(crate) policies: PolicyStore,
     /// How the cluster's release orders an Endpoints.
     pub order: Order,
 }
@@ -64,15 +64,13 @@ impl Default for Cluster {
             endpoints: Cache::new(|endpoints| endpoints.meta.key.clone()),
             slices: Cache::indexed(
                 |slice| slice.meta.key.clone(),
-                |slice| Vec::from_iter(slice.kept_for()),
+                |slice| Vec::from_iter(slice.service().map(|it| (it, slice.manager()))),
             ),
             selectors: SelectorIndex::default(),
             selector_faults: HashMap::default(),
             capacity: Capacity::default(),
             guarded_nodes: HashSet::default(),
-            policies: Cache::new(|policy| policy.key.clone()),
-            policy_selectors: SelectorIndex::default(),
-            routings: HashMap::default(),
+            policies: PolicyStore::default(),
             order: Order::default(),
         }
     }
@@ -87,11 +85,15 @@ impl Cluster {
             if let Some(old) = old {
                 if new.as_ref().is_some_and(|new| new.uid == old.uid) {
                     previous = self.selector_of(old).cloned();
+                } else {
+                    self.policies.set_last(&old.key, None);
+                    self.policies.set_routing(&old.key, None);
                 }
                 self.selectors.remove(&old.key);
                 self.selector_faults.remove(&old.key);
             }
             let Some(new) = new else { continue };
+            self.update_last_policy(&new.key);
             match new.selector() {
                 Some(selector) => self.selectors.add(&new.key, selector),
                 None => self.update_selector_fault(&new.key, previous),
@@ -128,31 +130,29 @@ impl Cluster {
 
     pub(crate) fn apply_policy(&mut self, event: Event<Policy>) -> Vec<Delta<Policy>> {
         let deltas = without_no_ops(self.policies.apply(event));
-        for Delta { old, new } in &deltas {
-            if let (Some(old), Some(new)) = (old, new)
-                && old.has_spec_of(new)
-            {
-                continue;
-            }
-            if let Some(old) = old {
-                self.policy_selectors.remove(&old.key);
-                self.routings.remove(&old.key);
-            }
-            if let Some(new) = new {
-                for rules in new.pod_rules() {
-                    self.policy_selectors.add(&new.key, &rules.selector);
-                }
-            }
+        for policy in deltas.iter().filter_map(|delta| delta.both().next()) {
+            self.update_last_policy(&policy.key);
         }
         deltas
     }
 
-    /// None leaves the Service's endpoints as they are.
-    pub(crate) fn set_routing(&mut self, service: &Key, routing: Option<Routing>) {
-        match routing {
-            Some(routing) => self.routings.insert(service.clone(), routing),
-            None => self.routings.remove(service),
+    fn update_last_policy(&mut self, key: &Key) {
+        let is_forgotten = |service: &Service| {
+            service.labels.has(names::FORGET_POLICY, "true")
+                && self.policies.declared(key).is_none()
         };
+        let service = self
+            .service(key)
+            .filter(|it| it.can_have_policy() && !is_forgotten(it));
+        let last = service.and_then(|service| {
+            LastPolicy::of(
+                service,
+                &self.slices(key, Manager::Trimtab),
+                self.endpoints(key).map(|it| &**it),
+                self.policies.last(key),
+            )
+        });
+        self.policies.set_last(key, last);
     }
 
     /// Returns the Nodes for which that is a change.
@@ -183,6 +183,7 @@ impl Cluster {
         let deltas = without_no_ops(self.endpoints.apply(event));
         for endpoints in deltas.iter().filter_map(|delta| delta.both().next()) {
             self.update_selector_fault(&endpoints.meta.key, None);
+            self.update_last_policy(&endpoints.meta.key);
         }
         deltas
     }
@@ -193,6 +194,7 @@ impl Cluster {
         for slice in deltas.iter().flat_map(Delta::both) {
             if let Some((service, Manager::Trimtab)) = slice.kept_for() {
                 self.update_selector_fault(&service, None);
+                self.update_last_policy(&service);
             }
         }
         deltas
@@ -205,40 +207,44 @@ impl Cluster {
             .or_else(|| self.selector_fault(&service.key)?.last_good.as_ref())
     }
 
+    /// The selector that the Service would go back to if its policy ended.
+    pub(crate) fn selector_behind_policy<'a>(
+        &'a self,
+        service: &'a Service,
+    ) -> Option<&'a Selector> {
+        let last_good = || self.selector_faults.get(&service.key)?.last_good.as_ref();
+        service.selector().or_else(last_good)
+    }
+
     pub(crate) fn selector_fault(&self, service: &Key) -> Option<&SelectorFault> {
         // A policy wins over the annotation, so what is wrong with that does not matter.
-        self.selector_faults
-            .get(service)
-            .filter(|_| self.policy(service).is_none())
+        self.selector_faults.get(service).filter(|_| {
+            self.service(service)
+                .is_none_or(|it| !self.follows_policy(it))
+        })
     }
 
-    pub(crate) fn policy(&self, key: &Key) -> Option<&Arc<Policy>> {
-        self.policies.get(key)
-    }
-
-    pub(crate) fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.policies.all()
-    }
-
-    /// Whether the Service has a policy, and nothing that wins over it.
+    /// Whether a policy is in force for the Service, or has just been found fit to be.
     pub(crate) fn follows_policy(&self, service: &Service) -> bool {
-        !service.external_name
-            && !matches!(service.source, PodSource::Spec(_))
-            && self.policy(&service.key).is_some()
+        let key = &service.key;
+        let has_passed_trial =
+            || self.policies.declared(key).is_some() && self.policies.routing(key).is_some();
+        service.can_have_policy() && (self.policies.binds(key) || has_passed_trial())
     }
 
-    pub(crate) fn routing(&self, service: &Key) -> Option<&Routing> {
-        self.routings.get(service)
+    /// Whether a policy has published for the Service, and is still in force.
+    pub(crate) fn is_bound_by_policy(&self, service: &Service) -> bool {
+        service.can_have_policy() && self.policies.binds(&service.key)
     }
 
-    /// The Services whose policies select `pod`, some perhaps twice.
-    pub(crate) fn policies_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Key> {
-        self.policy_selectors.candidates(pod).filter(|key| {
-            self.policy(key).is_some_and(|policy| {
-                policy
-                    .pod_rules()
-                    .any(|it| it.selector.matches(&pod.labels))
-            })
+    /// The Services that nobody else would keep right, under either value of `--services`.
+    pub(crate) fn dependents(&self) -> impl Iterator<Item = &Arc<Service>> {
+        self.services.all().filter(|service| {
+            let is_annotated = matches!(service.source, PodSource::Annotation(_));
+            let own_slices = (service.key.clone(), Some(Manager::Trimtab));
+            (is_annotated && !service.external_name)
+                || self.is_bound_by_policy(service)
+                || self.slices.count(&own_slices) > 0
         })
     }
 
@@ -275,12 +281,14 @@ impl Cluster {
             .count()
     }
 
-    /// Every slice that kube-proxy would merge for a Service, whoever keeps it. It looks at all slices.
-    pub(crate) fn all_slices_of<'a>(&'a self, service: &'a Key) -> impl Iterator<Item = &'a Slice> {
-        self.slices.all().map(|slice| &**slice).filter(|slice| {
-            slice.meta.key.namespace == service.namespace
-                && slice.meta.labels.has(names::SERVICE_NAME, &service.name)
-        })
+    /// Every slice that kube-proxy would merge for a Service, whoever keeps it.
+    pub(crate) fn all_slices_of(&self, service: &Key) -> impl Iterator<Item = &Slice> {
+        let managers = [Manager::Pods, Manager::Mirror, Manager::Trimtab].map(Some);
+        managers
+            .into_iter()
+            .chain([None])
+            .flat_map(|manager| self.slices.find(&(service.clone(), manager)))
+            .map(|slice| &**slice)
     }
 
     /// One Service.
@@ -320,7 +328,7 @@ impl Cluster {
     pub fn slices(&self, service: &Key, manager: Manager) -> Vec<&Arc<Slice>> {
         let mut slices: Vec<_> = self
             .slices
-            .find(&(service.clone(), manager))
+            .find(&(service.clone(), Some(manager)))
             .filter(|slice| !slice.meta.deleting)
             .collect();
         slices.sort_by(|a, b| a.meta.key.name.cmp(&b.meta.key.name));

@@ -7,7 +7,7 @@ use trimtab_common::{
     proto::{Encoder, Malformed},
 };
 
-use super::{Meta, Unknown, order::Order, subset::Subset};
+use super::{Meta, Unknown, names, order::Order, subset::Subset};
 
 /// An Endpoints object.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,27 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
+    /// Whether Trimtab keeps it under its own name.
+    pub fn is_trimtabs(&self) -> bool {
+        self.meta
+            .labels
+            .has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB)
+    }
+
+    /// Whether a program keeps its leader lock in it.
+    pub fn is_lock(&self) -> bool {
+        let mut marks = names::PATRONI_LOCK.into_iter().chain([names::LEADER]);
+        marks.any(|mark| self.meta.annotations.get(mark).is_some())
+    }
+
+    /// Whether it holds the work of somebody who is no endpoints controller.
+    pub fn is_somebody_elses(&self) -> bool {
+        let is_a_controllers = self.is_trimtabs()
+            || self.meta.upstream_wrote.is_some()
+            || self.meta.trimtab_wrote.is_some();
+        !is_a_controllers || self.is_lock()
+    }
+
     /// Whether it has exactly these subsets, in any order.
     pub fn has_subsets(&self, subsets: &[Subset]) -> bool {
         fn by_ports(subsets: &[Subset]) -> Vec<&Subset> {

@@ -1,5 +1,6 @@
 //! What policies and the Node outage guard need of a Pod or a Node, beyond what every Service needs.
 
+use smallvec::SmallVec;
 use trimtab_common::{
     Text,
     proto::{self, Malformed},
@@ -29,6 +30,8 @@ pub enum NodeFault {
 #[derive(Default)]
 pub(super) struct HealthReader<'a> {
     containers: Vec<(Text, bool)>,
+    /// In step with `containers`.
+    pub running_since: SmallVec<[u32; 4]>,
     gates: Vec<&'a str>,
     true_conditions: Vec<&'a str>,
     /// The condition `ContainersReady`. It covers sidecars, which are among the init containers.
@@ -62,6 +65,7 @@ impl<'a> HealthReader<'a> {
     pub fn add_container(&mut self, status: &[u8]) -> Result<(), Malformed> {
         let (name, ready) = name_and_readiness(status)?;
         self.containers.push((name, ready));
+        self.running_since.push(running_since(status)?);
         self.all_ready = Some(ready && self.all_ready.unwrap_or(true));
         Ok(())
     }
@@ -69,6 +73,7 @@ impl<'a> HealthReader<'a> {
     /// Takes in an entry of `status.initContainerStatuses`.
     pub fn add_init_container(&mut self, status: &[u8]) -> Result<(), Malformed> {
         self.containers.push(name_and_readiness(status)?);
+        self.running_since.push(running_since(status)?);
         Ok(())
     }
 
@@ -87,4 +92,11 @@ impl<'a> HealthReader<'a> {
 fn name_and_readiness(status: &[u8]) -> Result<(Text, bool), Malformed> {
     let ready = proto::find(status, 4)?.map_or(Ok(false), |it| it.bool())?;
     Ok((proto::string_at(status, 1)?.into(), ready))
+}
+
+/// `state.running.startedAt`, or 0.
+fn running_since(status: &[u8]) -> Result<u32, Malformed> {
+    let running = proto::message_at(proto::message_at(status, 2)?, 2)?;
+    let seconds = proto::find(running, 1)?.map_or(Ok(None), |time| time.seconds())?;
+    Ok(seconds.and_then(|it| it.try_into().ok()).unwrap_or(0))
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1 as coordination;
+use trimtab_common::text::one_line;
 
 /// Two records differ if the Lease has been renewed or has changed hands, and for nothing else.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
     /// Empty if it has been given up.
     pub holder: String,
-    /// By the holder's clock, and so only ever compared with another renewal.
+    /// By the holder's clock.
     pub renewed: Option<jiff::Timestamp>,
     /// None for a Lease that never expires.
     pub duration: Option<Duration>,
@@ -28,14 +29,15 @@ impl Lease {
         }
     }
 
-    /// The Pod that the holder names. No Pod's name has an underscore.
-    pub fn pod_name(&self) -> &str {
-        self.holder.split('_').next().unwrap_or_default()
+    /// The holder, as it may stand in a message.
+    pub fn printable_holder(&self) -> String {
+        one_line(&self.holder.chars().take(253).collect::<String>())
     }
 
-    /// Tells this renewal from every other.
+    /// Tells this renewal from every other. Policies' statuses store it.
     pub fn renewal(&self) -> String {
-        let pod: String = self.pod_name().chars().take(253).collect();
+        let holder = self.printable_holder();
+        let pod = holder.split('_').next().unwrap_or_default().to_owned();
         match self.renewed {
             Some(time) => format!("{pod} at {time}"),
             None => pod,

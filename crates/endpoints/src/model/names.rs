@@ -16,6 +16,10 @@ pub const HEADLESS: &str = "service.kubernetes.io/headless";
 pub const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
 /// Label: the Service's selector annotation was removed on purpose, so Trimtab deletes what it wrote.
 pub const FORGET_SELECTOR: &str = "trimtab.dev/forget-selector";
+/// Label: the Service's deleted policy is no longer in force, and `spec.selector` may come back.
+pub const FORGET_POLICY: &str = "trimtab.dev/forget-policy";
+/// Labels: the revision of a Deployment's Pod, and that of a Pod of another workload.
+pub const REVISIONS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 /// Label: a Node's zone.
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -25,6 +29,8 @@ pub const TRIGGER_TIME: &str = "endpoints.kubernetes.io/last-change-trigger-time
 pub const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
 /// Annotation: an Endpoints is an old-style leader lock.
 pub const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
+/// Annotations: an Endpoints is Patroni's leader lock. The second stays while there is no leader.
+pub const PATRONI_LOCK: [&str; 2] = ["leader", "acquireTime"];
 /// Annotation: kubectl's record of the last apply.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Annotation: `Auto` asks for topology hints.
@@ -39,3 +45,10 @@ pub const LAST_SELECTOR: &str = "trimtab.dev/last-selector";
 pub const BACKEND: &str = "trimtab.dev/backend";
 /// Annotation: `adopt` asks for Trimtab's slices beside upstream's, before it removes the selector.
 pub const ADOPTING: &str = "trimtab.dev/adopting";
+/// Annotation: the spec of the EndpointPolicy from which Trimtab made this slice or Endpoints.
+pub const LAST_POLICY: &str = "trimtab.dev/last-policy";
+/// Annotation: Trimtab may replace an Endpoints of this Service that somebody else wrote.
+pub const TAKE_OVER: &str = "trimtab.dev/take-over";
+
+/// A Service's condition: an EndpointPolicy is in force. The admission policy that keeps `spec.selector` out reads it.
+pub const FOLLOWS_POLICY: &str = "trimtab.dev/FollowsPolicy";

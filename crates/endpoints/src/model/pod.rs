@@ -1,5 +1,6 @@
 //! What matters of a Pod.
 
+use smallvec::SmallVec;
 use trimtab_common::{Key, Text, proto, proto::Malformed};
 
 use super::{
@@ -9,6 +10,10 @@ use super::{
 
 /// A Pod, with nothing that cannot change an endpoint: two equal records need no reconcile.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent fields of the Pod"
+)]
 pub struct Pod {
     /// Namespace and name.
     pub key: Key,
@@ -16,8 +21,12 @@ pub struct Pod {
     pub target: Shared<Target>,
     /// `labels`
     pub labels: Labels,
+    /// When it was created, in Unix seconds.
+    pub created: i64,
     /// `spec.nodeName`
     pub node: Option<Text>,
+    /// `spec.hostNetwork`
+    pub host_network: bool,
     /// `spec.hostname`
     pub hostname: Option<Text>,
     /// `spec.subdomain`
@@ -38,6 +47,8 @@ pub struct Pod {
     pub finished: bool,
     /// What the kubelet has last reported.
     pub health: Shared<PodHealth>,
+    /// Since when each container of `health` runs, in Unix seconds, or 0. It is kept apart so that Pods share that.
+    pub running_since: SmallVec<[u32; 4]>,
 }
 
 /// A container port that has a name.
@@ -55,10 +66,20 @@ impl Pod {
         self.ips[family as usize].as_ref()
     }
 
+    /// When the youngest of these running containers began, in Unix seconds. With no names, all of them count.
+    pub(crate) fn started(&self, containers: &[Text]) -> Option<i64> {
+        let all = self.health.containers.iter().zip(&self.running_since);
+        all.filter(|((name, _), _)| containers.is_empty() || containers.contains(name))
+            .map(|(_, &since)| i64::from(since))
+            .filter(|&since| since != 0)
+            .max()
+    }
+
     /// Whether the two are equal but for their health, which only policies and the outage guard look at.
     pub(crate) fn is_same_but_for_health(&self, other: &Self) -> bool {
         let with_our_health = Self {
             health: self.health.clone(),
+            running_since: self.running_since.clone(),
             ..other.clone()
         };
         *self == with_our_health
@@ -77,6 +98,7 @@ impl Pod {
                 _ => {}
             }
         }
+        pod.running_since = std::mem::take(&mut health.running_since);
         pod.health = Shared::new(health.finish());
         Ok(pod)
     }
@@ -90,6 +112,7 @@ impl Pod {
                 1 => self.key.name = field.str()?.into(),
                 3 => self.key.namespace = field.str()?.into(),
                 5 => uid = field.str()?,
+                8 => self.created = field.seconds()?.unwrap_or_default(),
                 9 => self.terminating = true,
                 11 => labels.push(field.pair()?),
                 _ => {}
@@ -112,6 +135,7 @@ impl Pod {
             match field.number {
                 2 => read_named_ports(field.bytes()?, &mut ports)?,
                 10 => self.node = non_empty(field.str()?),
+                11 => self.host_network = field.bool()?,
                 16 => self.hostname = non_empty(field.str()?),
                 17 => self.subdomain = non_empty(field.str()?),
                 20 if proto::string_at(field.bytes()?, 24)? == "Always" => {

@@ -61,6 +61,18 @@ impl SelectorIndex {
         let index_keys = cheapest_index_keys(&service.namespace, selector, |index_key| {
             self.services.get(index_key).map_or(0, HashSet::len)
         });
+        self.insert(service, index_keys);
+    }
+
+    /// For a Service that may select any Pod of its namespace.
+    pub fn add_namespace(&mut self, service: &Key) {
+        self.insert(
+            service,
+            vec![PodIndexKey::Namespace(service.namespace.clone())],
+        );
+    }
+
+    fn insert(&mut self, service: &Key, index_keys: Vec<PodIndexKey>) {
         for index_key in &index_keys {
             self.services
                 .entry(index_key.clone())

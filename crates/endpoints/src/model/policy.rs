@@ -1,10 +1,10 @@
 //! An EndpointPolicy, checked and turned into the types that its rules need.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use trimtab_common::{
-    Key, Text,
+    Key, Text, conditions,
     hosts::Host,
     names::is_object_name,
     probe::{Probe, Schedule},
@@ -23,6 +23,13 @@ use super::{
 
 /// The CRD has the same limit.
 const MOST_HOSTS: usize = 32;
+/// The spec is stored in an annotation, and an object's annotations have at most 256 KiB in all.
+const LARGEST_SPEC: usize = 128 << 10;
+
+/// A policy's condition: its Service gets traffic as its present spec says.
+pub const READY: &str = "Ready";
+/// A policy's condition: it has been in force. Its Service then never falls back on what it had before.
+pub const ACTIVATED: &str = "Activated";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
@@ -31,19 +38,23 @@ pub struct Policy {
     pub uid: Text,
     pub revision: String,
     pub generation: Option<i64>,
+    /// In Unix seconds.
+    pub created: Option<i64>,
     pub rules: Validity,
     pub status: EndpointPolicyStatus,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Validity {
-    Valid(Rules),
+    Valid(Arc<Rules>),
     /// The field at fault, and why.
     Invalid(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
+    /// The spec as JSON, with its defaults. It tells these rules from any others.
+    pub text: Text,
     /// Never empty.
     pub backends: Vec<Backend>,
     pub failback: Duration,
@@ -103,7 +114,7 @@ impl Policy {
 
     pub fn from_resource(resource: EndpointPolicy) -> Self {
         let rules = match Rules::from_spec(&resource.spec) {
-            Ok(rules) => Validity::Valid(rules),
+            Ok(rules) => Validity::Valid(Arc::new(rules)),
             Err(error) => Validity::Invalid(one_line(&format!("{error:#}"))),
         };
         Self {
@@ -111,6 +122,10 @@ impl Policy {
             uid: resource.metadata.uid.unwrap_or_default().into(),
             revision: resource.metadata.resource_version.unwrap_or_default(),
             generation: resource.metadata.generation,
+            created: resource
+                .metadata
+                .creation_timestamp
+                .map(|it| it.0.as_second()),
             rules,
             status: resource.status.unwrap_or_default(),
         }
@@ -121,16 +136,32 @@ impl Policy {
         self.uid == other.uid && self.generation == other.generation
     }
 
-    /// None for an invalid policy.
-    pub fn backends(&self) -> &[Backend] {
+    pub fn valid_rules(&self) -> Option<&Arc<Rules>> {
         match &self.rules {
-            Validity::Valid(rules) => &rules.backends,
-            Validity::Invalid(_) => &[],
+            Validity::Valid(rules) => Some(rules),
+            Validity::Invalid(_) => None,
         }
     }
 
+    /// Whether it has ever been in force.
+    pub fn is_activated(&self) -> bool {
+        self.status.active_backend.is_some()
+            || conditions::holds(&self.status.conditions, ACTIVATED) == Some(true)
+    }
+}
+
+impl Rules {
+    /// Reads what [`Self::text`] holds.
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        Self::from_spec(&serde_json::from_str(text)?)
+    }
+
+    pub fn backend(&self, name: &Text) -> Option<&Backend> {
+        self.backends.iter().find(|it| it.name == *name)
+    }
+
     pub fn pod_rules(&self) -> impl Iterator<Item = &PodRules> {
-        self.backends()
+        self.backends
             .iter()
             .filter_map(|backend| match &backend.source {
                 BackendSource::Pods(rules) => Some(rules),
@@ -143,16 +174,14 @@ impl Policy {
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        self.backends()
+        self.backends
             .iter()
             .flat_map(|backend| match &backend.source {
                 BackendSource::Pods(_) => &[][..],
                 BackendSource::External(rules) => &rules.hosts,
             })
     }
-}
 
-impl Rules {
     /// The CRD refuses most of this too, but may have been edited, or be older than this program.
     fn from_spec(spec: &EndpointPolicySpec) -> anyhow::Result<Self> {
         ensure!(!spec.backends.is_empty(), "spec.backends is empty");
@@ -171,7 +200,13 @@ impl Rules {
             hosts <= MOST_HOSTS,
             "there are {hosts} hosts, and a policy has at most {MOST_HOSTS}"
         );
+        let text = serde_json::to_string(spec)?;
+        ensure!(
+            text.len() <= LARGEST_SPEC,
+            "the spec is larger than 128 KiB"
+        );
         Ok(Self {
+            text: text.into(),
             backends,
             failback: seconds("failbackSeconds", spec.failback_seconds, 0)?,
             fail_open: spec.fail_open,

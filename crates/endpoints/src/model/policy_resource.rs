@@ -78,8 +78,8 @@ pub struct PodsSpec {
     /// The Pods to choose from.
     pub selector: SelectorSpec,
 
-    /// Only the Pod that holds this Lease, which is in the same namespace. The holder is the Pod's name, alone or
-    /// followed by _ and anything.
+    /// Only the Pod that holds this Lease, which is in the same namespace. The holder must name exactly one selected Pod,
+    /// by its name, its host name or its address.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(max = 253),
@@ -87,7 +87,7 @@ pub struct PodsSpec {
     )]
     pub leader_lease: Option<String>,
 
-    /// At most so many Pods. Those chosen stay for as long as they are ready.
+    /// At most so many Pods. Those chosen stay for as long as they are ready, and the newest revision is next.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_active: Option<i32>,
@@ -275,14 +275,23 @@ pub struct EndpointPolicyStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_endpoints: Option<i64>,
 
-    /// Each backend, in the order of the spec.
+    /// Each backend of the spec that is in force, in its order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backends: Vec<BackendStatus>,
 
-    /// Ready is true while the policy is in force and its active backend has a ready endpoint.
+    /// Ready is true while the Service gets traffic as the present spec says. Activated is true once the policy has been in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     pub conditions: Vec<Condition>,
+}
+
+impl EndpointPolicyStatus {
+    /// The renewals that count no longer.
+    pub fn expired_leases(&self) -> impl Iterator<Item = &String> {
+        self.backends
+            .iter()
+            .filter_map(|it| it.expired_lease.as_ref())
+    }
 }
 
 /// One backend, active or not.

@@ -4,12 +4,14 @@ use std::{net::IpAddr, sync::Arc};
 
 use trimtab_common::Text;
 
-use super::{Pod, Ports};
+use super::{Family, Pod, Ports};
 
 /// The active backend's endpoints. Standbys and other backends are left out, so that a switch replaces the
 /// contents of one slice, which is one write.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Routing {
+    /// The text of the rules that made it. None if they have been lost.
+    pub spec: Option<Text>,
     pub backend: Text,
     pub pods: Vec<RoutedPod>,
     pub hosts: Vec<RoutedHost>,
@@ -29,12 +31,21 @@ pub struct RoutedHost {
     pub ready: bool,
 }
 
+impl RoutedPod {
+    pub fn takes_traffic(&self) -> bool {
+        self.ready && !self.pod.terminating
+    }
+}
+
 impl Routing {
     pub fn count_ready(&self) -> usize {
-        let pods = self
-            .pods
-            .iter()
-            .filter(|it| it.ready && !it.pod.terminating);
+        let pods = self.pods.iter().filter(|it| it.takes_traffic());
         pods.count() + self.hosts.iter().filter(|it| it.ready).count()
+    }
+
+    pub fn has_ready_in(&self, family: Family) -> bool {
+        let mut pods = self.pods.iter().filter(|it| it.takes_traffic());
+        let mut hosts = self.hosts.iter().filter(|it| it.ready);
+        pods.any(|it| it.pod.ip(family).is_some()) || hosts.any(|it| Family::of(it.ip) == family)
     }
 }

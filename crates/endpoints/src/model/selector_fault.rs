@@ -32,8 +32,10 @@ impl SelectorFault {
             .iter()
             .map(|slice| &slice.meta)
             .filter(|meta| meta.is_owned_by(&owner))
-            .chain(endpoints.map(|it| &it.meta).filter(|it| is_trimtabs(it)))
-            .filter(|meta| meta.backend().is_none())
+            .chain(endpoints.filter(|it| it.is_trimtabs()).map(|it| &it.meta))
+            .filter(|meta| {
+                meta.backend().is_none() || meta.annotations.get(names::LAST_SELECTOR).is_some()
+            })
             .collect();
         let is_deliberate = service.labels.has(names::FORGET_SELECTOR, "true")
             || endpoints.is_some_and(|it| is_hand_made(&it.meta));
@@ -48,12 +50,6 @@ impl SelectorFault {
             .find_map(|meta| Selector::parse(meta.annotations.get(names::LAST_SELECTOR)?).ok());
         Some(Self { cause, last_good })
     }
-}
-
-fn is_trimtabs(endpoints: &Meta) -> bool {
-    endpoints
-        .labels
-        .has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB)
 }
 
 /// Before 1.33 upstream's Endpoints has no managed-by label either, but `adopt` labels it skip-mirror.

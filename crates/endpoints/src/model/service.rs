@@ -1,5 +1,7 @@
 //! What matters of a Service.
 
+use std::borrow::Cow;
+
 use trimtab_common::{
     Key, Text,
     proto::{self, Malformed},
@@ -28,6 +30,14 @@ pub struct Service {
     pub source: PodSource,
     /// `adopt` has asked for Trimtab's slices beside upstream's.
     pub adopting: bool,
+    /// An Endpoints that somebody else wrote may be replaced.
+    pub takes_over: bool,
+    /// Its status says that a policy is in force.
+    pub is_marked: bool,
+    /// `spec.internalTrafficPolicy` is `Local`.
+    pub is_internally_local: bool,
+    /// `spec.externalTrafficPolicy` is `Local`.
+    pub is_externally_local: bool,
     /// Its type is `ExternalName`.
     pub external_name: bool,
     /// Its cluster IP is `None`.
@@ -121,6 +131,25 @@ impl Service {
         }
     }
 
+    /// Whether it is `default/kubernetes`, which leads to the API servers and to nothing else.
+    pub fn is_api_servers(&self) -> bool {
+        self.key.name == "kubernetes" && self.key.namespace == "default"
+    }
+
+    /// Whether nothing wins over a policy.
+    pub fn can_have_policy(&self) -> bool {
+        !self.external_name && !matches!(self.source, PodSource::Spec(_)) && !self.is_api_servers()
+    }
+
+    /// As it counts under a policy, which alone says what is ready.
+    pub fn under_policy(&self) -> Cow<'_, Self> {
+        let mut service = Cow::Borrowed(self);
+        if self.publish_not_ready {
+            service.to_mut().publish_not_ready = false;
+        }
+        service
+    }
+
     /// The owner reference of its slices.
     pub fn as_owner(&self) -> Owner {
         Owner::controller("Service", &self.key.name, &self.uid)
@@ -160,8 +189,10 @@ impl Service {
                 2 => selector.push(field.pair()?),
                 3 | 18 => cluster_ips.push(field.str()?),
                 4 => service.external_name = field.str()? == "ExternalName",
+                11 => service.is_externally_local = field.str()? == "Local",
                 13 => service.publish_not_ready = field.bool()?,
                 19 => service.families.extend(Family::named(field.str()?)),
+                22 => service.is_internally_local = field.str()? == "Local",
                 23 => {
                     let value = field.str()?;
                     let named = Distribution::FIELD_VALUES
@@ -171,6 +202,11 @@ impl Service {
                 }
                 _ => {}
             }
+        }
+        for field in proto::fields(proto::message_at(message, 3)?) {
+            let field = field?;
+            service.is_marked |=
+                field.number == 2 && field.pair()? == (names::FOLLOWS_POLICY, "True");
         }
         service.headless = cluster_ips.contains(&"None");
         if service.families.is_empty() && !service.external_name {
@@ -183,6 +219,7 @@ impl Service {
             service.distribution = Distribution::Auto;
         }
         service.adopting = annotations.get(names::ADOPTING).is_some();
+        service.takes_over = annotations.has(names::TAKE_OVER, "true");
         service.source = match (
             Selector::equal_to(&selector.into_iter().collect()),
             annotations.get(names::SELECTOR),

@@ -85,25 +85,26 @@ impl Manager {
 }
 
 impl Slice {
-    /// The Service that it belongs to and who keeps it, if that is one of ours.
-    pub fn kept_for(&self) -> Option<(Key, Manager)> {
+    /// The Service that it belongs to.
+    pub fn service(&self) -> Option<Key> {
+        let name = self.meta.labels.get(names::SERVICE_NAME);
+        Some(Key {
+            namespace: self.meta.key.namespace.clone(),
+            name: name.filter(|name| !name.is_empty())?.clone(),
+        })
+    }
+
+    /// Who keeps it, if that is one of ours.
+    pub fn manager(&self) -> Option<Manager> {
         let label = self.meta.labels.get(names::SLICE_MANAGED_BY)?;
-        let manager = [Manager::Pods, Manager::Mirror, Manager::Trimtab]
+        [Manager::Pods, Manager::Mirror, Manager::Trimtab]
             .into_iter()
-            .find(|it| *label == it.label())?;
-        let name = self
-            .meta
-            .labels
-            .get(names::SERVICE_NAME)
-            .filter(|name| !name.is_empty())?
-            .clone();
-        Some((
-            Key {
-                namespace: self.meta.key.namespace.clone(),
-                name,
-            },
-            manager,
-        ))
+            .find(|it| *label == it.label())
+    }
+
+    /// Both of those.
+    pub fn kept_for(&self) -> Option<(Key, Manager)> {
+        self.service().zip(self.manager())
     }
 
     /// Its `addressType`.

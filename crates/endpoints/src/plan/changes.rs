@@ -166,34 +166,41 @@ impl Edit {
 }
 
 impl Plan {
-    /// The Pods that the plan takes traffic from or gives it to. None where it only makes a Service's first objects.
-    pub fn moved_pods(&self) -> HashSet<Key> {
-        if self.tally.slices <= self.changes.len()
-            && self
-                .changes
-                .iter()
-                .all(|change| change.edit.verb() == Verb::Create)
-        {
-            return HashSet::default();
+    /// The Pods that the plan gives traffic to, and those that it takes traffic from, up to `most` of each.
+    /// None where it only makes a Service's first objects.
+    pub fn moved_pods(&self, most: usize) -> Vec<Key> {
+        let only_creates = self.changes.iter().all(|it| it.edit.verb() == Verb::Create);
+        if self.tally.slices <= self.changes.len() && only_creates {
+            return Vec::new();
         }
-        let (before, after): (Vec<_>, Vec<_>) = self
+        let key_of = |target: &&Shared<Target>| {
+            let pod = Some(target).filter(|it| it.kind.as_deref() == Some("Pod"))?;
+            Some(Key {
+                namespace: pod.namespace.clone()?,
+                name: pod.name.clone()?,
+            })
+        };
+        let [before, after] = self.ready_targets();
+        let directions = [after.difference(&before), before.difference(&after)];
+        directions
+            .into_iter()
+            .flat_map(|it| it.filter_map(key_of).take(most))
+            .collect()
+    }
+
+    /// Whether it gives traffic to any Pod, or takes it from one.
+    pub(crate) fn moves_traffic(&self) -> bool {
+        let [before, after] = self.ready_targets();
+        before != after
+    }
+
+    fn ready_targets(&self) -> [HashSet<&Shared<Target>>; 2] {
+        let edits = self
             .changes
             .iter()
-            .map(|change| change.edit.ready_targets().into())
-            .unzip();
-        let [before, after] =
-            [before, after].map(|lists| lists.into_iter().flatten().collect::<HashSet<_>>());
-        let moved = before
-            .symmetric_difference(&after)
-            .filter(|it| it.kind.as_deref() == Some("Pod"));
-        moved
-            .filter_map(|pod| {
-                Some(Key {
-                    namespace: pod.namespace.clone()?,
-                    name: pod.name.clone()?,
-                })
-            })
-            .collect()
+            .map(|change| change.edit.ready_targets().into());
+        let (before, after): (Vec<_>, Vec<_>) = edits.unzip();
+        [before, after].map(|lists| lists.into_iter().flatten().collect())
     }
 
     /// Whether it changes an object that was made from an EndpointPolicy.

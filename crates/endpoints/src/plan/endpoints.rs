@@ -9,6 +9,8 @@ use super::{
     members::{Members, Origin},
     membership,
     membership::{OmittedPods, PortResolver},
+    policy::status::Readiness,
+    reason::Reason,
     settings::{Scope, Settings},
     subsets,
     subsets::Entry,
@@ -17,11 +19,7 @@ use crate::model::{Address, Cluster, Endpoints, Family, Meta, PodSource, Service
 
 pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     let current = cluster.endpoints(key);
-    let is_trimtabs = current.is_some_and(|it| {
-        it.meta
-            .labels
-            .has(names::ENDPOINTS_MANAGED_BY, names::TRIMTAB)
-    });
+    let is_trimtabs = current.is_some_and(|it| it.is_trimtabs());
     let Some(service) = cluster.service(key) else {
         let is_lock = current.is_some_and(|it| it.meta.annotations.get(names::LEADER).is_some());
         if is_trimtabs || (settings.scope == Scope::All && !is_lock) {
@@ -30,20 +28,33 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         return Plan::default();
     };
     // Upstream may have just taken it back, for a selector that we have yet to hear of.
-    let publish_as_ours = |members: &Members, origin: Origin| Plan {
+    let publish_as_ours = |service: &Service, members: &Members, origin: Origin| Plan {
         hinges_on_service: !is_trimtabs,
         ..publish(cluster, service, members, origin, current)
     };
+    let protected = current.filter(|_| !service.takes_over);
     if cluster.follows_policy(service) {
-        return cluster.routing(key).map_or_else(Plan::default, |routing| {
-            publish_as_ours(&Members::routed(routing), Origin::Backend(&routing.backend))
-        });
+        // The policy's status tells of an Endpoints that is left alone.
+        let is_left_alone = protected.is_some_and(|it| it.is_somebody_elses());
+        return match cluster.policies.routing(key) {
+            Some(routing) if !is_left_alone => publish_as_ours(
+                &service.under_policy(),
+                &Members::routed(routing),
+                Origin::Policy(routing, cluster.selector_behind_policy(service)),
+            ),
+            _ => Plan::default(),
+        };
     }
+    let is_lock = protected.is_some_and(|it| it.is_lock());
     match (&service.source, cluster.selector_of(service)) {
-        (PodSource::None, _) if is_trimtabs && cluster.selector_fault(key).is_none() => delete(
-            current,
-            "the Service has neither a selector annotation nor an EndpointPolicy",
-        ),
+        (PodSource::None, _)
+            if is_trimtabs && !is_lock && cluster.selector_fault(key).is_none() =>
+        {
+            delete(
+                current,
+                "the Service has neither a selector annotation nor an EndpointPolicy",
+            )
+        }
         (_, None) => Plan::default(),
         (PodSource::Spec(_), Some(selector)) => match settings.scope {
             Scope::All => {
@@ -52,7 +63,16 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
             }
             Scope::Annotated => Plan::default(),
         },
+        (_, Some(_)) if is_lock => {
+            let mut plan = Plan::default();
+            plan.note(
+                Reason::EndpointsNotOurs,
+                Readiness::EndpointsNotOurs.to_string(),
+            );
+            plan
+        }
         (_, Some(selector)) => publish_as_ours(
+            service,
             &Members::selected(cluster, service, selector),
             Origin::Selector(selector),
         ),
@@ -102,7 +122,7 @@ fn entries(service: &Service, members: &Members, plan: &mut Plan) -> Vec<Entry> 
             node: None,
             target: None,
         },
-        ready: host.ready || service.publish_not_ready,
+        ready: host.ready,
         ports: host.ports.clone(),
         origin: 0,
     }));
@@ -122,7 +142,7 @@ fn publish(
     let truncated = subsets::truncate(&mut subsets, cluster.order);
 
     let headless = (names::HEADLESS, service.headless.then_some(""));
-    let labels = if matches!(origin, Origin::Selector(_) | Origin::Backend(_)) {
+    let labels = if matches!(origin, Origin::Selector(_) | Origin::Policy(..)) {
         service.labels.with(&[
             headless,
             (names::ENDPOINTS_MANAGED_BY, Some(names::TRIMTAB)),
@@ -161,7 +181,7 @@ fn publish(
             "its labels should be the Service's".to_owned()
         }
         Some(current) if current.meta.annotations != meta.annotations => {
-            "its over-capacity mark or its recorded selector or backend is wrong".to_owned()
+            "its over-capacity mark or its recorded selector or policy is wrong".to_owned()
         }
         Some(_) => return plan,
     };

@@ -1,7 +1,5 @@
 //! What a Service is to publish, whether a selector or a policy has chosen it.
 
-use trimtab_common::Text;
-
 use crate::model::{
     Cluster, Labels, Pod, Selector, Service, names,
     routing::{RoutedHost, Routing},
@@ -25,7 +23,8 @@ pub enum Origin<'a> {
     /// `spec.selector`, under upstream's name.
     Upstream,
     Selector(&'a Selector),
-    Backend(&'a Text),
+    /// With the selector that the Service would go back to.
+    Policy(&'a Routing, Option<&'a Selector>),
 }
 
 impl<'a> Members<'a> {
@@ -59,14 +58,18 @@ impl<'a> Members<'a> {
 
 impl Origin<'_> {
     pub fn record_in(self, annotations: &Labels) -> Labels {
-        let (selector, backend) = match self {
+        let (selector, routing) = match self {
             Self::Upstream => (None, None),
             Self::Selector(selector) => (Some(selector.to_string()), None),
-            Self::Backend(name) => (None, Some(&**name)),
+            Self::Policy(routing, selector) => (selector.map(ToString::to_string), Some(routing)),
         };
         annotations.with(&[
             (names::LAST_SELECTOR, selector.as_deref()),
-            (names::BACKEND, backend),
+            (names::BACKEND, routing.map(|it| &*it.backend)),
+            (
+                names::LAST_POLICY,
+                routing.and_then(|it| it.spec.as_deref()),
+            ),
         ])
     }
 }

@@ -96,11 +96,11 @@ pub fn address(
 }
 
 /// An outside address's endpoint, in the slices of its family.
-pub(super) fn host_endpoint(service: &Service, host: &RoutedHost) -> Endpoint {
+pub(super) fn host_endpoint(host: &RoutedHost) -> Endpoint {
     Endpoint {
         addresses: smallvec![host.ip.to_string().into()],
         conditions: Conditions {
-            ready: Some(host.ready || service.publish_not_ready),
+            ready: Some(host.ready),
             serving: Some(host.ready),
             terminating: Some(false),
         },

@@ -1,6 +1,6 @@
 //! A Service's slices from Pods: upstream's kind for a `spec.selector`, Trimtab's own for an annotation or a policy.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashSet;
 use trimtab_common::Key;
@@ -13,6 +13,7 @@ use super::{
     membership::{OmittedPods, PortResolver},
     packing,
     packing::{Draft, Template, Wanted},
+    policy::status::missing_policy,
     reason::Reason,
     settings::{Scope, Settings},
 };
@@ -29,6 +30,12 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
     };
     let upstreams = cluster.slices(key, Manager::Pods);
     let trimtabs = cluster.slices(key, Manager::Trimtab);
+    let follows_policy = cluster.follows_policy(service);
+    let service = &if follows_policy {
+        service.under_policy()
+    } else {
+        Cow::Borrowed(&**service)
+    };
     let publish = |members: &Members, origin, existing: &[&Arc<Slice>], plan: &mut Plan| {
         publish(
             cluster,
@@ -46,14 +53,15 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
             plan.delete_slices(&upstreams, reason);
         }
     };
-    if cluster.follows_policy(service) {
-        if let Some(routing) = cluster.routing(key) {
+    if follows_policy {
+        note_policy(cluster, service, &mut plan);
+        if let Some(routing) = cluster.policies.routing(key) {
             // The first slice that is left empty takes the new endpoints, in the same write that drops the old.
             let mut existing = trimtabs;
             existing.sort_by_key(|slice| !slice.endpoints.iter().any(Endpoint::is_ready));
             publish(
                 &Members::routed(routing),
-                Origin::Backend(&routing.backend),
+                Origin::Policy(routing, cluster.selector_behind_policy(service)),
                 &existing,
                 &mut plan,
             );
@@ -105,6 +113,18 @@ pub fn plan(cluster: &Cluster, key: &Key, settings: Settings) -> Plan {
         }
     }
     plan
+}
+
+fn note_policy(cluster: &Cluster, service: &Service, plan: &mut Plan) {
+    if cluster.policies.is_missing(&service.key) {
+        plan.note(Reason::PolicyMissing, missing_policy());
+    } else if service.labels.has(names::FORGET_POLICY, "true") {
+        let message = format!(
+            "the Service has the label {}, so deleting its EndpointPolicy ends that at once, and spec.selector may come back. Remove the label to keep the policy",
+            names::FORGET_POLICY
+        );
+        plan.note(Reason::PolicyUnguarded, message);
+    }
 }
 
 fn note_fault(service: &Key, fault: &SelectorFault, plan: &mut Plan) {
@@ -279,7 +299,7 @@ fn wanted<'a>(
         .iter()
         .filter(|it| Family::of(it.ip) == family)
     {
-        add(&host.ports, membership::host_endpoint(service, host));
+        add(&host.ports, membership::host_endpoint(host));
     }
     wanted
 }

@@ -151,12 +151,17 @@ fn only_at_start_is_an_endpoints_without_a_service_deleted() {
     let ns = &lab.ns;
     ns.create(ENDPOINTS, json!({ "metadata": { "name": "orphan" } }));
     ns.create(ENDPOINTS, json!({ "metadata": { "name": "lock", "annotations": { "control-plane.alpha.kubernetes.io/leader": "{}" } } }));
-    let trimtab = lab.trimtab(&["--resync-period=100ms"]);
+    let trimtab = lab.trimtab(&["--resync-period=500ms"]);
     eventually(|| ns.get(ENDPOINTS, "orphan"), Value::Null);
-    trimtab.wait_idle();
     ns.create(ENDPOINTS, json!({ "metadata": { "name": "early" } }));
     pass_barrier(ns, "web");
-    trimtab.wait_idle();
+    let syncs = || trimtab.count("trimtab_reconciles_total", &[r#"queue="endpoint""#]);
+    let goal = syncs()
+        + 2 * [SERVICE, ENDPOINTS]
+            .map(|kind| lab.list(kind).len() as u64)
+            .iter()
+            .sum::<u64>();
+    wait_until("two resyncs", || syncs() >= goal);
     assert_eq!(
         ns.list(ENDPOINTS).iter().map(name).collect::<Vec<_>>(),
         ["early", "lock", "web"]

@@ -88,7 +88,7 @@ fn after_release_a_server_side_apply_may_change_the_selector() {
     apply("web");
     let adopted = lab.command(&["adopt", "apply/web"]);
     assert!(
-        adopted.stderr.contains("kubectl port-forward svc/web"),
+        adopted.stderr.contains("`exec`") && adopted.stderr.contains("readiness gates"),
         "{adopted:?}"
     );
     lab.command(&["release", "apply/web"]).succeeded();
@@ -133,4 +133,52 @@ fn yaml_says_what_json_says() {
 fn completion_needs_no_cluster() {
     let script = run(Command::new(BINARY).args(["completion", "bash"])).succeeded();
     assert!(script.contains("adopt") && script.contains("--all-namespaces"));
+}
+
+#[test]
+fn with_trimtab_dead_status_fails_and_release_waits_for_nobody() {
+    let lab = Vacant::new("dead");
+    lab.install_crds(POLICY_CRD);
+    let ns = &lab.ns;
+    let trimtab = lab.trimtab(&["--services=annotated"]);
+    ns.create(POD, pod("db-1", "db", "n1", "10.1.0.1"));
+    ns.create(SERVICE, bare_service("db"));
+    ns.create(ENDPOINT_POLICY, pod_policy("db", json!({})));
+    let annotated = json!({ "metadata": { "annotations": { "trimtab.dev/selector": "app=db" } } });
+    let names: Vec<_> = (0..20).map(|number| format!("web-{number}")).collect();
+    for name in &names {
+        ns.create(SERVICE, merged(bare_service(name), annotated.clone()));
+    }
+    eventually(
+        || (ns.list(SLICE).len(), verdict(ns)[1] == "Serving"),
+        (21, true),
+    );
+    let command = |args: &[&str]| {
+        lab.command(&[args, &["-n=dead", "--leader-elect-namespace=dead"]].concat())
+    };
+    command(&["status"]).succeeded();
+
+    assert!(trimtab.terminate().success());
+    let status = command(&["status"]);
+    assert!(
+        status.code == 1 && status.stdout.contains("nobody keeps these Services"),
+        "{status:?}"
+    );
+    assert!(
+        status.stdout.contains("NoController") && !status.stdout.contains("Serving"),
+        "{status:?}"
+    );
+    assert!(
+        command(&["explain", "db"])
+            .succeeded()
+            .contains("nobody keeps this Service")
+    );
+
+    let _kcm = lab.kcm();
+    let began = std::time::Instant::now();
+    assert_eq!(command(&["release", "--all"]).code, 1);
+    assert!(began.elapsed() < DEADLINE, "5 s for each would be 100 s");
+    assert!(names.iter().all(|name| managers(ns, name) == [UPSTREAMS]));
+    command(&["release", "db"]).refused("no selector to go back to");
+    names.iter().for_each(|name| ns.delete(SERVICE, name));
 }

@@ -67,7 +67,9 @@ fn expected_pod(json: &Value) -> model::Pod {
         target: Target::pod(&key, text(&meta["uid"])),
         key,
         labels: labels(&meta["labels"]),
+        created: seconds(&meta["creationTimestamp"]).unwrap(),
         node: optional(&spec["nodeName"]),
+        host_network: spec["hostNetwork"] == true,
         hostname: optional(&spec["hostname"]),
         subdomain: optional(&spec["subdomain"]),
         ports: Shared::new(ports.collect()),
@@ -78,6 +80,12 @@ fn expected_pod(json: &Value) -> model::Pod {
         terminating: !meta["deletionTimestamp"].is_null(),
         finished: ["Failed", "Succeeded"].contains(&text(&status["phase"])),
         health: Shared::new(expected_health(json)),
+        running_since: items(&status["containerStatuses"])
+            .chain(items(&status["initContainerStatuses"]))
+            .map(|it| {
+                seconds(&it["state"]["running"]["startedAt"]).map_or(0, |it| it.try_into().unwrap())
+            })
+            .collect(),
     };
     items(&status["podIPs"]).for_each(|entry| pod.add_ip(text(&entry["ip"])));
     pod
@@ -129,6 +137,10 @@ fn expected_service(json: &Value) -> model::Service {
         source: Selector::equal_to(&labels(&spec["selector"]))
             .map_or(PodSource::None, PodSource::Spec),
         adopting: false,
+        takes_over: false,
+        is_marked: false,
+        is_internally_local: spec["internalTrafficPolicy"] == "Local",
+        is_externally_local: spec["externalTrafficPolicy"] == "Local",
         external_name: spec["type"] == "ExternalName",
         headless: spec["clusterIP"] == "None",
         families: items(&spec["ipFamilies"])

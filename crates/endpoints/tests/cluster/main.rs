@@ -13,12 +13,17 @@ mod inspection;
 mod isolation;
 mod outage;
 mod policies;
+mod policy_accidents;
+mod policy_failures;
+mod policy_holders;
 mod policy_traffic;
+mod preview;
 mod process;
 mod promise;
 mod random;
 mod reports;
 mod retries;
+mod stand_in;
 mod traffic;
 
 use std::{ops::Deref, path::Path, process::Command, sync::LazyLock};

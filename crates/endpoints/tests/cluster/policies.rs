@@ -3,7 +3,7 @@
 use super::*;
 
 /// Has the Pods `db-1` and `db-2`, and the Service `db` without a selector.
-fn site(name: &str) -> Vacant {
+pub fn site(name: &str) -> Vacant {
     let site = Vacant::new(name);
     site.install_crds(POLICY_CRD);
     for number in 1..=2 {
@@ -21,7 +21,7 @@ fn site(name: &str) -> Vacant {
     site
 }
 
-fn follow_lease(ns: &Client, holder: &str) {
+pub fn follow_lease(ns: &Client, holder: &str) {
     ns.create(LEASE, lease("db", holder));
     ns.create(
         ENDPOINT_POLICY,
@@ -29,12 +29,18 @@ fn follow_lease(ns: &Client, holder: &str) {
     );
 }
 
-const ALONE: [&str; 2] = ["--services=annotated", "--leader-elect=false"];
+pub const ALONE: [&str; 2] = ["--services=annotated", "--leader-elect=false"];
 
 #[test]
 fn a_lease_expires_by_our_clock_and_stays_expired_across_a_restart() {
     let site = site("expiry");
     let ns = &site.ns;
+    for pod in ["db-1", "db-2"] {
+        let mut status = containers(true, true);
+        status["status"]["containerStatuses"][0]["state"] =
+            json!({ "running": { "startedAt": "2000-12-31T00:00:00Z" } });
+        ns.patch(POD, &format!("{pod}/status"), status);
+    }
     let renew = |seconds: u32, micros: u32| {
         // The holder's clock is decades behind.
         let spec = json!({ "leaseDurationSeconds": seconds, "renewTime": format!("2001-01-01T00:00:00.{micros:06}Z") });
@@ -43,13 +49,21 @@ fn a_lease_expires_by_our_clock_and_stays_expired_across_a_restart() {
     follow_lease(ns, "db-1_x");
     renew(3600, 1);
     let trimtab = site.trimtab(&ALONE);
-    eventually(|| [ns.published("db"), ns.listed("db")], [["10.1.0.1"]; 2]);
-    renew(1, 2);
-    eventually(|| verdict(ns), ["primary", "NoReadyEndpoints"]);
+    let stale = ns.wait_for_event("db", "NoReadyEndpoints");
     assert!(
-        ns.wait_for_event("db", "NoReadyEndpoints")
-            .contains("the Lease db has expired")
+        stale.contains("looks expired") && ns.slices("db").is_empty(),
+        "{stale}"
     );
+    renew(3600, 2);
+    eventually(|| [ns.published("db"), ns.listed("db")], [["10.1.0.1"]; 2]);
+    renew(1, 3);
+    eventually(|| verdict(ns), ["primary", "NoReadyEndpoints"]);
+    wait_until("the Event", || {
+        let events = ns.events("db", "NoReadyEndpoints");
+        events
+            .iter()
+            .any(|it| it.contains("the Lease db has expired"))
+    });
     eventually(|| ns.listed("db").len(), 0);
     assert_eq!(site.command(&["diff", "-n", "expiry"]).code, 0);
 
@@ -154,7 +168,15 @@ fn a_policy_that_cannot_apply_says_why_and_changes_nothing() {
             .contains("not a key")
     );
 
+    ns.set_ready("db-1", false);
+    eventually(|| ns.published("db"), ["10.1.0.2"]);
+
     ns.delete(ENDPOINT_POLICY, "db");
+    ns.patch(
+        SERVICE,
+        "db",
+        json!({ "metadata": { "labels": { "trimtab.dev/forget-policy": "true" } } }),
+    );
     eventually(
         || (ns.slices("db").len(), ns.get(ENDPOINTS, "db").is_null()),
         (0, true),
@@ -271,7 +293,9 @@ fn the_subcommands_and_a_dry_run_know_policies() {
     ] {
         assert!(explanation.contains(line), "{explanation}");
     }
-    let status = site.command(&["status", "-n", "inspected"]).succeeded();
+    let status = site
+        .command(&["status", "-n", "inspected", ALONE[1]])
+        .succeeded();
     let mut rows = status
         .lines()
         .map(|line| line.split_whitespace().collect::<Vec<_>>());

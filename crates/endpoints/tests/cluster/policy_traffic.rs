@@ -9,7 +9,7 @@ use trimtab_lab::{
 
 use super::{traffic::Site, *};
 
-const PORT: u16 = 5432;
+pub const PORT: u16 = 5432;
 const FLAGS: [&str; 3] = [
     "--services=annotated",
     "--external-cidr=198.18.0.0/27",
@@ -17,15 +17,15 @@ const FLAGS: [&str; 3] = [
 ];
 
 /// A site with the manual's Service `db`.
-struct Shop {
-    site: Site,
-    trimtab: Controller,
-    address: SocketAddr,
+pub struct Shop {
+    pub site: Site,
+    pub trimtab: Controller,
+    pub address: SocketAddr,
     _kcm: Child,
 }
 
 impl Shop {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let site = Site::start();
         site.cluster.install_crds(POLICY_CRD);
         site.send_manifest(&["apply"], &example("kind: Service"));
@@ -40,7 +40,7 @@ impl Shop {
         }
     }
 
-    fn apply(&self, distinguished_by: &str) {
+    pub fn apply(&self, distinguished_by: &str) {
         let policy = example(distinguished_by).replace("203.0.113.", "198.18.0.");
         self.site.send_manifest(&["apply"], &policy);
         let wait = [
@@ -54,7 +54,7 @@ impl Shop {
         self.site.cluster.kubectl(&wait).succeeded();
     }
 
-    fn add_pod(&self, app: &str, number: u8) -> Responder {
+    pub fn add_pod(&self, app: &str, number: u8) -> Responder {
         let name = format!("{app}-{number}");
         let ip = host(100 + number);
         let responder = Responder::start(SocketAddr::new(ip, PORT), &name);
@@ -66,7 +66,7 @@ impl Shop {
 
     /// Waits until 30 requests in a row reach exactly `expected`.
     #[track_caller]
-    fn reaches(&self, expected: &[&str]) {
+    pub fn reaches(&self, expected: &[&str]) {
         let ask = |_| {
             http_get(&format!("http://{}/", self.address))
                 .unwrap_or_default()
@@ -77,14 +77,14 @@ impl Shop {
         eventually(answers, expected);
     }
 
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         assert!(self.trimtab.terminate().success());
         self.trimtab = self.site.trimtab(&FLAGS);
         self.trimtab.wait_idle();
     }
 }
 
-fn example(distinguished_by: &str) -> String {
+pub fn example(distinguished_by: &str) -> String {
     let mut examples = tools::examples("endpoint-policy.md").into_iter();
     examples.find(|it| it.contains(distinguished_by)).unwrap()
 }
@@ -116,7 +116,18 @@ fn traffic_follows_the_leader_and_an_adopted_service_has_no_gap() {
         assert_eq!(ready_at_each_revision(&slices, "IPv4"), expected);
 
         shop.delete(ENDPOINT_POLICY, "db");
+        let label = [
+            "label",
+            "-n=shop",
+            "service/db",
+            "trimtab.dev/forget-policy=true",
+        ];
+        db.site.cluster.kubectl(&label).succeeded();
         db.reaches(&["db-1", "db-2", "db-3"]);
+        eventually(
+            || condition(&shop.get(SERVICE, "db"), "trimtab.dev/FollowsPolicy").is_null(),
+            true,
+        );
         db.site.command(&["release", "shop/db"]).succeeded();
         requests.assert_none_lost();
     });

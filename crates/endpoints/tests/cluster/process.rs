@@ -196,6 +196,7 @@ fn a_missing_permission_is_named_and_keeps_the_process_unready() {
                 "endpoints",
                 "leases",
                 "events",
+                "services/status",
                 "services/finalizers",
                 "endpoints/finalizers",
             ],
@@ -232,9 +233,11 @@ fn a_missing_permission_is_named_and_keeps_the_process_unready() {
 #[test]
 fn a_standby_is_warm_and_silent_and_takes_over_at_sigterm() {
     let lab = Vacant::new("standby");
-    let leader = lab.trimtab(&["--log-format=json"]);
+    // On a busy machine the leader could otherwise be late, and the standby would rightly stand in.
+    let patient = "--leader-elect-retry-period=7s";
+    let leader = lab.trimtab(&["--log-format=json", patient]);
     web(&lab.ns, &["10.1.0.1"]);
-    let standby = lab.trimtab(&[]);
+    let standby = lab.trimtab(&[patient]);
     standby.wait_for_log("standing by");
     lab.ns.set_ready("p0", false);
     eventually(|| lab.ns.published("web"), ["10.1.0.1 unready"]);
@@ -292,6 +295,7 @@ fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_wakes() {
     leader.signal(Signal::STOP);
     lab.ns.set_ready("p0", false);
     eventually(|| lab.ns.published("web"), ["10.1.0.1 unready"]);
+    standby.wait_until("lead", || standby.leads());
     leader.signal(Signal::CONT);
     leader.wait_for_log("standing by");
     assert_eq!(

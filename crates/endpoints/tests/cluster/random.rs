@@ -81,7 +81,7 @@ pub fn pod_status(rng: &mut Rng) -> Value {
         "podIP": ips[0],
         "podIPs": items(&ips).map(|ip| json!({ "ip": ip })).collect::<Vec<_>>(),
         "conditions": if rng.u8(..12) == 0 { json!([]) } else { conditions },
-        "containerStatuses": [{ "name": "main", "ready": rng.bool() }, { "name": "second", "ready": true }],
+        "containerStatuses": [{ "name": "main", "ready": rng.bool() }, { "name": "second", "ready": true, "state": { "running": { "startedAt": changed } } }],
         "initContainerStatuses": [{ "name": "sidecar", "ready": rng.bool() }],
     })
 }

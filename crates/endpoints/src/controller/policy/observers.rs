@@ -1,110 +1,162 @@
-//! The tasks that tell a policy of its Leases, names and hosts. They run only while this process leads.
+//! The tasks that tell a policy of its Leases, names and hosts. A standby runs them too, so that it can stand in.
 
 use std::{future::pending, net::SocketAddr, sync::Arc, time::Duration};
 
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::{Instant, sleep};
 use trimtab_common::{
     Key, Process, Text,
     hosts::Host,
     process::WatchHandle,
+    text::one_line,
     watch::{Event, Source},
 };
 
+use super::resolver::Resolver;
 use crate::{
     controller::{
         metrics,
-        policy_record::{PolicyRecord, Task},
+        policy_record::{Observation, Task},
         state::State,
     },
-    model::{collections::LEASES, lease::Lease, policy::Policy},
+    model::{Family, collections::LEASES, lease::Lease, policy::Rules},
     plan::{
         Controller,
-        policy::{
-            CheckJob,
-            observed::{LeaseSight, Observed},
-        },
+        policy::{CheckJob, observed::Observed, places},
     },
 };
 
-const LOOKUP_PERIOD: Duration = Duration::from_secs(5);
-
-/// Each address has one check in flight at most, and a place of its own, so none ever waits for another.
-const MOST_CHECKED: usize = 4096;
-static PLACES: Semaphore = Semaphore::const_new(MOST_CHECKED);
+/// In milliseconds. It varies, so that thousands of names are not asked for at once.
+const LOOKUP_PAUSE: std::ops::Range<u64> = 4000..5000;
 
 #[derive(Clone)]
 pub struct Observers {
-    pub process: Process,
-    pub state: Arc<Mutex<State>>,
+    process: Process,
+    state: Arc<Mutex<State>>,
+    resolver: Resolver,
+}
+
+/// Where a task reports: to one spec of one Service's policy.
+#[derive(Clone)]
+struct Recipient {
+    state: Arc<Mutex<State>>,
+    service: Key,
+    spec: Text,
+}
+
+impl Recipient {
+    /// Has `note` change what is observed, and decides the policy again if it returns true.
+    fn observe(&self, note: impl FnOnce(&mut Observed) -> bool) {
+        let state = &mut *self.state.lock();
+        if let Some(record) = state.policies.get_mut(&self.service)
+            && let Some(observation) = record.observations.get_mut(&self.spec)
+            && note(&mut observation.observed)
+        {
+            state.enqueue(Controller::Slices, &self.service);
+        }
+    }
 }
 
 impl Observers {
-    /// Gives `record` a task for exactly what `policy` names and for `checks`, and forgets the rest.
-    pub(super) fn start_and_stop(
-        &self,
-        record: &mut PolicyRecord,
-        policy: &Policy,
-        checks: &[CheckJob],
-    ) {
-        let key = &policy.key;
-        let has_lease = |name: &Text| policy.leases().any(|it| it == name);
-        record.lease_watches.retain(|name, _| has_lease(name));
-        record.observed.leases.retain(|name, _| has_lease(name));
-        for name in policy.leases() {
-            record
-                .lease_watches
-                .entry(name.clone())
-                .or_insert_with(|| self.watch_lease(key, name));
-        }
-
-        let names = || policy.hosts().filter(|host| matches!(host, Host::Name(_)));
-        record
-            .lookups
-            .retain(|host, _| names().any(|it| it == host));
-        record
-            .observed
-            .names
-            .retain(|host, _| names().any(|it| it == host));
-        for host in names() {
-            record
-                .lookups
-                .entry(host.clone())
-                .or_insert_with(|| self.look_up(key, host));
-        }
-
-        record.checks.retain(|(job, _)| checks.contains(job));
-        record
-            .observed
-            .checks
-            .retain(|key, _| checks.iter().any(|job| job.key == *key));
-        for job in checks {
-            if record.checks.iter().all(|(running, _)| running != job) {
-                record.checks.push((job.clone(), self.check(key, job)));
-            }
+    pub fn new(process: &Process, state: &Arc<Mutex<State>>) -> Self {
+        Self {
+            process: process.clone(),
+            state: state.clone(),
+            resolver: Resolver::default(),
         }
     }
 
-    /// Has `note` change what is observed for a policy, and decides that again if it returns true.
-    fn observe(&self, key: &Key, note: impl FnOnce(&mut Observed, &Policy) -> bool) {
-        let state = &mut *self.state.lock();
-        if let (Some(record), Some(policy)) =
-            (state.policies.get_mut(key), state.cluster.policy(key))
-            && note(&mut record.observed, policy)
-        {
-            state.enqueue(Controller::Slices, key);
+    fn recipient(&self, service: &Key, spec: &Text) -> Recipient {
+        Recipient {
+            state: self.state.clone(),
+            service: service.clone(),
+            spec: spec.clone(),
         }
+    }
+
+    /// Begins to follow the Leases and names of `rules`, going on from `observed`.
+    pub(super) fn start(&self, service: &Key, rules: &Rules, observed: Observed) -> Observation {
+        let recipient = || self.recipient(service, &rules.text);
+        let leases: HashSet<_> = rules.leases().collect();
+        let names: HashSet<_> = rules
+            .hosts()
+            .filter(|it| matches!(it, Host::Name(_)))
+            .collect();
+        let watch = |name: &Text| (name.clone(), self.watch_lease(recipient(), name.clone()));
+        let look_up = |name: &Host| self.look_up(recipient(), name.clone());
+        Observation {
+            observed,
+            lease_watches: leases.into_iter().map(watch).collect(),
+            lookups: names.into_iter().map(look_up).collect(),
+            ..Observation::default()
+        }
+    }
+
+    /// Runs the checks that have a place, and no others.
+    pub(super) fn assign_checks(&self, state: &mut State) {
+        let mut all = Vec::new();
+        for (service, record) in &mut state.policies {
+            all.extend(
+                record
+                    .observations
+                    .iter_mut()
+                    .map(|(spec, it)| (service, spec, it)),
+            );
+        }
+        let claims: Vec<_> = all.iter().map(|(_, _, it)| it.claim()).collect();
+        let mut changed = Vec::new();
+        for ((service, spec, own), places) in all.into_iter().zip(places::allot(&claims)) {
+            let (placed, left_out) = own.wanted_checks.split_at(places);
+            let unchecked = left_out.iter().map(|job| job.key.clone()).collect();
+            if own.observed.unchecked != unchecked {
+                own.observed.unchecked = unchecked;
+                changed.push(service.clone());
+            }
+            if own.running_checks.iter().map(|(job, _)| job).eq(placed) {
+                continue;
+            }
+            let mut running: HashMap<_, _> = own.running_checks.drain(..).collect();
+            for job in placed {
+                let start = || self.check(self.recipient(service, spec), job.clone());
+                let task = running.remove(job).unwrap_or_else(start);
+                own.running_checks.push((job.clone(), task));
+            }
+            for ended in running.keys() {
+                own.observed.checks.remove(&ended.key);
+            }
+        }
+        changed
+            .iter()
+            .for_each(|key| state.enqueue(Controller::Slices, key));
+    }
+
+    /// Notes the Leases that cannot be read, and hands on the places of checks that have ended.
+    pub fn review(&self, state: &mut State) {
+        let mut changed = Vec::new();
+        for (service, record) in &mut state.policies {
+            for own in record.observations.values_mut() {
+                let problems = own.lease_watches.iter().filter_map(|(name, watch)| {
+                    let problem = one_line(watch.status().borrow().problem.as_ref()?);
+                    Some((name.clone(), problem))
+                });
+                let unreadable = problems.collect();
+                if own.observed.unreadable_leases != unreadable {
+                    own.observed.unreadable_leases = unreadable;
+                    changed.push(service.clone());
+                }
+            }
+        }
+        changed
+            .iter()
+            .for_each(|key| state.enqueue(Controller::Slices, key));
+        self.assign_checks(state);
     }
 
     /// By name, so that no other Lease's renewals reach us.
-    fn watch_lease(&self, key: &Key, name: &Text) -> WatchHandle {
-        let source = Source::json(
-            LEASES.within(&key.namespace).named(name),
-            Lease::from_resource,
-        );
-        let observers = self.clone();
-        let key = key.clone();
-        let name = name.clone();
+    fn watch_lease(&self, recipient: Recipient, name: Text) -> WatchHandle {
+        let leases = LEASES.within(&recipient.service.namespace);
+        let source = Source::json(leases.named(&name), Lease::from_resource);
         let mut listed = None;
         self.process
             .watch_while_held(self.process.api(), source, move |event| {
@@ -115,84 +167,43 @@ impl Observers {
                     Event::Apply(lease) => Some(lease),
                     Event::Delete(_) => None,
                 };
-                observers.observe(&key, |observed, policy| {
-                    observed.see_lease(policy, &name, lease, Instant::now())
+                recipient.observe(|observed| {
+                    let was_unreadable = observed.unreadable_leases.remove(&name).is_some();
+                    let wall = jiff::Timestamp::now();
+                    observed.see_lease(&name, lease, Instant::now(), wall) || was_unreadable
                 });
             })
     }
 
-    fn look_up(&self, key: &Key, host: &Host) -> Task {
-        let observers = self.clone();
-        let key = key.clone();
-        let host = host.clone();
+    fn look_up(&self, recipient: Recipient, host: Host) -> Task {
+        let resolver = self.resolver.clone();
         self.process.spawn_while_held(async move {
-            let record = |found: anyhow::Result<_>| {
-                let outcome = found.map(Vec::from_iter).map_err(|error| error.to_string());
-                observers.observe(&key, |observed, _| observed.see_addresses(&host, outcome));
+            let name = host.to_string();
+            let follow = async |family| {
+                loop {
+                    // Boxed, since a lookup is large and its task mostly sleeps.
+                    let outcome = Box::pin(resolver.look_up(&name, family)).await;
+                    recipient.observe(|observed| observed.see_addresses(&host, family, outcome));
+                    sleep(Duration::from_millis(fastrand::u64(LOOKUP_PAUSE))).await;
+                }
             };
-            host.follow(LOOKUP_PERIOD, record).await;
+            tokio::join!(follow(Family::V4), follow(Family::V6));
         })
     }
 
-    fn check(&self, key: &Key, job: &CheckJob) -> Task {
-        let observers = self.clone();
-        let key = key.clone();
-        let CheckJob {
-            key: checked,
-            host,
-            check,
-        } = job.clone();
+    fn check(&self, recipient: Recipient, job: CheckJob) -> Task {
+        let CheckJob { key, host, check } = job;
         self.process.spawn_while_held(async move {
             let record = |outcome: Result<(), String>| {
                 metrics::count_check(outcome.is_ok());
-                observers.observe(&key, |observed, _| {
-                    observed
-                        .checks
-                        .entry(checked.clone())
-                        .or_default()
-                        .observe(outcome, &check)
+                recipient.observe(|observed| {
+                    let results = observed.checks.entry(key.clone()).or_default();
+                    results.observe(outcome, &check)
                 });
             };
-            if PLACES.available_permits() == 0 {
-                let refusal =
-                    format!("not checked: the controller checks {MOST_CHECKED} addresses already");
-                (0..check.failure_threshold).for_each(|_| record(Err(refusal.clone())));
-            }
-            let _place = PLACES.acquire().await;
-            let address = SocketAddr::new(checked.ip, check.port);
+            let address = SocketAddr::new(key.ip, check.port);
             let once = || check.probe.run(&host, address, check.schedule.deadline);
             check.schedule.repeat(once, pending::<()>, record).await;
         })
     }
-}
-
-/// Ends every task of a process that no longer leads, and notes the Leases that cannot be listed.
-pub fn review(state: &mut State) {
-    if !state.is_leading() {
-        state.forget_policies();
-    }
-    let mut changed = Vec::new();
-    for (key, record) in &mut state.policies {
-        for (name, watch) in &record.lease_watches {
-            let status = watch.status().borrow();
-            if let (false, Some(problem)) = (status.synced, &status.problem)
-                && !record.observed.leases.contains_key(name)
-            {
-                record
-                    .observed
-                    .leases
-                    .insert(name.clone(), LeaseSight::Unreadable(problem.clone()));
-                changed.push(key.clone());
-            }
-        }
-    }
-    changed
-        .iter()
-        .for_each(|key| state.enqueue(Controller::Slices, key));
-    let reports: Vec<_> = state
-        .policies
-        .values()
-        .filter_map(|it| it.report.as_ref())
-        .collect();
-    metrics::count_policies(&reports);
 }

@@ -1,18 +1,23 @@
-//! Writes each policy's status. It has a queue of its own, so that no slice waits for it.
+//! Writes each policy's status, and its Service's condition. It has a queue of its own, so that no slice waits for it.
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1 as core;
 use parking_lot::Mutex;
 use serde_json::json;
-use trimtab_common::{Key, Reconciler, Write, Writer, conditions, events, events::Event};
+use trimtab_common::{
+    ApiError, Key, Reconciler, Role, Write, Writer, conditions, conditions::Editor, events,
+    events::Event,
+};
 
 use crate::{
     controller::state::State,
-    model::{collections::POLICIES, policy::Policy},
-    plan::{
-        policy::status::{READY, Report},
-        reason::Reason,
+    model::{
+        collections::{POLICIES, SERVICES},
+        names,
+        policy::{Policy, READY},
     },
+    plan::{policy::status::Report, reason::Reason},
 };
 
 pub struct StatusReconciler(pub Arc<Mutex<State>>);
@@ -24,13 +29,67 @@ impl Reconciler for StatusReconciler {
         self.0.lock().policies.keys().cloned().collect()
     }
 
+    fn unfinished(&self) -> Vec<Key> {
+        self.keys()
+    }
+
     async fn reconcile(&self, key: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
-        let Some((policy, report)) = self.current(key) else {
+        if writer.role() == Role::Standby {
             return Ok(None);
+        }
+        // The Service is first, so that a Ready policy is also one that admission guards.
+        let mark = self.0.lock().mark_to_write(key);
+        if let Some(follows_policy) = mark.filter(|_| !writer.is_dry_run()) {
+            match mark_service(key, follows_policy, writer).await {
+                Err(error) if error.is_conflict() => return Err(error.into()),
+                Err(error) => {
+                    self.write_status(key, writer).await?;
+                    return Err(error.into());
+                }
+                Ok(()) => {}
+            }
+        }
+        self.write_status(key, writer).await?;
+        Ok(None)
+    }
+}
+
+async fn mark_service(key: &Key, follows_policy: bool, writer: &Writer) -> Result<(), ApiError> {
+    let services = SERVICES.within(&key.namespace);
+    let Some(service) = writer
+        .api()
+        .get::<core::Service>(&services, &key.name)
+        .await?
+    else {
+        return Ok(());
+    };
+    let mut conditions = service
+        .status
+        .and_then(|it| it.conditions)
+        .unwrap_or_default();
+    let mut editor = Editor::new(&mut conditions, None, jiff::Timestamp::now());
+    let reason = if follows_policy {
+        let message = "an EndpointPolicy chooses its endpoints";
+        editor.set(names::FOLLOWS_POLICY, true, "InForce", message);
+        message
+    } else {
+        editor.remove(names::FOLLOWS_POLICY);
+        "it follows no EndpointPolicy"
+    };
+    let revision = service.metadata.resource_version.unwrap_or_default();
+    let patch = json!({ "status": { "conditions": conditions } });
+    let write = Write::patch(&SERVICES, key, &revision, patch, reason);
+    writer.write(write.subresource("status").routine()).await
+}
+
+impl StatusReconciler {
+    async fn write_status(&self, key: &Key, writer: &Writer) -> Result<(), ApiError> {
+        let Some((policy, report)) = self.current(key) else {
+            return Ok(());
         };
         let status = report.status(&policy.status, jiff::Timestamp::now());
         if status == policy.status {
-            return Ok(None);
+            return Ok(());
         }
         // A merge patch keeps what it does not name, so each field is named.
         let patch = json!({ "status": {
@@ -40,24 +99,16 @@ impl Reconciler for StatusReconciler {
             "backends": status.backends,
             "conditions": status.conditions,
         }});
-        let write = Write::patch(
-            &POLICIES,
-            key,
-            &policy.revision,
-            patch,
-            report.readiness.to_string(),
-        );
+        let write = Write::patch(&POLICIES, key, &policy.revision, patch, report.message());
         writer.write(write.subresource("status").routine()).await?;
         warn_of_news(&policy, &report, writer);
-        Ok(None)
+        Ok(())
     }
-}
 
-impl StatusReconciler {
     /// None until the policy's present spec has been decided.
     fn current(&self, key: &Key) -> Option<(Arc<Policy>, Report)> {
         let state = self.0.lock();
-        let policy = state.cluster.policy(key)?;
+        let policy = state.cluster.policies.declared(key)?;
         let report = state.policies.get(key)?.report.as_ref()?;
         (report.generation == policy.generation).then_some((policy.clone(), report.clone()))
     }
@@ -68,7 +119,7 @@ fn warn_of_news(old: &Policy, report: &Report, writer: &Writer) {
     let subject = || events::reference(&POLICIES, &old.key, &old.uid);
     let readiness = &report.readiness;
     if readiness.is_fault() {
-        let message = readiness.to_string();
+        let message = report.message();
         let is_known =
             conditions::find(&old.status.conditions, READY).is_some_and(|it| it.message == message);
         if !is_known {

@@ -1,338 +1,193 @@
-//! One policy's decision: each backend is evaluated, one is chosen, and its endpoints become the routing.
+//! What a Service publishes: its policy's present spec if that is in force or Ready, and otherwise the last good one.
+
+use std::sync::Arc;
 
 use tokio::time::Instant;
-use trimtab_common::Text;
+use trimtab_common::{Key, Text};
 
 use super::{
-    choice::{self, Choice, Standing},
-    external::{self, AllowedRanges, CheckJob, ExternalBackend},
-    observed::Timers,
-    pods::{self, PodBackend, earliest},
+    evaluation::{Evaluation, Switch, evaluate},
+    external::{AllowedRanges, CheckJob},
+    observed::{Observed, Timers},
+    pods::PodBackend,
     published::Published,
-    status::{Readiness, Report},
-    view::View,
+    status::{Effect, Readiness, Report},
+    versions::Versions,
+    view::{Now, View, earliest},
 };
 use crate::model::{
-    PodSource,
-    policy::{Backend, BackendSource, Policy, Rules, Validity},
-    policy_resource::BackendStatus,
+    Cluster, Pod, Service,
+    policy::{Policy, Rules, Validity},
+    policy_resource::EndpointPolicyStatus,
     routing::Routing,
 };
 
 pub struct Decision<'a> {
-    /// None leaves the endpoints as they are.
+    /// None where the policy changes nothing.
     pub routing: Option<Routing>,
     pub report: Report,
     pub switch: Option<Switch>,
-    /// The backends of Pods, for `explain`.
+    /// The backends of Pods behind the routing, for `explain`.
     pub pods: Vec<(Text, PodBackend<'a>)>,
-    pub checks: Vec<CheckJob>,
-    /// For the next decision.
-    pub timers: Timers,
+    pub followups: Vec<Followup>,
     /// When the passing of time alone may change it.
     pub changes_at: Option<Instant>,
 }
 
-/// Traffic moves. Each has the message for its Event.
-#[derive(Debug, PartialEq)]
-pub enum Switch {
-    Backend(String),
-    Pod(String),
+/// What the next decision needs for one version of the policy.
+pub struct Followup {
+    pub rules: Arc<Rules>,
+    pub checks: Vec<CheckJob>,
+    pub timers: Timers,
 }
 
-enum Evaluated<'a> {
-    Pods(PodBackend<'a>),
-    External(ExternalBackend),
-}
-
-pub fn decide<'a>(view: View<'a>, policy: &Policy, allowed: &AllowedRanges) -> Decision<'a> {
-    let outcome = match &policy.rules {
-        _ if view.service.external_name => Err(Readiness::ServiceIsExternalName),
-        _ if matches!(view.service.source, PodSource::Spec(_)) => {
-            Err(Readiness::ServiceHasSelector)
-        }
-        Validity::Invalid(why) => Err(Readiness::InvalidSpec(why.clone())),
-        Validity::Valid(rules) => {
-            apply(view, policy, rules, allowed).map_err(Readiness::InvalidSpec)
-        }
-    };
-    outcome.unwrap_or_else(|readiness| Decision::not_in_force(policy, readiness))
-}
-
-/// Fails if the policy does not suit the Service.
-fn apply<'a>(
-    view: View<'a>,
-    policy: &Policy,
-    rules: &Rules,
+/// `observed` finds what is known for each of the Service's [`Versions`].
+pub fn decide<'a, 'b>(
+    cluster: &'a Cluster,
+    key: &Key,
+    observed: impl Fn(&Rules) -> Option<&'b Observed>,
+    now: Now,
     allowed: &AllowedRanges,
-) -> Result<Decision<'a>, String> {
-    let now = view.now.instant;
-    let published = Published::of(view.cluster, view.service);
-    let mut timers = Timers::default();
-    let mut backends = Vec::with_capacity(rules.backends.len());
-    let mut standings = Vec::with_capacity(rules.backends.len());
-    for backend in &rules.backends {
-        let evaluated = Evaluated::of(view, backend, allowed, &published, &mut timers)?;
-        let mut fit_since = None;
-        if evaluated.count_ready() >= backend.min_ready {
-            let since = view
-                .observed
-                .timers
-                .fit_since
-                .get(&backend.name)
-                .copied()
-                .unwrap_or(now);
-            timers.fit_since.insert(backend.name.clone(), since);
-            fit_since = Some(since);
-        }
-        standings.push(Standing {
-            has_any: evaluated.count_ready() > 0,
-            fit_since,
-            is_undecided: evaluated.is_undecided(),
-        });
-        backends.push(evaluated);
-    }
-    // The status stands in for slices that somebody has deleted.
-    let current_name = published
-        .backend
-        .map(|it| &**it)
-        .or(policy.status.active_backend.as_deref());
-    let current = rules
-        .backends
-        .iter()
-        .position(|it| Some(&*it.name) == current_name);
-    let statuses: Vec<_> = rules
-        .backends
-        .iter()
-        .zip(&backends)
-        .map(|(backend, it)| it.status(backend))
-        .collect();
-
-    let mut decision = match choice::choose(&standings, current, rules.failback, now) {
-        Choice::WaitFor(position) => {
-            let status = &statuses[position];
-            Decision::not_in_force(
-                policy,
-                Readiness::Waiting {
-                    backend: status.name.clone(),
-                    problem: status.message.clone(),
-                },
-            )
-        }
-        Choice::Active(position, failback_at) => {
-            let (routing, readiness) = route(rules, &backends, &statuses, position, &published);
-            Decision {
-                switch: switch(&rules.backends[position], &routing, &published),
-                report: Report {
-                    generation: policy.generation,
-                    active_backend: Some(routing.backend.to_string()),
-                    ready_endpoints: Some(routing.count_ready()),
-                    backends: Vec::new(),
-                    readiness,
-                },
-                routing: Some(routing),
-                pods: Vec::new(),
-                checks: Vec::new(),
-                timers: Timers::default(),
-                changes_at: failback_at,
-            }
-        }
+) -> Decision<'a> {
+    let declared = cluster.policies.declared(key).map(|it| &**it);
+    let Some(service) = cluster.service(key) else {
+        return Decision::without_routing(declared, Readiness::ServiceNotFound);
     };
-    decision.report.backends = statuses;
-    keep_expiries_of_unread_leases(view, policy, rules, &mut decision.report.backends);
-    decision.timers = timers;
-    for (backend, evaluated) in rules.backends.iter().zip(backends) {
-        match evaluated {
-            Evaluated::Pods(pods) => {
-                decision.changes_at = earliest(decision.changes_at, pods.changes_at);
-                decision.pods.push((backend.name.clone(), pods));
-            }
-            Evaluated::External(external) => decision.checks.extend(external.checks),
-        }
+    if let Some(obstacle) = obstacle_in(service) {
+        return Decision::without_routing(declared, obstacle);
     }
-    Ok(decision)
-}
-
-/// After a restart the status is written before a Lease has been read, and must not lose what that reading needs.
-fn keep_expiries_of_unread_leases(
-    view: View,
-    policy: &Policy,
-    rules: &Rules,
-    statuses: &mut [BackendStatus],
-) {
-    for (backend, status) in rules.backends.iter().zip(statuses) {
-        if let BackendSource::Pods(pods) = &backend.source
-            && let Some(lease) = &pods.lease
-            && !view.observed.has_read(lease)
-            && let Some(old) = policy
-                .status
-                .backends
-                .iter()
-                .find(|it| it.name == status.name)
-        {
-            status.expired_lease.clone_from(&old.expired_lease);
-        }
-    }
-}
-
-fn route(
-    rules: &Rules,
-    backends: &[Evaluated],
-    statuses: &[BackendStatus],
-    position: usize,
-    published: &Published,
-) -> (Routing, Readiness) {
-    let backend = &rules.backends[position];
-    let active = &backends[position];
-    let name = backend.name.to_string();
-    if active.count_ready() > 0 {
-        let readiness = if position == 0 {
-            Readiness::Serving(name)
-        } else {
-            Readiness::FailedOver(name)
+    let publishes_unready = service.publish_not_ready;
+    let service = service.under_policy();
+    let published = Published::of(cluster, &service);
+    let nothing_known = Observed::default();
+    let no_status = EndpointPolicyStatus::default();
+    let mut followups = Vec::new();
+    let mut changes_at = None;
+    let mut run = |rules: &Arc<Rules>, is_trial| {
+        let view = View {
+            cluster,
+            service: &service,
+            publishes_unready,
+            published: &published,
+            observed: observed(rules).unwrap_or(&nothing_known),
+            now,
+            is_trial,
         };
-        return (active.routing(backend), readiness);
-    }
-    let problems = statuses
-        .iter()
-        .filter_map(|it| Some(format!("backend {}: {}", it.name, it.message.as_ref()?)))
-        .collect();
-    let last_ready = active.last_ready(backend, published);
-    if rules.fail_open && last_ready.count_ready() > 0 {
-        return (last_ready, Readiness::FailingOpen(problems));
-    }
-    let is_refused = backends
-        .iter()
-        .any(|it| matches!(it, Evaluated::External(it) if it.is_refused));
-    let readiness = if is_refused {
-        Readiness::AddressNotAllowed(problems)
-    } else {
-        Readiness::NoReadyEndpoints(problems)
+        let status = declared.map_or(&no_status, |it| &it.status);
+        let mut evaluation = evaluate(view, rules, status, allowed);
+        changes_at = earliest(changes_at, evaluation.changes_at);
+        followups.push(Followup {
+            rules: rules.clone(),
+            checks: std::mem::take(&mut evaluation.checks),
+            timers: std::mem::take(&mut evaluation.timers),
+        });
+        evaluation
     };
-    (active.routing(backend), readiness)
+    let versions = Versions::of(cluster, &service);
+    let in_force = versions.in_force.as_ref().map(|it| run(it, false));
+    let on_trial = versions.on_trial.as_ref().map(|it| run(it, true));
+    let invalid = match declared.map(|it| &it.rules) {
+        Some(Validity::Invalid(why)) => Some(Readiness::InvalidSpec(why.clone())),
+        _ => None,
+    };
+
+    let decision = match (on_trial, in_force) {
+        (Some(trial), _) if trial.readiness.holds() => Decision::of(declared, trial),
+        (Some(trial), Some(last_good)) => {
+            Decision::of(declared, last_good).instead_of(trial.readiness)
+        }
+        (Some(trial), None) => {
+            let mut decision = Decision::without_routing(declared, trial.readiness);
+            decision.report.effect = Effect::NotYet;
+            decision.report.backends = trial.backends;
+            decision
+        }
+        (None, Some(in_force)) => match invalid {
+            Some(invalid) => Decision::of(declared, in_force).instead_of(invalid),
+            None => Decision::of(declared, in_force),
+        },
+        (None, None) => {
+            let readiness = invalid.unwrap_or(Readiness::NoReadyEndpoints(Vec::new()));
+            without_rules(cluster, &service, &published, allowed, readiness)
+        }
+    };
+    Decision {
+        followups,
+        changes_at,
+        ..decision
+    }
 }
 
-/// A policy's first choice is no switch.
-fn switch(backend: &Backend, routing: &Routing, published: &Published) -> Option<Switch> {
-    let before = published.backend?;
-    if *before != routing.backend {
-        return Some(Switch::Backend(format!(
-            "traffic moves from backend {before} to {}",
-            routing.backend
-        )));
+/// Why a Service cannot have a policy.
+pub fn obstacle_in(service: &Service) -> Option<Readiness> {
+    if service.can_have_policy() {
+        None
+    } else if service.is_api_servers() {
+        Some(Readiness::ServiceIsReserved)
+    } else if service.external_name {
+        Some(Readiness::ServiceIsExternalName)
+    } else {
+        Some(Readiness::ServiceHasSelector)
     }
-    backend.limit()?;
-    let ready = routing
-        .pods
-        .iter()
-        .filter(|it| it.ready && !it.pod.terminating);
-    let newcomers: Vec<_> = ready
-        .filter(|it| !published.has_ready(&it.pod))
-        .map(|it| &*it.pod.key.name)
-        .collect();
-    if newcomers.is_empty() {
-        return None;
-    }
-    Some(Switch::Pod(format!(
-        "traffic moves to Pod {}",
-        newcomers.join(", ")
-    )))
 }
 
-impl Decision<'_> {
-    pub fn not_in_force(policy: &Policy, readiness: Readiness) -> Self {
+/// For a policy that is invalid or deleted, and of which no good spec is recorded.
+fn without_rules<'a>(
+    cluster: &Cluster,
+    service: &Service,
+    published: &Published,
+    allowed: &AllowedRanges,
+    readiness: Readiness,
+) -> Decision<'a> {
+    let declared = cluster.policies.declared(&service.key).map(|it| &**it);
+    let mut decision = Decision::without_routing(declared, readiness);
+    decision.report.effect = Effect::NotYet;
+    if cluster.policies.binds(&service.key) {
+        let serves = |pod: &Pod| cluster.is_ready(pod);
+        decision.routing =
+            published.remainder(cluster, service, serves, |ip| allowed.admit(ip).is_ok());
+        decision.report.effect = Effect::Remainder;
+        decision.report.describe(decision.routing.as_ref());
+    }
+    decision
+}
+
+impl<'a> Decision<'a> {
+    fn of(declared: Option<&Policy>, evaluation: Evaluation<'a>) -> Self {
+        let mut decision = Self {
+            routing: evaluation.routing,
+            switch: evaluation.switch,
+            pods: evaluation.pods,
+            ..Self::without_routing(declared, evaluation.readiness)
+        };
+        decision.report.effect = Effect::InForce;
+        decision.report.backends = evaluation.backends;
+        decision.report.describe(decision.routing.as_ref());
+        decision
+    }
+
+    /// This is the last good spec's decision, and `readiness` says what is wrong with the present spec.
+    fn instead_of(mut self, readiness: Readiness) -> Self {
+        self.report.readiness = readiness;
+        self.report.effect = Effect::LastGood;
+        self
+    }
+
+    fn without_routing(declared: Option<&Policy>, readiness: Readiness) -> Self {
         Self {
             routing: None,
-            report: Report::without_choice(policy, readiness),
+            report: Report {
+                generation: declared.and_then(|it| it.generation),
+                active_backend: None,
+                ready_endpoints: None,
+                backends: Vec::new(),
+                readiness,
+                effect: Effect::None,
+            },
             switch: None,
             pods: Vec::new(),
-            checks: Vec::new(),
-            timers: Timers::default(),
+            followups: Vec::new(),
             changes_at: None,
-        }
-    }
-}
-
-impl<'a> Evaluated<'a> {
-    fn of(
-        view: View<'a>,
-        backend: &Backend,
-        allowed: &AllowedRanges,
-        published: &Published,
-        timers: &mut Timers,
-    ) -> Result<Self, String> {
-        let name = &backend.name;
-        Ok(match &backend.source {
-            BackendSource::Pods(rules) => {
-                Self::Pods(pods::evaluate(view, name, rules, published, timers))
-            }
-            BackendSource::External(rules) => {
-                let ports = external::ports(view.service, rules)
-                    .map_err(|why| format!("backend {name}: {why}"))?;
-                Self::External(external::evaluate(
-                    view, name, rules, &ports, allowed, published,
-                ))
-            }
-        })
-    }
-
-    fn count_ready(&self) -> usize {
-        match self {
-            Self::Pods(it) => it.count_ready(),
-            Self::External(it) => it.count_ready(),
-        }
-    }
-
-    fn is_undecided(&self) -> bool {
-        match self {
-            Self::Pods(it) => it.is_undecided,
-            Self::External(it) => it.is_undecided,
-        }
-    }
-
-    fn routing(&self, backend: &Backend) -> Routing {
-        let (pods, hosts) = match self {
-            Self::Pods(it) => (it.routed(), Vec::new()),
-            Self::External(it) => (Vec::new(), it.hosts.clone()),
-        };
-        Routing {
-            backend: backend.name.clone(),
-            pods,
-            hosts,
-        }
-    }
-
-    fn last_ready(&self, backend: &Backend, published: &Published) -> Routing {
-        let (pods, hosts) = match self {
-            Self::Pods(it) => (it.last_ready(published, backend.limit()), Vec::new()),
-            Self::External(it) => (Vec::new(), it.last_ready(published)),
-        };
-        Routing {
-            backend: backend.name.clone(),
-            pods,
-            hosts,
-        }
-    }
-
-    fn status(&self, backend: &Backend) -> BackendStatus {
-        let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-        let status = BackendStatus {
-            name: backend.name.to_string(),
-            ready: count(self.count_ready()),
-            ..BackendStatus::default()
-        };
-        match self {
-            Self::Pods(it) => BackendStatus {
-                standby: backend.limit().map(|_| count(it.count_standby())),
-                message: it.problem.clone(),
-                expired_lease: it.expired_lease.clone(),
-                ..status
-            },
-            Self::External(it) => BackendStatus {
-                message: it.problem.clone(),
-                hosts: it.report.clone(),
-                ..status
-            },
         }
     }
 }

@@ -8,7 +8,7 @@ use trimtab_common::{
     hosts::{Host, publishable},
 };
 
-use super::{observed::CheckKey, published::Published, view::View};
+use super::{observed::CheckKey, places::MOST_CHECKED, published::Published, view::View};
 use crate::model::{
     Family, Port, Ports, Service, TargetPort,
     policy::{Check, ExternalRules},
@@ -32,6 +32,7 @@ pub struct CheckJob {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent findings")]
 pub struct ExternalBackend {
     pub hosts: Vec<RoutedHost>,
     pub report: Vec<HostStatus>,
@@ -41,10 +42,14 @@ pub struct ExternalBackend {
     pub problem: Option<String>,
     /// Some address lies outside the allowed ranges.
     pub is_refused: bool,
+    /// Some address is ready by its own check, and not only because it is published so.
+    pub is_confirmed: bool,
+    /// Its ports do not suit the Service, and `problem` says why.
+    pub is_mismatched: bool,
 }
 
 impl AllowedRanges {
-    fn admit(&self, ip: IpAddr) -> Result<(), String> {
+    pub(super) fn admit(&self, ip: IpAddr) -> Result<(), String> {
         if !publishable(ip) {
             Err(format!(
                 "{ip} is a loopback, link-local, multicast or unspecified address"
@@ -58,7 +63,7 @@ impl AllowedRanges {
 }
 
 /// Where the Service's ports lead on the hosts.
-pub(super) fn ports(service: &Service, rules: &ExternalRules) -> Result<Ports, String> {
+fn ports(service: &Service, rules: &ExternalRules) -> Result<Ports, String> {
     if let Some((name, _)) = rules
         .ports
         .iter()
@@ -91,25 +96,38 @@ pub(super) fn evaluate(
     view: View,
     name: &Text,
     rules: &ExternalRules,
-    ports: &Ports,
     allowed: &AllowedRanges,
-    published: &Published,
 ) -> ExternalBackend {
+    let published = view.published;
     let mut backend = ExternalBackend::default();
+    let ports = match ports(view.service, rules) {
+        Ok(ports) => ports,
+        Err(why) => {
+            backend.problem = Some(why);
+            backend.is_mismatched = true;
+            // An edit of the Service has broken it. While it is active, it goes on with the ports that it had.
+            let is_active = !view.is_trial && published.backend == Some(name);
+            match published.hosts.values().next() {
+                Some(host) if is_active => host.ports.clone(),
+                _ => return backend,
+            }
+        }
+    };
     for host in &rules.hosts {
         for ip in backend.addresses_of(view, host, allowed) {
             let key = CheckKey {
                 backend: name.clone(),
                 ip,
             };
-            let verdict = match &rules.check {
-                None => Some(Ok(())),
-                Some(_) => view
-                    .observed
-                    .checks
-                    .get(&key)
-                    .and_then(|it| it.verdict.clone()),
+            let is_unchecked = view.observed.unchecked.contains(&key);
+            let verdict = match (&rules.check, view.observed.checks.get(&key)) {
+                (None, _) => Some(Ok(())),
+                (Some(_), Some(results)) if !is_unchecked => results.verdict.clone(),
+                (Some(_), _) => None,
             };
+            if is_unchecked {
+                backend.problem.get_or_insert_with(|| format!("{ip} is not checked: older policies take all of the controller's {MOST_CHECKED} checks"));
+            }
             backend.report.push(HostStatus {
                 host: host.to_string(),
                 address: Some(ip.to_string()),
@@ -120,9 +138,9 @@ pub(super) fn evaluate(
             if backend.hosts.iter().any(|known| known.ip == ip) {
                 continue;
             }
-            backend.is_undecided |= verdict.is_none();
-            let ready =
-                verdict.map_or_else(|| published.ready_hosts.contains(&ip), |it| it.is_ok());
+            backend.is_undecided |= verdict.is_none() && !is_unchecked;
+            backend.is_confirmed |= verdict == Some(Ok(()));
+            let ready = verdict.map_or_else(|| published.has_ready_host(ip), |it| it.is_ok());
             backend.hosts.push(RoutedHost {
                 ip,
                 ports: ports.clone(),
@@ -143,12 +161,25 @@ pub(super) fn evaluate(
 impl ExternalBackend {
     /// Those that may be published. What keeps any others out is reported.
     fn addresses_of(&mut self, view: View, host: &Host, allowed: &AllowedRanges) -> Vec<IpAddr> {
-        let (found, mut problem) = match (host, view.observed.names.get(host)) {
-            (Host::Ip(ip), _) => (std::slice::from_ref(ip), None),
-            (Host::Name(_), Some(it)) => (&it.addresses[..], it.error.clone()),
-            (Host::Name(_), None) => {
-                self.is_undecided = true;
-                return Vec::new();
+        let (found, mut problem) = match host {
+            Host::Ip(ip) => (vec![*ip], None),
+            Host::Name(_) => {
+                let families = view.service.families.iter();
+                let answers: Vec<_> = families
+                    .filter_map(|&family| view.observed.names.get(&(host.clone(), family)))
+                    .collect();
+                let found: Vec<_> = answers.iter().flat_map(|it| it.addresses.clone()).collect();
+                let is_complete = answers.len() == view.service.families.len();
+                self.is_undecided |= !is_complete;
+                if found.is_empty() && !is_complete {
+                    return Vec::new();
+                }
+                // A name need not have addresses of both families.
+                let mut missed = answers
+                    .iter()
+                    .filter(|it| found.is_empty() || !it.addresses.is_empty());
+                let problem = missed.find_map(|it| it.error.clone());
+                (found, problem)
             }
         };
         let mut admitted = Vec::new();
@@ -192,7 +223,7 @@ impl ExternalBackend {
         let kept = self
             .hosts
             .iter()
-            .filter(|it| published.ready_hosts.contains(&it.ip));
+            .filter(|it| published.has_ready_host(it.ip));
         kept.map(|it| RoutedHost {
             ready: true,
             ..it.clone()

@@ -3,19 +3,28 @@
 //! [`decide`] turns a policy and what has been [`observed`] for it into a `Routing`. From there the Service's slices
 //! and Endpoints are planned as for any selector.
 
+mod backend;
 mod choice;
+mod conflicts;
 mod decision;
+mod evaluation;
 mod external;
+mod holder;
+mod leader;
 pub mod observed;
+pub mod places;
 pub mod pods;
-mod published;
+pub mod published;
 pub mod status;
 #[cfg(test)]
 mod tests;
+mod versions;
 mod view;
 
 pub use self::{
-    decision::{Decision, Switch, decide},
+    decision::{Decision, decide, obstacle_in},
+    evaluation::{Switch, evaluate},
     external::{AllowedRanges, CheckJob},
+    versions::Versions,
     view::{Now, View},
 };

@@ -1,17 +1,19 @@
 //! A backend of Pods: which are ready by its rules, and which of those take traffic.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 use trimtab_common::Text;
 
 use super::{
-    observed::{LeaseSight, Timers},
+    leader::Election,
+    observed::Timers,
     published::Published,
-    view::View,
+    view::{View, earliest},
 };
 use crate::{
-    model::{Cluster, Pod, policy::PodRules, routing::RoutedPod},
+    model::{Cluster, Pod, names, policy::PodRules, routing::RoutedPod},
     plan::{
         members::Member,
         membership::{self, Absence},
@@ -49,15 +51,18 @@ pub struct Candidate<'a> {
     pub pod: &'a Arc<Pod>,
     pub exclusion: Option<Exclusion>,
     /// It could serve, though it may be terminating.
-    serving: bool,
+    pub(super) serving: bool,
     /// The slices list it while the backend is active.
-    is_listed: bool,
+    pub(super) is_listed: bool,
 }
 
+#[derive(Default)]
 pub struct PodBackend<'a> {
     pub candidates: Vec<Candidate<'a>>,
     /// Its Lease has not been read yet.
     pub is_undecided: bool,
+    /// It goes on with its last choice, which its Lease has not confirmed.
+    pub is_assumed: bool,
     pub problem: Option<String>,
     pub expired_lease: Option<String>,
     /// When a Lease runs out, or a Pod has been ready for long enough.
@@ -66,10 +71,9 @@ pub struct PodBackend<'a> {
 
 /// `timers` takes the backend's times for the next decision.
 pub(super) fn evaluate<'a>(
-    view: View<'a>,
+    view: View<'a, '_>,
     name: &Text,
     rules: &PodRules,
-    published: &Published,
     timers: &mut Timers,
 ) -> PodBackend<'a> {
     let selected = view
@@ -81,29 +85,23 @@ pub(super) fn evaluate<'a>(
             .filter_map(|pod| view.cluster.pod(&pod.key))
             .map(|pod| judge(view, rules, pod))
             .collect(),
-        is_undecided: false,
-        problem: None,
-        expired_lease: None,
-        changes_at: None,
+        ..PodBackend::default()
     };
     if !rules.min_ready_time.is_zero() {
-        backend.hold_back_new_pods(view, name, rules.min_ready_time, published, timers);
+        backend.hold_back_new_pods(view, name, rules.min_ready_time, timers);
     }
-    // Whoever takes traffic keeps it. Among the others, the one that has been ready longest is next.
-    backend.candidates.sort_by_key(|it| {
-        let pod = it.pod;
-        (
-            it.exclusion.is_some(),
-            !it.serving,
-            !published.has_ready(pod),
-            !published.lists(pod),
-            pod.ready_changed,
-            &pod.key.name,
-        )
-    });
+    backend.rank(view.published);
     match (&rules.lease, rules.max_active) {
         (Some(lease), _) => {
-            backend.keep_leader(view, lease, published.backend == Some(name), published);
+            let ranked: Vec<_> = backend.candidates.iter().map(|it| &**it.pod).collect();
+            let election = Election {
+                view,
+                backend: name,
+                rules,
+                lease,
+                pods: &ranked,
+            };
+            backend.keep_leader(&election, timers);
         }
         (None, Some(most)) => backend.keep_at_most(most),
         (None, None) => {}
@@ -112,6 +110,12 @@ pub(super) fn evaluate<'a>(
         backend.problem = backend.missing_container();
     }
     backend
+}
+
+fn revision(pod: &Pod) -> Option<&Text> {
+    names::REVISIONS
+        .iter()
+        .find_map(|label| pod.labels.get(label))
 }
 
 fn judge<'a>(view: View, rules: &PodRules, pod: &'a Arc<Pod>) -> Candidate<'a> {
@@ -187,14 +191,8 @@ fn readiness(cluster: &Cluster, rules: &PodRules, pod: &Pod) -> Result<(), Exclu
 }
 
 impl PodBackend<'_> {
-    fn hold_back_new_pods(
-        &mut self,
-        view: View,
-        name: &Text,
-        wait: Duration,
-        published: &Published,
-        timers: &mut Timers,
-    ) {
+    fn hold_back_new_pods(&mut self, view: View, name: &Text, wait: Duration, timers: &mut Timers) {
+        let published = view.published;
         let now = view.now;
         for candidate in self.candidates.iter_mut().filter(|it| it.serving) {
             let pod = candidate.pod;
@@ -211,10 +209,10 @@ impl PodBackend<'_> {
                 now.instant + wait.saturating_sub(Duration::from_secs(age.unwrap_or(0)))
             };
             let available_at = match view.observed.timers.available_at.get(&key) {
+                // Another replica may have seen it turn ready before we did.
+                _ if published.has_ready(pod) => now.instant,
                 Some(&time) => time,
-                None if published.has_ready(pod) || (pod.terminating && published.lists(pod)) => {
-                    now.instant
-                }
+                None if pod.terminating && published.lists(pod) => now.instant,
                 None => by_its_condition(),
             };
             timers.available_at.insert(key, available_at);
@@ -226,64 +224,52 @@ impl PodBackend<'_> {
         }
     }
 
-    fn keep_leader(&mut self, view: View, name: &Text, is_active: bool, published: &Published) {
-        // Until the Lease is known the last choice stands, unless it was made without a Lease.
-        let has_chosen =
-            published.backend.is_some() && (!is_active || published.ready_pods.len() <= 1);
-        let last_choice = || {
-            let mut pods = self.candidates.iter().map(|it| it.pod);
-            pods.find(|pod| has_chosen && is_active && published.lists(pod))
-                .map(|pod| pod.key.name.clone())
-        };
-        let (leader, problem) = match view.observed.leases.get(name) {
-            None => {
-                self.is_undecided = true;
-                (last_choice(), None)
+    /// Whoever takes traffic keeps it. Next is the newest revision, which a rollout will not replace, and in that the
+    /// Pod that has been ready longest.
+    fn rank(&mut self, published: &Published) {
+        let mut began = HashMap::default();
+        let mut leaving = None;
+        for pod in self.candidates.iter().map(|it| it.pod) {
+            let first = began.entry(revision(pod)).or_insert(pod.created);
+            *first = pod.created.min(*first);
+            if pod.terminating {
+                leaving = revision(pod);
             }
-            Some(LeaseSight::Unreadable(why)) => {
-                self.is_undecided = !has_chosen;
-                (
-                    last_choice(),
-                    Some(format!("cannot read the Lease {name}: {why}")),
-                )
+        }
+        self.candidates.sort_by_cached_key(|it| {
+            let pod = it.pod;
+            (
+                it.exclusion.is_some(),
+                !it.serving,
+                !published.has_ready(pod),
+                !published.was_chosen(pod),
+                !published.lists(pod),
+                Reverse(began[&revision(pod)]),
+                revision(pod) == leaving,
+                pod.ready_changed,
+                &pod.key.name,
+            )
+        });
+    }
+
+    fn keep_leader(&mut self, election: &Election, timers: &mut Timers) {
+        let lease = election.lease;
+        let leader = election.leader(timers);
+        self.problem = leader.problem;
+        self.is_undecided = leader.is_undecided;
+        self.is_assumed = leader.is_assumed;
+        self.expired_lease = leader.expired_lease;
+        self.changes_at = earliest(self.changes_at, leader.changes_at);
+        for candidate in &mut self.candidates {
+            let key = &candidate.pod.key;
+            if leader.pod.is_none_or(|it| it.key != *key) {
+                candidate.is_listed = false;
+                candidate
+                    .exclusion
+                    .get_or_insert_with(|| Exclusion::NotLeader(lease.clone()));
+            } else if let (Some(why), false) = (&candidate.exclusion, leader.is_assumed) {
+                self.problem = Some(format!("{} holds the Lease {lease}, but {why}", key.name));
             }
-            Some(LeaseSight::Missing) => (None, Some(format!("there is no Lease {name}"))),
-            Some(LeaseSight::Seen { lease, .. }) if lease.holder.is_empty() => {
-                (None, Some(format!("nobody holds the Lease {name}")))
-            }
-            Some(sight @ LeaseSight::Seen { lease, .. }) if sight.is_expired(view.now.instant) => {
-                self.expired_lease = Some(lease.renewal());
-                (None, Some(format!("the Lease {name} has expired")))
-            }
-            Some(sight @ LeaseSight::Seen { lease, .. }) => {
-                self.changes_at = earliest(self.changes_at, sight.expires_at());
-                let holder = lease.pod_name();
-                match self.candidates.iter().find(|it| it.pod.key.name == holder) {
-                    Some(it) => (
-                        Some(it.pod.key.name.clone()),
-                        it.exclusion
-                            .as_ref()
-                            .map(|why| format!("{holder} holds the Lease {name}, but {why}")),
-                    ),
-                    None => (
-                        None,
-                        Some(format!(
-                            "the Lease {name} is held by {holder:.253}, which is no Pod that the selector matches"
-                        )),
-                    ),
-                }
-            }
-        };
-        self.problem = problem;
-        for other in self
-            .candidates
-            .iter_mut()
-            .filter(|it| Some(&it.pod.key.name) != leader.as_ref())
-        {
-            other.is_listed = false;
-            other
-                .exclusion
-                .get_or_insert_with(|| Exclusion::NotLeader(name.clone()));
         }
     }
 
@@ -357,8 +343,4 @@ impl PodBackend<'_> {
         })
         .collect()
     }
-}
-
-pub(super) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
-    one.into_iter().chain(other).min()
 }

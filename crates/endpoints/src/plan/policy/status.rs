@@ -3,14 +3,14 @@
 use std::fmt;
 
 use strum::IntoStaticStr;
-use trimtab_common::conditions::Editor;
+use trimtab_common::{conditions::Editor, text::one_line};
 
 use crate::model::{
-    policy::Policy,
+    names,
+    policy::{ACTIVATED, READY},
     policy_resource::{BackendStatus, EndpointPolicyStatus},
+    routing::Routing,
 };
-
-pub const READY: &str = "Ready";
 
 /// What a decision has to tell.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +19,23 @@ pub struct Report {
     pub active_backend: Option<String>,
     pub ready_endpoints: Option<usize>,
     pub backends: Vec<BackendStatus>,
+    /// Of the present spec.
     pub readiness: Readiness,
+    pub effect: Effect,
+}
+
+/// What the policy does to its Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The Service cannot have a policy.
+    None,
+    /// The policy has never been Ready.
+    NotYet,
+    InForce,
+    /// An earlier spec is in force.
+    LastGood,
+    /// No good spec is known, so endpoints are only withdrawn.
+    Remainder,
 }
 
 /// Each variant's name is a reason of the condition `Ready`.
@@ -37,11 +53,25 @@ pub enum Readiness {
         backend: String,
         problem: Option<String>,
     },
+    /// A spec on trial would take traffic from working endpoints, because a preferred backend falls short.
+    WouldFailOver {
+        backend: String,
+        problems: Vec<String>,
+    },
+    /// The last choice stands, and this keeps it from being verified.
+    Unverified(String),
+    ServiceConflict(String),
+    EndpointsNotOurs,
+    ForeignSlice {
+        name: String,
+        is_mirror: bool,
+    },
     WriteFailed(String),
     InvalidSpec(String),
     ServiceNotFound,
     ServiceHasSelector,
     ServiceIsExternalName,
+    ServiceIsReserved,
 }
 
 impl Readiness {
@@ -53,21 +83,26 @@ impl Readiness {
         self.into()
     }
 
-    /// Whether the policy's Leases and hosts are of any use.
-    pub fn is_in_force(&self) -> bool {
-        !matches!(
-            self,
-            Self::InvalidSpec(_)
-                | Self::ServiceNotFound
-                | Self::ServiceHasSelector
-                | Self::ServiceIsExternalName
-        )
-    }
-
-    /// Waiting is no fault of the whole policy: a backend that has one reports it.
+    /// Waiting is no fault of the whole policy: a backend that has one reports it. A mirrored slice is about to go.
     pub fn is_fault(&self) -> bool {
-        !self.holds() && !matches!(self, Self::Waiting { .. })
+        !self.holds()
+            && !matches!(
+                self,
+                Self::Waiting { .. }
+                    | Self::ForeignSlice {
+                        is_mirror: true,
+                        ..
+                    }
+            )
     }
+}
+
+/// What is said of a Service whose policy is in force, but has been deleted.
+pub fn missing_policy() -> String {
+    format!(
+        "the EndpointPolicy is gone, and its last good spec stays in force. Apply it again, or end it by labelling the Service {}=true",
+        names::FORGET_POLICY
+    )
 }
 
 impl fmt::Display for Readiness {
@@ -82,11 +117,21 @@ impl fmt::Display for Readiness {
             Self::FailingOpen(causes) => with_causes(f, "nothing is ready, so the last ready endpoints stay", causes),
             Self::NoReadyEndpoints(causes) | Self::AddressNotAllowed(causes) => with_causes(f, "no backend has a ready endpoint", causes),
             Self::Waiting { backend, problem } => {
-                let summary = format!("the endpoints stay as they are until the Lease, lookups or checks of backend {backend} have answered");
+                let summary = format!("the Lease, lookups or checks of backend {backend} have yet to answer");
                 with_causes(f, &summary, problem.as_slice())
             }
+            Self::WouldFailOver { backend, problems } => {
+                let summary = format!("a preferred backend has too few ready endpoints, so backend {backend} would take the traffic from endpoints that work");
+                with_causes(f, &summary, problems)
+            }
             Self::WriteFailed(why) => write!(f, "cannot write the Service's slices: {why}"),
-            Self::InvalidSpec(why) => write!(f, "{why}; the endpoints stay as they are"),
+            Self::Unverified(why) => write!(f, "the last choice stays while it is ready, but cannot be verified; {why}"),
+            Self::ServiceConflict(why) => write!(f, "the Service defeats the policy: {why}"),
+            Self::EndpointsNotOurs => write!(f, "somebody else wrote the Service's Endpoints, and it is left alone. Give the policy a second Service, or annotate this one {}=true to have that replaced", names::TAKE_OVER),
+            Self::ForeignSlice { name, is_mirror: false } => write!(f, "somebody else wrote the EndpointSlice {name}, which takes the Service's traffic too: delete it, and stop its writer"),
+            Self::ForeignSlice { name, is_mirror: true } => write!(f, "the EndpointSlice {name} takes the Service's traffic too, until the Endpoints that it mirrors is replaced or deleted"),
+            Self::InvalidSpec(why) => f.write_str(why),
+            Self::ServiceIsReserved => f.write_str("default/kubernetes leads to the API servers, and cannot have a policy"),
             Self::ServiceNotFound => f.write_str("there is no Service of this name"),
             Self::ServiceHasSelector => f.write_str("the Service has spec.selector, and is left alone: remove that, or run `trimtab-endpoints adopt`"),
             Self::ServiceIsExternalName => f.write_str("the Service is an ExternalName, which has no endpoints"),
@@ -95,33 +140,58 @@ impl fmt::Display for Readiness {
 }
 
 impl Report {
-    /// Where the endpoints stay as they are, so does what the status says of them.
-    pub fn without_choice(policy: &Policy, readiness: Readiness) -> Self {
-        let last = match readiness {
-            Readiness::ServiceNotFound
-            | Readiness::ServiceHasSelector
-            | Readiness::ServiceIsExternalName => &EndpointPolicyStatus::default(),
-            _ => &policy.status,
-        };
+    pub(super) fn describe(&mut self, routing: Option<&Routing>) {
+        self.active_backend = routing.map(|it| it.backend.to_string());
+        self.ready_endpoints = routing.map(Routing::count_ready);
+    }
+
+    /// Nothing of the decision has been published, so what `old` says of the endpoints is still true.
+    pub fn refused(self, why: String, old: &EndpointPolicyStatus) -> Self {
         Self {
-            generation: policy.generation,
-            active_backend: last.active_backend.clone(),
-            ready_endpoints: last.ready_endpoints.and_then(|count| count.try_into().ok()),
-            backends: last.backends.clone(),
-            readiness,
+            active_backend: old.active_backend.clone(),
+            ready_endpoints: old.ready_endpoints.and_then(|count| count.try_into().ok()),
+            readiness: Readiness::WriteFailed(why),
+            effect: Effect::None,
+            ..self
         }
+    }
+
+    /// The message of the condition `Ready`.
+    pub fn message(&self) -> String {
+        let effect = match self.effect {
+            Effect::None | Effect::InForce => "",
+            Effect::NotYet => ". The policy changes nothing until it is Ready",
+            Effect::LastGood => ". The last good spec stays in force until this one is Ready",
+            Effect::Remainder => {
+                ". The endpoints stay, except for Pods that are deleted or unready"
+            }
+        };
+        one_line(&format!("{}{effect}", self.readiness))
     }
 
     /// The status that takes the place of `old`.
     pub fn status(&self, old: &EndpointPolicyStatus, now: jiff::Timestamp) -> EndpointPolicyStatus {
         let mut conditions = old.conditions.clone();
         let readiness = &self.readiness;
-        Editor::new(&mut conditions, self.generation, now).set(
+        let mut editor = Editor::new(&mut conditions, self.generation, now);
+        editor.set(
             READY,
             readiness.holds(),
             readiness.reason(),
-            &readiness.to_string(),
+            &self.message(),
         );
+        if self.effect == Effect::InForce {
+            editor.set(
+                ACTIVATED,
+                true,
+                ACTIVATED,
+                "this generation has been in force",
+            );
+        }
+        // The Service has left it, so it has to pass a trial again.
+        if *readiness == Readiness::ServiceHasSelector {
+            editor.remove(ACTIVATED);
+        }
         EndpointPolicyStatus {
             observed_generation: self.generation,
             active_backend: self.active_backend.clone(),

@@ -1,16 +1,22 @@
-//! All that a policy's decision is made from.
+//! All that one version of a policy is evaluated from.
 
 use tokio::time::Instant;
 
-use super::observed::Observed;
+use super::{observed::Observed, published::Published};
 use crate::model::{Cluster, Service};
 
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct View<'a, 'b> {
     pub cluster: &'a Cluster,
-    pub service: &'a Service,
-    pub observed: &'a Observed,
+    /// As it counts under a policy.
+    pub service: &'b Service,
+    /// The Service itself sets `publishNotReadyAddresses`.
+    pub publishes_unready: bool,
+    pub published: &'b Published<'a>,
+    pub observed: &'b Observed,
     pub now: Now,
+    /// The rules are not in force yet, so what is published proves nothing about them.
+    pub is_trial: bool,
 }
 
 /// One moment, on both clocks.
@@ -19,4 +25,18 @@ pub struct Now {
     pub instant: Instant,
     /// For comparison with the times in objects.
     pub wall: jiff::Timestamp,
+}
+
+impl Now {
+    /// For the callers of the rules, which themselves read no clock.
+    pub fn read() -> Self {
+        Self {
+            instant: Instant::now(),
+            wall: jiff::Timestamp::now(),
+        }
+    }
+}
+
+pub(super) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    one.into_iter().chain(other).min()
 }

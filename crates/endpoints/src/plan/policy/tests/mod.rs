@@ -1,0 +1,6 @@
+mod backends;
+mod holders;
+mod losses;
+mod model;
+mod properties;
+mod trials;
