@@ -91,6 +91,24 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabEndpointPolicyNotReady", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabEndpointPolicyMissing
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_policies{job="trimtab-faulty", state="missing"}', values: 1x90}
+      - {series: 'trimtab_endpoints_policies{job="trimtab-well", state="missing"}', values: 0x87 1x2}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabEndpointPolicyMissing", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabServicesUnkept
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_services_unkept{job="trimtab-faulty"}', values: 0x86 1x3}
+      - {series: 'trimtab_endpoints_services_unkept{job="trimtab-well"}', values: 1x5 0x84}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabServicesUnkept", alertstate="firing", severity="critical"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabNodeOutageGuardHolds
     interval: 1m
     input_series:

@@ -1,9 +1,11 @@
 # What this chart adds to, or changes in, ../common/values.spec.yaml.
 reconciler:
+  guards: ^--reconciler=
   description: lease and master-count run a DaemonSet on control-plane Nodes, each Pod announcing its Node's address. static runs a Deployment.
   default: lease
   enum: [lease, master-count, static]
 securePort:
+  guards: ^--secure-port=
   description: The port on which the API servers listen.
   default: 6443
   minimum: 1
@@ -18,16 +20,20 @@ addresses:
   default: []
   items: {type: string, pattern: '^([A-Za-z0-9._-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$'}
 healthChecks:
+  guards: ^--health-checks=
   description: Turn it off, for static, where the Pods cannot reach what they publish.
   default: true
 dryRun:
+  guards: ^--dry-run$
   description: Only logs what it would write, with read-only rights.
   default: false
 authentication.clientCAFile:
+  guards: ^--client-ca-file=
   description: kube-apiserver's --client-ca-file on the Node. With either file, Trimtab keeps extension-apiserver-authentication too.
   default: ""
   pattern: &path ^(/[A-Za-z0-9._/-]+)?$
 authentication.requestHeaderClientCAFile:
+  guards: ^--requestheader-client-ca-file=
   description: kube-apiserver's --requestheader-client-ca-file on the Node. Its other --requestheader flags go in extraArgs.
   default: ""
   pattern: *path

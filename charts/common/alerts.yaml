@@ -86,8 +86,22 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} EndpointPolicies are not in force, or have no ready endpoint."
+          summary: "{{ $value }} EndpointPolicies are not in force, or their Services do not get the traffic that they should."
           runbook: docs/runbook.md#trimtabendpointpolicynotready
+      - alert: TrimtabEndpointPolicyMissing
+        expr: max by (namespace, job) (trimtab_endpoints_policies{job=~"trimtab-.*", state="missing"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Services follow an EndpointPolicy that has been deleted."
+          runbook: docs/runbook.md#trimtabendpointpolicymissing
+      - alert: TrimtabServicesUnkept
+        expr: max by (namespace, job) (trimtab_endpoints_services_unkept{job=~"trimtab-.*"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Trimtab is in a dry run, and nobody keeps the endpoints of {{ $value }} Services."
+          runbook: docs/runbook.md#trimtabservicesunkept
       - alert: TrimtabNodeOutageGuardHolds
         expr: max by (namespace, job) (trimtab_endpoints_node_outage_guard{job=~"trimtab-.*"}) > 0
         for: 0m

@@ -2,6 +2,8 @@
 # this file and the chart's own. An entry is a JSON schema whose type is that of its default.
 # `helm upgrade --reuse-values` leaves out every value that the installed release lacked. So mark a scalar that was added
 # after the first release `optional`, and have the templates do without it.
+# A value with `guards` must not be forgotten by an upgrade: see templates/_upgrade.tpl. In a chart's own file that is a
+# pattern for the arguments that it makes. Its default is left out of values.yaml, so the templates supply it.
 enabled:
   description: For use as a subchart. With false, nothing is installed.
   default: true
@@ -40,6 +42,7 @@ apiServers:
   default: []
   items: {type: string, pattern: '^(https://)?[A-Za-z0-9.:\[\]-]+(/[A-Za-z0-9._~/-]+)?/?$'}
 kubeconfig.secretName:
+  guards: true
   description: A Secret with the kubeconfig of another cluster to control, such as a hosted one. No RBAC or CRD is then installed here.
   default: ""
   pattern: ^[a-z0-9.-]{0,253}$
@@ -108,6 +111,7 @@ securityContext:
   description: The container's, in the same way.
   default: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 extraArgs:
+  guards: true
   description: More flags, each as --name=value.
   default: []
   items: {type: string}
@@ -127,6 +131,7 @@ rbac.create:
   description: Grants the ServiceAccount what the other values need, and no more.
   default: true
 rbac.user:
+  guards: true
   description: For a hosted cluster. Installs no Pods, only the rights and any CRDs, and grants those rights to this user.
   default: ""
   optional: true

@@ -1,5 +1,6 @@
 # What this chart adds to, or changes in, ../common/values.spec.yaml.
 serviceClusterIPRange:
+  guards: ^--service-cluster-ip-range=
   description: "The API servers' --service-cluster-ip-range: one range, or one of each family. Empty leaves the default ServiceCIDR to them."
   default: []
   maxItems: 2
@@ -8,6 +9,7 @@ crds.install:
   description: Creates the ServiceCIDRPool CRD if the cluster lacks it. The chart never changes or deletes a CRD.
   default: false
 dryRun:
+  guards: ^--dry-run$
   description: Only logs what it would write, with read-only rights.
   default: false
 resources:

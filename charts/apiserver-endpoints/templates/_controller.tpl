@@ -1,21 +1,24 @@
 {{- define "trimtab-apiserver-endpoints.pod" -}}
-{{- $static := eq .Values.reconciler "static" }}
+{{- $reconciler := .Values.reconciler | default "lease" }}
+{{- $port := .Values.securePort | default 6443 | int }}
+{{- $checks := ne (toString .Values.healthChecks) "false" }}
+{{- $static := eq $reconciler "static" }}
 {{- if ne $static (not (empty .Values.addresses)) }}
 {{- fail "addresses is required when reconciler is static, and must be empty otherwise" }}
 {{- end }}
-{{- if ne (eq .Values.reconciler "master-count") (gt (int .Values.apiServerCount) 0) }}
+{{- if ne (eq $reconciler "master-count") (gt (int .Values.apiServerCount) 0) }}
 {{- fail "apiServerCount is required when reconciler is master-count, and must be 0 otherwise" }}
 {{- end }}
-{{- if not (or $static .Values.healthChecks) }}
+{{- if not (or $static $checks) }}
 {{- fail "healthChecks can be false only when reconciler is static" }}
 {{- end }}
-{{- $files := dict "client-ca-file" .Values.authentication.clientCAFile "requestheader-client-ca-file" .Values.authentication.requestHeaderClientCAFile -}}
+{{- $files := dict "client-ca-file" (.Values.authentication).clientCAFile "requestheader-client-ca-file" (.Values.authentication).requestHeaderClientCAFile -}}
 # The Pod network may need the Service that this controller keeps, unless that is another cluster's.
 hostNetwork: {{ not (and $static .Values.kubeconfig.secretName) }}
 daemonSet: {{ not $static }}
 args:
-  - --reconciler={{ .Values.reconciler }}
-  - --secure-port={{ int .Values.securePort }}
+  - --reconciler={{ $reconciler }}
+  - --secure-port={{ $port }}
   {{- range .Values.addresses }}
   - {{ print "--address=" . | quote }}
   {{- else }}
@@ -24,7 +27,7 @@ args:
   {{- with int .Values.apiServerCount }}
   - --apiserver-count={{ . }}
   {{- end }}
-  {{- if not .Values.healthChecks }}
+  {{- if not $checks }}
   - --health-checks=false
   {{- end }}
   {{- if .Values.dryRun }}
@@ -42,9 +45,9 @@ apiServers:
   - {{ quote . }}
   {{- end }}
   {{- range .Values.addresses }}
-  - "https://{{ if contains ":" . }}[{{ . }}]{{ else }}{{ . }}{{ end }}:{{ int $.Values.securePort }}"
+  - "https://{{ if contains ":" . }}[{{ . }}]{{ else }}{{ . }}{{ end }}:{{ $port }}"
   {{- else }}
-  - "https://[$(HOST_IP)]:{{ int .Values.securePort }}"
+  - "https://[$(HOST_IP)]:{{ $port }}"
   {{- end }}
 {{- end }}
 {{- if not $static }}
@@ -64,8 +67,9 @@ volumeMounts:
 {{- end }}
 
 {{- define "trimtab-apiserver-endpoints.rules" -}}
-{{- $static := eq .Values.reconciler "static" }}
-{{- $authentication := values .Values.authentication | compact -}}
+{{- $reconciler := .Values.reconciler | default "lease" }}
+{{- $static := eq $reconciler "static" }}
+{{- $authentication := .Values.authentication | default dict | values | compact -}}
 - {namespace: default, apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get, list, watch]}
 - {namespace: default, apiGroups: [""], resources: [endpoints], resourceNames: [kubernetes], verbs: [list, watch]}
 - {namespace: default, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes, kubernetes-trimtab], verbs: [list, watch]}

@@ -3,6 +3,7 @@ The ServiceAccount and its roles. A chart defines "<its name>.rules": a list of 
 unless it is for the whole cluster.
 */}}
 {{- define "trimtab.rbac" -}}
+{{- include "trimtab.refuseForgottenValues" . }}
 {{- if and .Values.serviceAccount.create (not .Values.rbac.user) }}
 ---
 apiVersion: v1

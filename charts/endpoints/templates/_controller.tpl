@@ -1,11 +1,21 @@
+{{- define "trimtab-endpoints.mode" -}}
+{{ .Values.mode | default "dry-run" }}
+{{- end }}
+
+{{- define "trimtab-endpoints.controllers" -}}
+{{ .Values.controllers | default (list "endpoints" "endpointslice" "mirroring") | join "," }}
+{{- end }}
+
 {{- define "trimtab-endpoints.pod" -}}
-{{- if and (eq .Values.mode "annotated") (not (without .Values.controllers "mirroring")) }}
+{{- $mode := include "trimtab-endpoints.mode" . }}
+{{- $controllers := include "trimtab-endpoints.controllers" . | splitList "," }}
+{{- if and (eq $mode "annotated") (not (without $controllers "mirroring")) }}
 {{- fail "controllers: mirroring alone has nothing to do in mode annotated" }}
 {{- end -}}
 args:
-  - {{ if eq .Values.mode "dry-run" }}--dry-run{{ else }}--services={{ .Values.mode }}{{ end }}
-  - --controllers={{ join "," .Values.controllers }}
-  - --max-endpoints-per-slice={{ int .Values.maxEndpointsPerSlice }}
+  - {{ if eq $mode "dry-run" }}--dry-run{{ else }}--services={{ $mode }}{{ end }}
+  - --controllers={{ join "," $controllers }}
+  - --max-endpoints-per-slice={{ int (.Values.maxEndpointsPerSlice | default 100) }}
   {{- range .Values.externalCIDRs }}
   - {{ print "--external-cidr=" . | quote }}
   {{- end }}
@@ -18,9 +28,11 @@ args:
 {{- end }}
 
 {{- define "trimtab-endpoints.rules" -}}
-{{- $endpoints := has "endpoints" .Values.controllers }}
-{{- $slices := has "endpointslice" .Values.controllers }}
-{{- $mirroring := and (has "mirroring" .Values.controllers) (ne .Values.mode "annotated") -}}
+{{- $mode := include "trimtab-endpoints.mode" . }}
+{{- $controllers := include "trimtab-endpoints.controllers" . | splitList "," }}
+{{- $endpoints := has "endpoints" $controllers }}
+{{- $slices := has "endpointslice" $controllers }}
+{{- $mirroring := and (has "mirroring" $controllers) (ne $mode "annotated") -}}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 {{- if or $endpoints $slices }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -40,8 +52,10 @@ args:
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- end }}
 
-{{- if ne .Values.mode "dry-run" }}
+{{- if ne $mode "dry-run" }}
 {{ include "trimtab.electionRules" . }}
+# A standby watches the leader's renewals.
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab-endpoints], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- if or $endpoints $slices }}
 # A new leader reads past its cache before it takes traffic from a Pod.
@@ -55,6 +69,9 @@ args:
 {{- end }}
 {{- if $slices }}
 - {apiGroups: [trimtab.dev], resources: [endpointpolicies/status], verbs: [patch]}
+# For the condition and the Lease that the admission policies read.
+- {apiGroups: [""], resources: [services/status], verbs: [patch]}
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab-endpoints-in-use], verbs: [get, patch]}
 {{- end }}
 # For clusters that police owner references.
 {{- if $slices }}

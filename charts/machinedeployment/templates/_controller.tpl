@@ -48,7 +48,7 @@ args:
 
 {{/* No Secret, and no right to create or delete a Machine. */}}
 {{- define "trimtab-machinedeployment.safeguardRules" -}}
-{{- $scope := printf "namespace: %q" .Values.watchNamespace }}
+{{- $scope := printf "namespace: %q" (.Values.watchNamespace | default "") }}
 {{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
 {{- $providers := printf `%s, apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"]` $scope -}}
 - { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters], verbs: [list, watch]}
@@ -68,7 +68,7 @@ args:
 {{- end }}
 
 {{- define "trimtab-machinedeployment.machineRules" -}}
-{{- $scope := printf "namespace: %q" .Values.watchNamespace }}
+{{- $scope := printf "namespace: %q" (.Values.watchNamespace | default "") }}
 {{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
 {{- $addons := printf "%s, apiGroups: [addons.cluster.x-k8s.io]" $scope }}
 {{- $controlPlanes := printf `%s, apiGroups: [controlplane.cluster.x-k8s.io], resources: ["*"]` $scope }}

@@ -85,7 +85,17 @@ fn explanation(schema: &Value) -> String {
     let choices = choices
         .map(|choices| format!(" One of {choices}."))
         .unwrap_or_default();
-    format!("{}{choices}", text(&schema["description"]))
+    let guard = if is_guarded(schema) {
+        " An upgrade that forgets it is refused."
+    } else {
+        ""
+    };
+    format!("{}{choices}{guard}", text(&schema["description"]))
+}
+
+/// Such a value is left out of `values.yaml`, so that the templates can tell whether it was given.
+fn is_guarded(schema: &Value) -> bool {
+    !schema["guards"].is_null()
 }
 
 fn values(entries: &[Entry]) -> anyhow::Result<String> {
@@ -103,16 +113,21 @@ fn values(entries: &[Entry]) -> anyhow::Result<String> {
             file.push('\n');
         }
         for (depth, parent) in parents.iter().enumerate().skip(kept) {
-            writeln!(file, "{}{parent}:", "  ".repeat(depth))?;
+            let prefix = format!("{}.", parents[..=depth].join("."));
+            let mut children = entries.iter().filter(|it| it.0.starts_with(&prefix));
+            let comment = if children.all(|it| is_guarded(&it.1)) {
+                "# "
+            } else {
+                ""
+            };
+            writeln!(file, "{}{comment}{parent}:", "  ".repeat(depth))?;
         }
-        let entry = format!(
-            "# {}\n{}",
-            explanation(schema),
-            serde_yaml::to_string(&json!({ key: schema["default"] }))?
-        );
-        entry
-            .lines()
-            .try_for_each(|line| writeln!(file, "{}{line}", "  ".repeat(parents.len())))?;
+        let indent = "  ".repeat(parents.len());
+        writeln!(file, "{indent}# {}", explanation(schema))?;
+        let comment = if is_guarded(schema) { "# " } else { "" };
+        for line in serde_yaml::to_string(&json!({ key: schema["default"] }))?.lines() {
+            writeln!(file, "{indent}{comment}{line}")?;
+        }
         open = parents;
     }
     Ok(file)
@@ -134,7 +149,8 @@ fn schema(entries: &[Entry]) -> Value {
         };
         // `null` removes a value. That empties a list or a map, but would leave a template without a scalar.
         let is_required = (!["array", "object"].contains(&kind) || schema["minItems"].is_number())
-            && schema["optional"] != true;
+            && schema["optional"] != true
+            && !is_guarded(schema);
         let leaf = path.split('.').fold(&mut root, |parent, key| {
             *parent = merged(parent.take(), closed.clone());
             let mut required = parent["required"].as_array().cloned().unwrap_or_default();
@@ -144,8 +160,13 @@ fn schema(entries: &[Entry]) -> Value {
             }
             &mut parent["properties"][key]
         });
-        *leaf = merged(schema.clone(), json!({ "optional": null }));
-        leaf["type"] = kind.into();
+        *leaf = merged(schema.clone(), json!({ "optional": null, "guards": null }));
+        // Helm drops a null only where it removes a default.
+        leaf["type"] = if is_guarded(schema) {
+            json!([kind, "null"])
+        } else {
+            kind.into()
+        };
     }
     root
 }

@@ -28,12 +28,12 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
         release.upgrade(&json!({ "clusterController": true, "watchNamespace": cluster.new_namespace("narrow").namespace(), "clusterNames": ["c", "hosted"] }));
         roll_machines(&release, "narrow", Scope::Clusters);
 
-        release.upgrade(&json!({ "allControllers": true, "crds": { "install": true }, "watchNamespace": cluster.new_namespace("whole").namespace(), "clusterNames": [] }));
+        release.upgrade(&json!({ "allControllers": true, "clusterController": false, "crds": { "install": true }, "watchNamespace": cluster.new_namespace("whole").namespace(), "clusterNames": [] }));
         cluster.wait_for_crds();
         cluster.wait_for_hold();
         roll_machines(&release, "whole", Scope::All);
 
-        release.upgrade(&json!({ "dryRun": true }));
+        release.upgrade(&json!({ "dryRun": true, "allControllers": false, "watchNamespace": "" }));
         let audit = Audit::begin(&release);
         let trimtab = release.run_pod();
         trimtab.wait_idle();

@@ -1,5 +1,6 @@
 //! The charts and the monitoring files, with the real Helm and the real Prometheus.
 
+mod accidents;
 mod crds;
 mod hosted;
 mod machines;

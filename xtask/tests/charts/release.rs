@@ -57,8 +57,29 @@ impl<'a> Release<'a> {
             .unwrap();
     }
 
+    pub fn try_uninstall(&self) -> Output {
+        let args = ["uninstall", self.chart, "--namespace", NAMESPACE];
+        helm(Some(self.cluster), &args, &Value::Null)
+    }
+
+    pub fn try_upgrade(&self, flags: &[&str]) -> Output {
+        let path = format!("charts/{}", self.chart);
+        let args = ["upgrade", self.chart, &path, "--namespace", NAMESPACE];
+        helm(Some(self.cluster), &[&args, flags].concat(), &Value::Null)
+    }
+
+    /// Runs a subcommand as an administrator.
+    pub fn command(&self, args: &[&str]) -> Output {
+        let mut command =
+            Command::new(tools::target_dir().join(format!("debug/trimtab-{}", self.chart)));
+        run(command
+            .args(args)
+            .arg("--kubeconfig")
+            .arg(self.cluster.kubeconfig("admin")))
+    }
+
     pub fn uninstall(self) {
-        self.helm("uninstall", &[], &Value::Null);
+        self.try_uninstall().succeeded();
         let kinds = WORKLOADS.into_iter().chain([
             SERVICE,
             SERVICE_ACCOUNT,

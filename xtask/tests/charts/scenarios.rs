@@ -71,6 +71,15 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
                 usize::from(values["mode"] == "all")
             );
         }
+        assert!(release.try_uninstall().stderr.contains("would freeze"));
+        release.upgrade(&json!({ "mode": "dry-run" }));
+        for namespace in ["annotated", "all"] {
+            let ns = cluster.within(namespace);
+            ns.list(SERVICE)
+                .iter()
+                .for_each(|it| ns.delete(SERVICE, name(it)));
+        }
+        release.command(&["release", "--all", "-A"]).succeeded();
         release.uninstall();
     });
 }
@@ -121,6 +130,8 @@ fn keep_endpoints(release: &Release, mode: &str, unseen: &[&str]) {
         eventually(counts, [1, 1, usize::from(mode == "all")]);
     };
     ns.create(SERVICE, bare_service("led"));
+    ns.create(POD, pod("led-1", "led", "n1", "10.1.0.2"));
+    ns.create(LEASE, lease("led", "led-1"));
     ns.create(
         ENDPOINT_POLICY,
         pod_policy("led", json!({ "leaderLease": "led" })),
@@ -186,7 +197,7 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
         fs::write(&ca, pki::Authority::new("added").pem()).unwrap();
         for mode in [
             json!({ "reconciler": "master-count", "apiServerCount": 1, "authentication": { "clientCAFile": ca } }),
-            json!({ "reconciler": "static", "addresses": [host(2)] }),
+            json!({ "reconciler": "static", "addresses": [host(2)], "authentication": { "clientCAFile": "" } }),
         ] {
             release.upgrade(&merged(
                 json!({ "apiServers": [cluster.servers[0].url()] }),
@@ -221,7 +232,7 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
             default.patch(SLICE, "kubernetes", json!({ "endpoints": [] }));
             await_list();
             let mut kept = vec![(default.clone(), SERVICE, "kubernetes")];
-            if !mode["authentication"].is_null() {
+            if mode["reconciler"] == "master-count" {
                 kept.push((
                     cluster.within("kube-system"),
                     CONFIG_MAP,
@@ -256,7 +267,7 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
             audit.expect(&[]);
         }
 
-        release.upgrade(&json!({ "dryRun": true }));
+        release.upgrade(&json!({ "dryRun": true, "reconciler": "lease" }));
         let audit = Audit::begin(&release);
         let _trimtab = release.run_pod();
         audit.expect_read_only();
@@ -328,7 +339,7 @@ fn servicecidr_bootstrap_grows_a_range_that_outlives_it() {
         assert!(trimtab.terminate().success());
         audit.expect(&[]);
 
-        release.upgrade(&json!({ "dryRun": true }));
+        release.upgrade(&json!({ "dryRun": true, "serviceClusterIPRange": [] }));
         let audit = Audit::begin(&release);
         let _trimtab = release.run_pod();
         audit.expect_read_only();

@@ -50,7 +50,8 @@ fn a_wrong_value_fails_by_name() {
 
 /// Every value that takes text, with `text` in each place where it can stand.
 fn with_text(schema: &Value, path: &str, text: &str) -> Vec<(String, Value)> {
-    let value = match (schema["type"].as_str(), &schema["items"]) {
+    let kind = schema["type"].get(0).unwrap_or(&schema["type"]);
+    let value = match (kind.as_str(), &schema["items"]) {
         (Some("object"), _) if schema["default"].is_null() => {
             let properties = schema["properties"].as_object().into_iter().flatten();
             let inner = |(key, schema): (&String, _)| {

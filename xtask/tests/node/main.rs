@@ -91,6 +91,8 @@ fn take_over_all_services_and_hand_them_back(site: &mut Site) {
     site.roll();
 
     site.restart_kcm("*");
+    set_mode(site, "annotated");
+    site.trimtab_endpoints(&["release", "--all", "-A"]);
     site.uninstall("endpoints");
     site.roll();
     requests.assert_none_lost();

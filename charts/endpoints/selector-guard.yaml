@@ -1,0 +1,1 @@
+../../manifests/selector-guard.yaml
