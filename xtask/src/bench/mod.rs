@@ -6,6 +6,7 @@ mod control_plane;
 mod cut_over;
 mod endpoints;
 mod hard_cases;
+mod leader_death;
 mod lost_requests;
 mod machinedeployment;
 mod planner;
@@ -56,6 +57,8 @@ enum Benchmark {
     Rates,
     /// Requests lost through kube-proxy as Pods that stop at once are rolled, beside stock kube-controller-manager
     LostRequests,
+    /// The delay and the requests lost as a leader is killed or frozen, beside stock kube-controller-manager; and `release --all`
+    LeaderDeath,
     /// Memory, CPU, start and delay beside kube-controller-manager
     Endpoints,
     /// Six cases that are hard on an endpoints controller, beside kube-controller-manager
@@ -105,6 +108,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::Rates => rates::run(args.runs)?,
             Benchmark::LostRequests if network::is_private() => lost_requests::run(args.runs)?,
             Benchmark::LostRequests => in_private_network("lost-requests", args)?,
+            Benchmark::LeaderDeath if network::is_private() => leader_death::run(args.runs),
+            Benchmark::LeaderDeath => in_private_network("leader-death", args)?,
             Benchmark::Endpoints => endpoints::run(args)?,
             Benchmark::HardCases => hard_cases::run(args)?,
             Benchmark::WideEndpoints => wide_endpoints::run(args.runs)?,

@@ -54,7 +54,13 @@ impl Churn {
         let shop = cluster.new_namespace("shop");
         let fleet = Client::new(&site.bystander).new_namespace("fleet");
         (0..APPS).for_each(|number| drop(shop.create(SERVICE, lasting_service(number, &mut rng))));
+        shop.create(LEASE, lease("led", ""));
         create_policies(&shop);
+        for (name, ..) in policies() {
+            let headless =
+                json!({ "spec": { "clusterIP": "None", "ipFamilyPolicy": "SingleStack" } });
+            shop.create(SERVICE, merged(bare_service(name), headless));
+        }
         let provider = Provider::start(cluster, &fleet);
         let kubeconfig = std::fs::read(&site.bystander).expect("a kubeconfig");
         fleet.patch(
@@ -112,22 +118,18 @@ pub fn recreate(cluster: &Cluster, rng: &mut Rng) {
         .delete(DEPLOYMENT, name(&deployment(rng.usize(..DEPLOYMENTS))));
 }
 
-/// The Service `led` follows a Lease among the Pods of `app-0`, and `single` has one Pod of `app-1` at a time.
-fn create_policies(shop: &Client) {
-    shop.create(LEASE, lease("led", ""));
-    for (name, app, rules) in [
+/// Each policy's name, app and rules: `led` follows a Lease, and `single` has one Pod at a time.
+pub fn policies() -> [(&'static str, &'static str, Value); 2] {
+    [
         ("led", "app-0", json!({ "leaderLease": "led" })),
         ("single", "app-1", json!({ "maxActive": 1 })),
-    ] {
+    ]
+}
+
+pub fn create_policies(shop: &Client) {
+    for (name, app, rules) in policies() {
         let selector = json!({ "selector": { "matchLabels": { "app": app } } });
         shop.create(ENDPOINT_POLICY, pod_policy(name, merged(selector, rules)));
-        shop.create(
-            SERVICE,
-            merged(
-                bare_service(name),
-                json!({ "spec": { "clusterIP": "None" } }),
-            ),
-        );
     }
 }
 

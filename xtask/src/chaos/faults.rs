@@ -1,4 +1,4 @@
-//! The faults. A round has one for the control plane and one for each controller, all at once.
+//! The faults. A round has a loss, and one for the control plane and one for each controller, all at once.
 
 use std::{fmt, thread::sleep, time::Duration};
 
@@ -12,7 +12,9 @@ use trimtab_lab::{
 };
 
 use super::{
-    churn, objects,
+    churn,
+    losses::Loss,
+    objects,
     observer::Observer,
     promise::Trial,
     site::{LONG_LIVED, Site, slow_plugin},
@@ -93,6 +95,7 @@ impl Sequel {
 }
 
 pub struct Round {
+    loss: Loss,
     of_cluster: OfCluster,
     of_controllers: [OfController; CONTROLLERS.len()],
     length: Duration,
@@ -102,7 +105,9 @@ impl Round {
     pub fn choose(rng: &mut Rng) -> Self {
         let of_cluster = OfCluster::value_variants();
         let of_controller = OfController::value_variants();
+        let losses = Loss::value_variants();
         Self {
+            loss: losses[rng.usize(..losses.len())],
             of_cluster: of_cluster[rng.usize(..of_cluster.len())],
             of_controllers: CONTROLLERS.map(|_| of_controller[rng.usize(..of_controller.len())]),
             // Well within a Lease's 15 s, or past them.
@@ -118,7 +123,7 @@ impl Round {
         self.of_controllers
             .map(|it| format!("{it:?}"))
             .into_iter()
-            .chain([format!("{:?}", self.of_cluster)])
+            .chain([format!("{:?}", self.of_cluster), format!("{:?}", self.loss)])
     }
 
     /// Gives how long it took until each controller was right or unready, if the round is one that checks that.
@@ -129,6 +134,7 @@ impl Round {
         rng: &mut Rng,
         bound: Duration,
     ) -> anyhow::Result<Option<Duration>> {
+        self.loss.inject(&site.cluster)?;
         let targets = self.of_controllers.iter().zip(CONTROLLERS);
         let mut sequels: Vec<_> = targets
             .map(|(fault, controller)| fault.inject(site, controller, rng.fork()))
@@ -160,6 +166,7 @@ impl Round {
             .for_each(|step| step(site));
         site.cluster.servers.iter().for_each(ApiServer::wait_ready);
         site.await_recovery();
+        self.loss.heal(&site.cluster);
         if let Some(trial) = trial {
             trial.end(site, observer);
         }
@@ -169,7 +176,11 @@ impl Round {
 
 impl fmt::Display for Round {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "for {:>3?}: {:?}", self.length, self.of_cluster)?;
+        write!(
+            f,
+            "for {:>3?}: {:?}, {:?}",
+            self.length, self.loss, self.of_cluster
+        )?;
         CONTROLLERS
             .iter()
             .zip(self.of_controllers)

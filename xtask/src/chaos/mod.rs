@@ -2,6 +2,7 @@
 
 mod churn;
 mod faults;
+mod losses;
 mod objects;
 mod observer;
 mod promise;
@@ -56,6 +57,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "kube-apiserver",
             "kube-controller-manager",
             "kubectl",
+            "helm",
         ])?;
         let mut in_private_network = network::private_self();
         cargo::build(false)?;
@@ -95,6 +97,7 @@ fn inject(
     duration: Duration,
     bound: Duration,
 ) -> anyhow::Result<()> {
+    losses::prepare(&site.cluster);
     let started = Instant::now();
     let mut tally = BTreeMap::<_, usize>::new();
     while started.elapsed() < duration {

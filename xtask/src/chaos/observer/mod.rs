@@ -35,8 +35,10 @@ struct History {
     withdrawn: HashSet<(String, String)>,
     /// By UID: every address that an Endpoints has listed.
     listed: HashMap<String, HashSet<String>>,
-    /// Every name that has held an application's Lease.
-    holders: HashSet<String>,
+    /// By name: the rules of each policy's one backend. They outlive their policies.
+    policies: HashMap<String, Value>,
+    /// Each name that has held the application's Lease, in order, from the last one that was published.
+    holders: Vec<String>,
     counts: BTreeMap<&'static str, usize>,
     violations: Vec<String>,
 }
@@ -169,7 +171,7 @@ impl History {
         let (kind, old) = stored.unwrap_or_else(|| (text(&new["kind"]).to_owned(), Value::Null));
         if kind == "Lease" && key.contains("/shop/") {
             self.holders
-                .insert(text(&new["spec"]["holderIdentity"]).into());
+                .push(text(&new["spec"]["holderIdentity"]).into());
         }
         if ["", "Lease", "Event"].contains(&&*kind) {
             return;
@@ -195,8 +197,12 @@ impl History {
                 );
                 return drop(self.pods.insert(uid(new).into(), facts));
             }
+            "EndpointPolicy" if !new.is_null() => {
+                let rules = new["spec"]["backends"][0]["pods"].clone();
+                return drop(self.policies.insert(name(new).into(), rules));
+            }
             "Service" => {
-                let selector = match self.policy_named(name(new)) {
+                let selector = match self.policies.get(name(new)) {
                     Some(rules) => &rules["selector"]["matchLabels"],
                     None => &new["spec"]["selector"],
                 };
@@ -257,14 +263,8 @@ impl History {
             .collect()
     }
 
-    /// The rules of the policy's one backend.
-    fn policy_named(&self, service: &str) -> Option<&Value> {
-        let policy = self.all("EndpointPolicy").find(|it| name(it) == service)?;
-        Some(&policy["spec"]["backends"][0]["pods"])
-    }
-
     fn policy_of(&self, service: &str) -> Option<&Value> {
-        self.policy_named(name(self.find("Service", service)?))
+        self.policies.get(name(self.find("Service", service)?))
     }
 
     fn check_policy(
@@ -284,11 +284,16 @@ impl History {
         {
             return self.check_slice(service, before, slice);
         }
-        let listed = items(&slice["endpoints"]).map(|it| text(&it["targetRef"]["name"]));
-        listed
-            .filter(|pod| !self.holders.contains(*pod))
-            .map(|pod| format!("{pod} is published, but never held the Lease"))
-            .collect()
+        let mut faults = Vec::new();
+        for pod in items(&slice["endpoints"]).map(|it| text(&it["targetRef"]["name"])) {
+            match self.holders.iter().position(|it| it == pod) {
+                Some(position) => drop(self.holders.drain(..position)),
+                None => faults.push(format!(
+                    "{pod} is published, but has not held the Lease since the last Pod that was"
+                )),
+            }
+        }
+        faults
     }
 
     fn check_mirrored_slice(&self, endpoints: &str, slice: &Value) -> Vec<String> {

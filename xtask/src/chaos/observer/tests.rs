@@ -32,6 +32,10 @@ fn led_slice(pods: &[&str]) -> Value {
     )
 }
 
+fn held_by(holder: &str) -> Value {
+    object("Lease", "l", "", fixtures::lease("l", holder))
+}
+
 fn deleting(object: Value) -> Value {
     merged(
         object,
@@ -108,7 +112,16 @@ fn each_rule_can_fail() {
             "never listed it",
         ),
         (vec![led_slice(&["p", "q"])], "two Pods are ready"),
-        (vec![led_slice(&["p"])], "never held the Lease"),
+        (vec![led_slice(&["p"])], "has not held the Lease"),
+        (
+            vec![
+                held_by("p"),
+                held_by("q"),
+                led_slice(&["q"]),
+                led_slice(&["p"]),
+            ],
+            "has not held the Lease",
+        ),
         (vec![range("b", "10.96.0.0/24")], "it overlaps"),
         (vec![json!("a")], "10.96.0.1 is in use"),
         (vec![machine("m2"), machine("m3")], "it makes 3 Machines"),
@@ -122,10 +135,10 @@ fn each_rule_can_fail() {
                 .as_str()
                 .map_or((name(write), write), |name| (name, &Value::Null));
             // A policy is named like its Service.
-            let folder = if write["kind"] == "EndpointPolicy" {
-                "policies"
-            } else {
-                "default"
+            let folder = match text(&write["kind"]) {
+                "EndpointPolicy" => "policies",
+                "Lease" => "shop",
+                _ => "default",
             };
             history.apply(1, &format!("/{folder}/{name}"), new);
         }
