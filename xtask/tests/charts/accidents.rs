@@ -131,9 +131,10 @@ fn neither_a_selector_nor_an_uninstall_gets_past_a_service_that_follows_a_policy
             &release.try_uninstall(),
             "trimtab-endpoints release --all -A",
         );
-        release
+        let notes = release
             .try_upgrade(&["--reuse-values", "--set=mode=dry-run"])
             .succeeded();
+        assert!(notes.contains("their endpoints are now frozen"), "{notes}");
         assert_refused(
             &release.try_uninstall(),
             "trimtab-endpoints release --all -A",

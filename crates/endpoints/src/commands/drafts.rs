@@ -46,14 +46,25 @@ impl Drafts {
         manifests::refuse_near_miss(&object, "EndpointPolicy", API_VERSION)?;
         let is_service = object["kind"] == "Service" && object["apiVersion"] == "v1";
         if !is_service && object["kind"] != "EndpointPolicy" {
+            let is_ours = object["apiVersion"]
+                .as_str()
+                .is_some_and(|it| it.starts_with("trimtab.dev/"));
+            let kind = &object["kind"];
+            ensure!(
+                !is_ours || kind == "RolloutPolicy" || kind == "ServiceCIDRPool",
+                "kind is {kind}: expected EndpointPolicy"
+            );
             return Ok(());
         }
+        refuse_empty_limits(&object)?;
         let key = key_of(&object, namespace, api.namespace())?;
         drop_nulls(&mut object);
         object["metadata"]["namespace"] = (*key.namespace).into();
         if is_service {
-            self.services
-                .push(service_from(key, serde_json::from_value(object)?));
+            self.services.push(service_from(
+                key,
+                serde_json::from_slice(&serde_json::to_vec(&object)?)?,
+            ));
             return Ok(());
         }
         ensure!(
@@ -102,6 +113,20 @@ fn key_of(object: &Value, flag: Option<&str>, default: &str) -> anyhow::Result<K
         ensure!(is_object_name(text), "{text:?} cannot be a name");
     }
     Ok(Key::new(namespace, name))
+}
+
+/// An unset value of a template leaves one. The API server drops it, and every Pod then takes traffic.
+fn refuse_empty_limits(policy: &Value) -> anyhow::Result<()> {
+    for backend in policy["spec"]["backends"].as_array().into_iter().flatten() {
+        for field in ["leaderLease", "maxActive"] {
+            let is_empty = backend["pods"].get(field).is_some_and(Value::is_null);
+            ensure!(
+                !is_empty,
+                "{field} has no value, and would be dropped: give it one, or leave it out"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The API server takes a null for a field that is left out.

@@ -16,7 +16,9 @@ use super::{
 use crate::{
     NAME,
     model::{
-        Cluster, Family, PodSource, Service, collections::SERVICES, policy::Rules,
+        Cluster, Family, PodSource, Service,
+        collections::{POLICIES, SERVICES},
+        policy::Rules,
         policy_resource::EndpointPolicyStatus,
     },
     plan::{
@@ -24,7 +26,7 @@ use crate::{
         needs::NeededKinds,
         outage::GuardSettings,
         policy::{
-            self, AllowedRanges, Now, View,
+            self, AllowedRanges, Now, Versions, View,
             observed::{CheckResults, LookupFailure, Observed},
             published::Published,
             status::Readiness,
@@ -84,6 +86,10 @@ pub async fn run(
     let needs = NeededKinds(&Controller::ALL);
     let Snapshot { cluster, .. } =
         Snapshot::take(api, &Vec::from_iter(namespaces), &needs, guard, |_| {}).await?;
+    let served = api.discover(&POLICIES.resource().api_version).await?;
+    if !served.is_some_and(|it| it.resources.iter().any(|it| it.kind == "EndpointPolicy")) {
+        eprintln!("warning: the cluster does not have the CRD of EndpointPolicy yet");
+    }
     let mut previews = Vec::new();
     for (key, rules) in all_rules() {
         let drafted = drafts.services.iter().rfind(|it| it.key == *key);
@@ -146,6 +152,7 @@ async fn preview(
     policies::read_leases(api, &key.namespace, rules, &mut observed).await?;
     look_up_names(rules, &mut observed).await;
     let published = Published::of(cluster, &service);
+    let in_force = Versions::of(cluster, &service).in_force;
     let evaluate = |observed: &Observed| {
         let view = View {
             cluster,
@@ -155,6 +162,7 @@ async fn preview(
             observed,
             now: Now::read(),
             is_trial: true,
+            last_good: in_force.as_deref(),
         };
         policy::evaluate(view, rules, &EndpointPolicyStatus::default(), allowed)
     };
@@ -171,6 +179,9 @@ async fn preview(
     }
     let evaluation = evaluate(&observed);
     let routing = evaluation.routing.as_ref();
+    if !evaluation.readiness.holds() && routing.is_some_and(|it| it.count_ready() > 0) {
+        notes.push("what follows is only what it would choose if it were in force".into());
+    }
     let active = routing.map(|it| it.backend.to_string());
     Ok(Preview {
         service: key.clone(),

@@ -20,7 +20,7 @@ pub async fn run(handover: &Handover<'_>) -> anyhow::Result<String> {
         let cannot = || {
             if follows_policy && !service.annotations().contains_key(names::SELECTOR) {
                 format!(
-                    "cannot release {key}, which has only an EndpointPolicy and no selector to go back to. Delete the Service, or give it one"
+                    "cannot release {key}, which has only an EndpointPolicy and no selector to go back to. Delete the Service once its clients have moved"
                 )
             } else {
                 format!("cannot release {key}")

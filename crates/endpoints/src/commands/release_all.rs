@@ -12,7 +12,7 @@ use trimtab_common::{
 };
 
 use super::{adopted, handover::Handover, in_use, release};
-use crate::model::Cluster;
+use crate::model::{Cluster, Manager, Service, names};
 
 /// Enough to keep kube-controller-manager busy at its default of 20 requests a second.
 const AT_ONCE: usize = 16;
@@ -53,10 +53,17 @@ pub async fn run(
         .into_iter()
         .map(|(key, message)| Outcome::new(key, message));
     output.print(&Outcomes(outcomes.collect()))?;
-    for key in &left {
-        eprintln!(
-            "left {key}: it follows an EndpointPolicy, and a selector would send traffic to its standbys too. To release it all the same: trimtab-endpoints release {key}"
-        );
+    for service in left.iter().filter_map(|key| cluster.service(key)) {
+        let key = &service.key;
+        if cluster.selector_behind_policy(service).is_some() {
+            eprintln!(
+                "left {key}: it follows an EndpointPolicy, and a selector would send traffic to its standbys too. To release it all the same: trimtab-endpoints release {key}"
+            );
+        } else {
+            eprintln!(
+                "left {key}: its endpoints come from an EndpointPolicy, and it has no selector to go back to. Delete the Service once its clients have moved"
+            );
+        }
     }
     ensure!(
         failed == 0,
@@ -75,12 +82,21 @@ pub async fn run(
     Ok(left.is_empty())
 }
 
-/// In order.
+/// In order. One whose policy has been ended counts only while it has nothing else, and Trimtab has yet to clear it.
 fn with_policies(cluster: &Cluster) -> Vec<Key> {
+    let has_policy = |service: &Service| {
+        if service.labels.has(names::FORGET_POLICY, "true") {
+            cluster.selector_behind_policy(service).is_none()
+                && !cluster.slices(&service.key, Manager::Trimtab).is_empty()
+        } else {
+            service.is_marked || cluster.is_bound_by_policy(service)
+        }
+    };
     let mut keys = cluster.keys();
     keys.retain(|key| {
-        let service = cluster.service(key).filter(|it| it.can_have_policy());
-        service.is_some_and(|it| it.is_marked || cluster.is_bound_by_policy(it))
+        cluster
+            .service(key)
+            .is_some_and(|it| it.can_have_policy() && has_policy(it))
     });
     keys.sort();
     keys

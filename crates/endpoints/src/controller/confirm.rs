@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use kube::core::PartialObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -138,13 +137,16 @@ impl CachedPolicy {
 
 impl CachedEndpoints {
     async fn confirm(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
-        let listed: Vec<PartialObjectMeta> = api
+        let listed: Vec<Value> = api
             .list(&ENDPOINTS.within(&key.namespace).named(&key.name))
             .await?;
         let live = listed
-            .into_iter()
-            .find_map(|it| it.metadata.resource_version);
-        anyhow::ensure!(live == self.revision, Stale(format!("Endpoints {key}")));
+            .first()
+            .and_then(|it| it["metadata"]["resourceVersion"].as_str());
+        anyhow::ensure!(
+            live == self.revision.as_deref(),
+            Stale(format!("Endpoints {key}"))
+        );
         Ok(())
     }
 }

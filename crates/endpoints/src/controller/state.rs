@@ -15,6 +15,7 @@ use crate::{
     },
     plan::{
         Controller, Scope, Settings,
+        delay::endpoints_delay,
         outage::{Guard, GuardSettings, Phase},
         upstream,
         upstream::Author,
@@ -494,21 +495,4 @@ fn selecting<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a
         .services_of(pod)
         .map(|service| &service.key)
         .chain(cluster.policies.selecting(pod))
-}
-
-/// A large Endpoints costs us and the API server many times what the one slice does that traffic waits for. So the
-/// slice goes first, and the events of one Pod's replacement come to one write.
-fn endpoints_delay(cluster: &Cluster, service: &Key) -> Duration {
-    const ONE_SLICE: usize = 100;
-    const PER_ADDRESS: Duration = Duration::from_micros(50);
-    const MOST_ADDRESSES: usize = 1000;
-    let subsets = cluster
-        .endpoints(service)
-        .into_iter()
-        .flat_map(|it| &it.subsets);
-    let addresses: usize = subsets.map(|it| it.ready.len() + it.unready.len()).sum();
-    if addresses <= ONE_SLICE {
-        return Duration::ZERO;
-    }
-    PER_ADDRESS.mul_f64(addresses.min(MOST_ADDRESSES) as f64)
 }

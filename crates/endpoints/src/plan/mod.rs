@@ -1,6 +1,7 @@
 //! The rules: an observed [`Cluster`] goes in, changes come out. No client, no clock.
 
 mod changes;
+pub(crate) mod delay;
 mod endpoints;
 mod hints;
 pub(crate) mod members;

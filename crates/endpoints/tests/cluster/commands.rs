@@ -176,7 +176,11 @@ fn with_trimtab_dead_status_fails_and_release_waits_for_nobody() {
 
     let _kcm = lab.kcm();
     let began = std::time::Instant::now();
-    assert_eq!(command(&["release", "--all"]).code, 1);
+    let all = command(&["release", "--all"]);
+    assert!(
+        all.code == 1 && all.stderr.contains("Delete the Service"),
+        "{all:?}"
+    );
     assert!(began.elapsed() < DEADLINE, "5 s for each would be 100 s");
     assert!(names.iter().all(|name| managers(ns, name) == [UPSTREAMS]));
     command(&["release", "db"]).refused("no selector to go back to");

@@ -97,6 +97,14 @@ fn a_mistake_in_the_file_is_named() {
             "expected EndpointPolicy",
         ),
         (policy.replace("v1alpha1", "v1"), "trimtab.dev/v1alpha1"),
+        (
+            policy.replace("maxActive: 1", "maxActive:"),
+            "maxActive has no value",
+        ),
+        (
+            policy.replace("EndpointPolicy", "EndpointsPolicy"),
+            "expected EndpointPolicy",
+        ),
         (example("maxActive"), "but -n says"),
         (format!("{policy}\n---\n{policy}"), "given twice"),
         (String::new(), "it has no EndpointPolicy"),

@@ -63,6 +63,7 @@ pub fn decide<'a, 'b>(
     let no_status = EndpointPolicyStatus::default();
     let mut followups = Vec::new();
     let mut changes_at = None;
+    let versions = Versions::of(cluster, &service);
     let mut run = |rules: &Arc<Rules>, is_trial| {
         let view = View {
             cluster,
@@ -72,6 +73,7 @@ pub fn decide<'a, 'b>(
             observed: observed(rules).unwrap_or(&nothing_known),
             now,
             is_trial,
+            last_good: versions.in_force.as_deref(),
         };
         let status = declared.map_or(&no_status, |it| &it.status);
         let mut evaluation = evaluate(view, rules, status, allowed);
@@ -83,7 +85,6 @@ pub fn decide<'a, 'b>(
         });
         evaluation
     };
-    let versions = Versions::of(cluster, &service);
     let in_force = versions.in_force.as_ref().map(|it| run(it, false));
     let on_trial = versions.on_trial.as_ref().map(|it| run(it, true));
     let invalid = match declared.map(|it| &it.rules) {

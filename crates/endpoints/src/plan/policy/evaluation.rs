@@ -216,7 +216,7 @@ fn route(view: View, rules: &Rules, entries: &[Entry], position: usize) -> (Rout
                 Readiness::Unverified(problem)
             }
             _ if position == 0 => Readiness::Serving(name),
-            _ if view.is_trial && displaces_working_endpoints(view, entries, &routing) => {
+            _ if view.is_trial && !may_begin_on_fallback(view, entries, position, &routing) => {
                 Readiness::WouldFailOver {
                     backend: name,
                     problems: entries[..position]
@@ -242,12 +242,24 @@ fn route(view: View, rules: &Rules, entries: &[Entry], position: usize) -> (Rout
     }
 }
 
+/// A mistake in a preferred backend looks like its failure, and would keep the traffic on the fallback for good.
+fn may_begin_on_fallback(
+    view: View,
+    entries: &[Entry],
+    position: usize,
+    routing: &Routing,
+) -> bool {
+    let Some(last_good) = view.last_good else {
+        return !displaces_working_endpoints(view, entries, routing);
+    };
+    let has_worked =
+        |it: &Entry| it.found.count_ready() > 0 || last_good.backends.contains(it.rules);
+    entries[..position].iter().all(has_worked)
+}
+
 /// Whether `routing` leaves out an endpoint that takes traffic now, and is not known to have failed.
 fn displaces_working_endpoints(view: View, entries: &[Entry], routing: &Routing) -> bool {
     let published = view.published;
-    if published.backend == Some(&routing.backend) {
-        return false;
-    }
     let mut pods = published.ready_pods.iter().filter_map(|target| {
         view.cluster
             .pod(&view.service.key.sibling(target.name.as_ref()?))

@@ -53,7 +53,7 @@ pub enum Readiness {
         backend: String,
         problem: Option<String>,
     },
-    /// A spec on trial would take traffic from working endpoints, because a preferred backend falls short.
+    /// A spec on trial would begin on a fallback, perhaps for a mistake in a preferred backend.
     WouldFailOver {
         backend: String,
         problems: Vec<String>,
@@ -121,7 +121,7 @@ impl fmt::Display for Readiness {
                 with_causes(f, &summary, problem.as_slice())
             }
             Self::WouldFailOver { backend, problems } => {
-                let summary = format!("a preferred backend has too few ready endpoints, so backend {backend} would take the traffic from endpoints that work");
+                let summary = format!("a preferred backend has yet to show that it works, and backend {backend} would take its traffic");
                 with_causes(f, &summary, problems)
             }
             Self::WriteFailed(why) => write!(f, "cannot write the Service's slices: {why}"),

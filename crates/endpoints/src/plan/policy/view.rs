@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{observed::Observed, published::Published};
-use crate::model::{Cluster, Service};
+use crate::model::{Cluster, Service, policy::Rules};
 
 #[derive(Clone, Copy)]
 pub struct View<'a, 'b> {
@@ -17,6 +17,8 @@ pub struct View<'a, 'b> {
     pub now: Now,
     /// The rules are not in force yet, so what is published proves nothing about them.
     pub is_trial: bool,
+    /// The rules that are in force.
+    pub last_good: Option<&'b Rules>,
 }
 
 /// One moment, on both clocks.

@@ -128,7 +128,7 @@ fn an_idle_backend_that_the_service_has_broken_keeps_no_unready_pod_published() 
 }
 
 #[test]
-fn a_fallback_is_put_in_force_only_where_it_displaces_nothing_that_works() {
+fn a_fallback_is_put_in_force_only_where_no_mistake_can_be_the_cause() {
     let mut model = Model::new(spec(&pods("a", json!({}))));
     assert_eq!(model.set(&["a1", "b1"], true).settle(), ["a1"]);
     model.apply(
@@ -141,8 +141,17 @@ fn a_fallback_is_put_in_force_only_where_it_displaces_nothing_that_works() {
         "{}",
         model.message
     );
-    assert_eq!(model.set(&["a1"], false).settle(), ["b1"]);
+    assert_eq!(model.set(&["a1"], false).settle(), NOTHING);
+    assert_eq!(model.reason, "WouldFailOver");
+
+    let with_fallback = json!({ "backends": [pods("a", json!({})), pods("b", json!({}))] });
+    assert_eq!(model.apply(with_fallback.clone()).settle(), ["b1"]);
     assert_eq!(model.reason, "FailedOver");
+
+    let mut new = Model::new(with_fallback);
+    assert_eq!(new.set(&["c1"], true).adopt().settle(), ["c1"]);
+    assert_eq!(new.set(&["b1"], true).settle(), ["b1", "c1"]);
+    assert_eq!(new.reason, "WouldFailOver");
 }
 
 #[test]
