@@ -115,27 +115,26 @@ impl Stage {
             time,
         );
 
-        for (signal, name) in [
-            (Signal::TERM, "A change as the leader stops"),
-            (Signal::KILL, "A change as the leader is killed"),
-        ] {
-            let standby = contender.spawn(&self.cluster, true);
-            standby.wait_for_log(if contender == Contender::Trimtab {
-                "standing by"
-            } else {
-                "acquire leader lease"
-            });
-            self.wait_quiet(&standby);
-            let watch = self.watch_slices();
-            let mut pending = Pending::new();
-            leader.signal(signal);
-            leader.wait();
-            self.pick_from(ORDINARY..self.population.pods, 5)
-                .into_iter()
-                .for_each(|it| self.flip(it, &mut pending));
-            leader = standby;
-            record(self, &leader, name, median(&arrivals(&watch, pending)));
-        }
+        let standby = contender.spawn(&self.cluster, true);
+        standby.wait_for_log(if contender == Contender::Trimtab {
+            "standing by"
+        } else {
+            "acquire leader lease"
+        });
+        self.wait_quiet(&standby);
+        let watch = self.watch_slices();
+        let mut pending = Pending::new();
+        leader.terminate();
+        self.pick_from(ORDINARY..self.population.pods, 5)
+            .into_iter()
+            .for_each(|it| self.flip(it, &mut pending));
+        let leader = standby;
+        record(
+            self,
+            &leader,
+            "A change as the leader stops",
+            median(&arrivals(&watch, pending)),
+        );
 
         let time = self.change_shared_pods(&leader);
         record(

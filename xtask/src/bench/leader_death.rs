@@ -123,7 +123,7 @@ fn release_all(cluster: &Cluster, ns: &Client) -> Duration {
     let stock = cluster.controller_manager(ENDPOINT_CONTROLLERS, &[]);
     let controller = trimtab(cluster, ns, &["--services=annotated"]);
     ns.create(POD, pod("web-1", "web", "n1", "10.1.0.1"));
-    let adopted = json!({ "metadata": { "annotations": { "trimtab.dev/selector": "app=web" } }, "spec": { "clusterIP": "None" } });
+    let adopted = json!({ "metadata": { "annotations": { "trimtab.dev/selector": "app=web" } }, "spec": { "clusterIP": "None", "ipFamilyPolicy": "SingleStack" } });
     let names: Vec<_> = (0..ADOPTED).map(|number| format!("web-{number}")).collect();
     for name in &names {
         ns.create(SERVICE, merged(bare_service(name), adopted.clone()));

@@ -177,6 +177,7 @@ fn dead_host(cluster: &Cluster, table: &mut Runs) {
         );
     }
     ns.delete(ENDPOINT_POLICY, "db");
+    ns.delete(SERVICE, "db");
 }
 
 /// The same Services are kept by an annotation, and then by each kind of policy. Every process is a new one.
