@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 impl Stage {
     /// Puts a contender through every case. Each `turn` has its own Pods to replace and its own zone to lose.
     fn endure(&mut self, contender: Contender, turn: usize) -> Vec<(&'static str, Duration)> {
-        let (mut leader, first_sweep) = self.new_service_in_first_sweep(contender, turn);
+        let (leader, first_sweep) = self.new_service_in_first_sweep(contender, turn);
         let mut figures = Vec::new();
         let mut record = |stage: &Self, leader: &Child, name, time| {
             eprintln!("{}: {name}: {time:.1?}", contender.name());
