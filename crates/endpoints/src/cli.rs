@@ -171,8 +171,7 @@ impl Program for Cli {
                     dry_run: self.shared.dry_run,
                     is_elected: self.shared.leader_elect,
                 },
-            );
-            Ok(())
+            )
         };
         process::serve(NAME, &self.shared, set_up)
             .await

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
@@ -41,7 +42,7 @@ pub struct Config {
     pub is_elected: bool,
 }
 
-pub fn set_up(process: &Process, config: &Config) {
+pub fn set_up(process: &Process, config: &Config) -> anyhow::Result<()> {
     let controllers = &config.controllers;
     let state = Arc::new(Mutex::new(State::new(
         controllers,
@@ -102,7 +103,8 @@ pub fn set_up(process: &Process, config: &Config) {
     }
     process.require(permissions::for_events(""));
 
-    let observers = Observers::new(process, &state);
+    let observers =
+        Observers::new(process, &state).context("cannot start the thread for lookups")?;
     if needs.policies() {
         keep_policies(process, &state, observers.clone(), config);
     }
@@ -139,6 +141,7 @@ pub fn set_up(process: &Process, config: &Config) {
         metrics::DIFFERING.set(level(state.services_differing()));
         metrics::SELECTOR_FAULTS.set(level(state.cluster.count_selector_faults()));
     });
+    Ok(())
 }
 
 impl Config {

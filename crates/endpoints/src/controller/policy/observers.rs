@@ -1,6 +1,6 @@
 //! The tasks that tell a policy of its Leases, names and hosts. A standby runs them too, so that it can stand in.
 
-use std::{future::pending, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::pending, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
@@ -59,12 +59,12 @@ impl Recipient {
 }
 
 impl Observers {
-    pub fn new(process: &Process, state: &Arc<Mutex<State>>) -> Self {
-        Self {
+    pub fn new(process: &Process, state: &Arc<Mutex<State>>) -> io::Result<Self> {
+        Ok(Self {
             process: process.clone(),
             state: state.clone(),
-            resolver: Resolver::default(),
-        }
+            resolver: Resolver::start()?,
+        })
     }
 
     fn recipient(&self, service: &Key, spec: &Text) -> Recipient {

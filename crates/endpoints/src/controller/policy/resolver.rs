@@ -1,6 +1,9 @@
-//! Looks up the names in policies, one family at a time. A lookup that waits holds no thread.
+//! Looks up the names in policies, one family at a time.
+//!
+//! All lookups share one thread of their own. Thousands of silent names keep it busy with retries, and on the
+//! controller's thread they would starve the watches.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{future::pending, io, net::IpAddr, sync::Arc, thread, time::Duration};
 
 use hickory_resolver::{
     TokioResolver,
@@ -8,7 +11,8 @@ use hickory_resolver::{
     proto::rr::RecordType,
 };
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{runtime, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 use trimtab_common::text::one_line;
 
 use crate::{model::Family, plan::policy::observed::LookupFailure};
@@ -16,19 +20,41 @@ use crate::{model::Family, plan::policy::observed::LookupFailure};
 /// How long `/etc/resolv.conf` and `/etc/hosts` are taken to be unchanged.
 const CONFIGURATION_LASTS: Duration = Duration::from_secs(1);
 
-/// Clones share the system's configuration.
-#[derive(Clone, Default)]
-pub struct Resolver(Arc<Mutex<Option<(Instant, TokioResolver)>>>);
+/// Clones share the thread and the system's configuration.
+#[derive(Clone)]
+pub struct Resolver {
+    thread: runtime::Handle,
+    configured: Arc<Mutex<Option<(Instant, TokioResolver)>>>,
+}
 
 impl Resolver {
+    /// The thread lasts as long as the process.
+    pub fn start() -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let resolver = Self {
+            thread: runtime.handle().clone(),
+            configured: Arc::default(),
+        };
+        let thread = thread::Builder::new().name("lookups".into());
+        thread.spawn(move || runtime.block_on(pending::<()>()))?;
+        Ok(resolver)
+    }
+
     /// The addresses are in ascending order.
     pub async fn look_up(&self, name: &str, family: Family) -> Result<Vec<IpAddr>, LookupFailure> {
         let kind = match family {
             Family::V4 => RecordType::A,
             Family::V6 => RecordType::AAAA,
         };
-        let lookup = async { self.configured()?.lookup(name, kind).await };
-        let answer = lookup.await.map_err(|error| failure(name, &error))?;
+        let resolver = self.clone();
+        let asked = name.to_owned();
+        let lookup = async move { resolver.configured()?.lookup(asked, kind).await };
+        let outcome = AbortOnDropHandle::new(self.thread.spawn(lookup)).await;
+        let answer = outcome
+            .unwrap_or_else(|error| Err(io::Error::from(error).into()))
+            .map_err(|error| failure(name, &error))?;
         let records = answer.answers().iter();
         let mut addresses: Vec<_> = records.filter_map(|it| it.data.ip_addr()).collect();
         // `::ffff:a.b.c.d` would slip an IPv4 address past the ranges.
@@ -39,7 +65,7 @@ impl Resolver {
     }
 
     fn configured(&self) -> Result<TokioResolver, NetError> {
-        let mut current = self.0.lock();
+        let mut current = self.configured.lock();
         if let Some((read, resolver)) = &*current
             && read.elapsed() < CONFIGURATION_LASTS
         {
