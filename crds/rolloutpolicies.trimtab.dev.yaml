@@ -12,6 +12,9 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.clusters
+      name: Clusters
+      type: integer
     - jsonPath: .status.deployments
       name: Deployments
       type: integer
@@ -36,10 +39,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Holds the rollouts of MachineDeployments until they are approved, inside a window, and at their turn.
+        description: Holds the rollouts of Clusters or MachineDeployments until they are approved, inside a window, and at their turn.
         properties:
           spec:
-            description: When the selected MachineDeployments may replace their Machines.
+            description: When the selected Clusters or MachineDeployments may replace their Machines.
             properties:
               approval:
                 default: Automatic
@@ -48,8 +51,106 @@ spec:
                 - Automatic
                 - Manual
                 type: string
+              checks:
+                description: Queries that must return nothing before each turn, and all through its soak. They go to `--prometheus-url`.
+                items:
+                  description: A query that returns something when there is trouble, as an alert's does.
+                  properties:
+                    name:
+                      description: Shown when it fails.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    query:
+                      description: PromQL. Inside its strings, `$cluster`, `$namespace` and `$name` stand for the Cluster or the deployment whose turn it is.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - query
+                  type: object
+                maxItems: 16
+                type: array
+              clusterSelector:
+                description: 'In place of `selector`: the labels of Clusters. Each takes its turn whole, with its version, its control plane and its deployments.'
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (has(self.values) && size(self.values) > 0) == (self.operator in ['In', 'NotIn'])
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must all be there, with just these values.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key is not a label's name, such as tier or example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
+              freezes:
+                description: Dated spans in which nothing starts or goes on. They beat the windows, and `approve --now` too.
+                items:
+                  description: A span of time.
+                  properties:
+                    from:
+                      description: When it begins, with an offset, such as "2027-11-25T00:00:00Z".
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    reason:
+                      description: Shown with each change that it holds.
+                      maxLength: 200
+                      nullable: true
+                      type: string
+                    until:
+                      description: When it ends.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                  required:
+                  - from
+                  - until
+                  type: object
+                  x-kubernetes-validations:
+                  - message: from must be before until
+                    rule: self.from < self.until
+                maxItems: 64
+                type: array
               maxConcurrent:
-                description: 'How many deployments may roll or soak at once. Default: no limit, or 1 where there is a soak.'
+                description: 'How many Clusters or deployments may roll or soak at once. Default: no limit, or 1 where there is a soak.'
                 format: int32
                 minimum: 1.0
                 nullable: true
@@ -118,6 +219,30 @@ spec:
                 nullable: true
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$
                 type: string
+              protect:
+                description: 'What it selects can be deleted only once that has the annotation `trimtab.dev/allow-deletion: "true"`.'
+                type: boolean
+              repair:
+                description: 'Limits the replacement of unhealthy Machines. Default: no limit.'
+                nullable: true
+                properties:
+                  maxConcurrent:
+                    description: How many Machines may be under repair at once, in all that the policy selects. A repair lasts until the new Machine has a Node.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  stopAbovePercent:
+                    description: Nothing is repaired in a cluster where more than this share of the Machines is unhealthy, unless that is a single one.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give maxConcurrent, stopAbovePercent or both
+                  rule: has(self.maxConcurrent) || has(self.stopAbovePercent)
               selector:
                 description: The labels of the MachineDeployments. An empty selector takes them all.
                 properties:
@@ -167,7 +292,7 @@ spec:
                       rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                 type: object
               soak:
-                description: How long a deployment must have been fully available after its rollout before the next takes its place, such as 30m.
+                description: How long one must have been fully available after its rollout before the next takes its place, such as 30m.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$
@@ -215,9 +340,10 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
-            required:
-            - selector
             type: object
+            x-kubernetes-validations:
+            - message: give either spec.selector or spec.clusterSelector
+              rule: has(self.selector) != has(self.clusterSelector)
           status:
             description: Who rolls, and who waits.
             nullable: true
@@ -226,8 +352,13 @@ spec:
                 description: Names the admission policies, as they were when Trimtab saw them refuse a change.
                 nullable: true
                 type: string
+              clusters:
+                description: How many Clusters it selects. Unset without `clusterSelector`.
+                format: int32
+                nullable: true
+                type: integer
               conditions:
-                description: Ready is true while the policy is valid, has taken charge of all its deployments, and the API server enforces its holds. Stalled names a rollout that has failed.
+                description: Ready is true while the policy is valid, has taken charge of all its deployments, and the API server enforces its holds. Stalled names a rollout or a check that has failed. RepairHeld, HealingBlocked and Uncovered are there only while they are true.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -263,12 +394,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               current:
-                description: The first deployment that has its turn.
+                description: The first Cluster or deployment that has its turn.
                 nullable: true
                 type: string
               deployments:
                 default: 0
-                description: How many MachineDeployments it selects.
+                description: How many MachineDeployments it selects, or those Clusters have.
                 format: int32
                 type: integer
               missingMachines:
@@ -277,7 +408,7 @@ spec:
                 format: int32
                 type: integer
               next:
-                description: The first deployment whose change is held.
+                description: The first whose change is held.
                 nullable: true
                 type: string
               nextReason:
@@ -289,25 +420,53 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
-              queue:
-                description: The first 50 deployments that have their turn or wait for it. Those that have it come first.
+              protectedGroups:
+                description: The API groups whose CRDs may not be deleted, since what it protects would go with them.
                 items:
-                  description: One deployment.
+                  type: string
+                type: array
+              queue:
+                description: The first 50 that have their turn or wait for it. Those that have it come first.
+                items:
+                  description: One Cluster or deployment.
                   properties:
                     deployment:
-                      description: Its namespace and name.
+                      description: Its namespace and name, with `cluster/` before the name of a Cluster.
                       type: string
                     state:
                       description: Rolling, Stalled, Soaking, Withdrawn, or what holds it.
+                      type: string
+                    target:
+                      description: The version that it is to have, if that is another.
+                      nullable: true
+                      type: string
+                    until:
+                      description: When its wait or its soak ends, if time decides that.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    version:
+                      description: The Kubernetes version that its oldest Machines have.
+                      nullable: true
                       type: string
                   required:
                   - deployment
                   - state
                   type: object
                 type: array
+              repairing:
+                description: How many Machines are under repair. Unset without `repair`.
+                format: int32
+                nullable: true
+                type: integer
+              repairsHeld:
+                description: How many more the brake keeps from being repaired.
+                format: int32
+                nullable: true
+                type: integer
               rolling:
                 default: 0
-                description: How many of them are allowed to roll now.
+                description: How many Clusters or deployments are allowed to roll now.
                 format: int32
                 type: integer
               unhealedMachines:
@@ -331,7 +490,7 @@ spec:
         title: RolloutPolicy
         type: object
         x-kubernetes-validations:
-        - message: spec.selector is required
+        - message: spec.selector or spec.clusterSelector is required
           rule: has(self.spec)
     served: true
     storage: true

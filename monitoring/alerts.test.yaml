@@ -328,6 +328,24 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabRolloutPolicyStalled", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabRepairHeld
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_policy_repairs{job="trimtab-faulty", policy="p", state="held"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_policy_repairs{job="trimtab-well", policy="p", state="held"}', values: 0x86 1x3}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabRepairHeld", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabHealingBlocked
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_machinedeployment_policy_condition{job="trimtab-faulty", policy="p", condition="HealingBlocked"}', values: 1x90}
+      - {series: 'trimtab_machinedeployment_policy_condition{job="trimtab-well", policy="p", condition="HealingBlocked"}', values: 0x86 1x3}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabHealingBlocked", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabHeldDeploymentShort
     interval: 1m
     input_series:

@@ -224,8 +224,22 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A failed rollout holds the others of RolloutPolicy {{ $labels.policy }}."
+          summary: "A failed rollout or check holds the others of RolloutPolicy {{ $labels.policy }}."
           runbook: docs/runbook.md#trimtabrolloutpolicystalled
+      - alert: TrimtabRepairHeld
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_repairs{job=~"trimtab-.*", state="held"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The brake of RolloutPolicy {{ $labels.policy }} keeps unhealthy Machines from being replaced."
+          runbook: docs/runbook.md#trimtabrepairheld
+      - alert: TrimtabHealingBlocked
+        expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_condition{job=~"trimtab-.*", condition="HealingBlocked"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "RolloutPolicy {{ $labels.policy }} holds pools that cannot heal, since their control plane is a minor version ahead. Use clusterSelector."
+          runbook: docs/runbook.md#trimtabhealingblocked
       - alert: TrimtabHeldDeploymentShort
         expr: max by (namespace, job, policy) (trimtab_machinedeployment_policy_missing_machines{job=~"trimtab-.*"}) > 0
         for: 20m
@@ -238,7 +252,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A guarded deployment has lost its RolloutPolicy, so each of its changes waits for an approval."
+          summary: "A guarded Cluster or deployment has lost its RolloutPolicy, so each of its changes waits for an approval."
           runbook: docs/runbook.md#trimtabrolloutpolicymissing
       - alert: TrimtabClusterAPIManagerRunning
         expr: max by (namespace, job) (trimtab_machinedeployment_upstream_running{job=~"trimtab-.*"}) > 0

@@ -25,6 +25,11 @@ safeguardsOnly:
   guards: ^--controllers=safeguards$
   description: Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret, or to create or delete a Machine.
   default: false
+prometheusURL:
+  guards: ^--prometheus-url=
+  description: Where the safeguards send the checks of RolloutPolicies, such as http://prometheus.monitoring:9090.
+  default: ""
+  pattern: ^(https?://[^@?# ]+)?$
 admissionPolicy:
   optional: true
   description: Has no effect, since the admission policies are installed wherever the safeguards run. It is accepted so that `helm upgrade --reuse-values` works.

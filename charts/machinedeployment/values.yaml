@@ -18,6 +18,9 @@ clusterNames: []
 # Keeps only RolloutPolicies, beside an unchanged Cluster API manager, with no right to a Secret, or to create or delete a Machine. An upgrade that forgets it is refused.
 # safeguardsOnly: false
 
+# Where the safeguards send the checks of RolloutPolicies, such as http://prometheus.monitoring:9090. An upgrade that forgets it is refused.
+# prometheusURL: ''
+
 # Has no effect, since the admission policies are installed wherever the safeguards run. It is accepted so that `helm upgrade --reuse-values` works.
 admissionPolicy: false
 

@@ -29,6 +29,9 @@ args:
   {{- with .Values.watchFilter }}
   - --watch-filter={{ . }}
   {{- end }}
+  {{- with .Values.prometheusURL }}
+  - {{ print "--prometheus-url=" . | replace "$" "$$" | quote }}
+  {{- end }}
   {{- if .Values.dryRun }}
   - --dry-run
   {{- end }}
@@ -39,6 +42,7 @@ args:
 - {apiGroups: [trimtab.dev], resources: [rolloutpolicies], verbs: [list, watch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]{{ with .Values.watchNamespace }}, resourceNames: [{{ quote . }}]{{ end }}}
 - {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicies, validatingadmissionpolicybindings], verbs: [list, watch]}
+- {namespace: {{ .Values.watchNamespace | default "" | quote }}, apiGroups: [cluster.x-k8s.io], resources: [clusterclasses], verbs: [list, watch]}
 {{- if not .Values.dryRun }}
 - {apiGroups: [trimtab.dev], resources: [rolloutpolicies/status], verbs: [patch]}
 {{- end }}
@@ -51,14 +55,16 @@ args:
 {{- $scope := printf "namespace: %q" (.Values.watchNamespace | default "") }}
 {{- $own := printf "%s, apiGroups: [cluster.x-k8s.io]" $scope }}
 {{- $providers := printf `%s, apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"]` $scope -}}
-- { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters], verbs: [list, watch]}
+- { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters, machinepools], verbs: [list, watch]}
 # For the finalizer that keeps a template in use from being pruned. RBAC has no pattern for "every kind of template".
-- { {{ $providers }}, verbs: [get, list{{ if not .Values.dryRun }}, patch{{ end }}]}
+- { {{ $providers }}, verbs: [get, list, watch{{ if not .Values.dryRun }}, patch{{ end }}]}
+# The patch is an annotation, which has a provider try again once its rollout is allowed.
+- { {{ $scope }}, apiGroups: [controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [list, watch{{ if not .Values.dryRun }}, patch{{ end }}]}
 - { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}
 {{- if not .Values.dryRun }}
 {{ include "trimtab.electionRules" . }}
 - { {{ $scope }}, apiGroups: [""], resources: [events], verbs: [create, patch]}
-- { {{ $own }}, resources: [machinedeployments, machinedeployments/status, machinesets, machines], verbs: [patch]}
+- { {{ $own }}, resources: [machinedeployments, machinedeployments/status, machinesets, machines, clusters, clusters/status], verbs: [patch]}
 # Only as a dry run, to see the admission policies refuse it.
 - { {{ $own }}, resources: [machinesets], verbs: [create]}
 - { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [create, patch, delete]}

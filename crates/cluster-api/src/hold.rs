@@ -1,6 +1,6 @@
 //! What the safeguards' marks on a MachineSet forbid.
 //!
-//! The API server enforces these rules on Cluster API's manager, through `manifests/rollout-hold.yaml`. Trimtab's
+//! The API server enforces these rules on Cluster API's manager, through `manifests/safeguards/`. Trimtab's
 //! own controllers ask here, and so never send what would be refused.
 
 use kube::ResourceExt;
@@ -58,10 +58,13 @@ pub fn admits_return(set: &MachineSet) -> bool {
 }
 
 pub fn admits_deletion(set: &MachineSet, machine: &Machine) -> bool {
-    !set.labels().contains_key(names::HELD)
-        || owners::is_deleting(set)
-        || owners::is_deleting(machine)
-        || machine.spec.provider_id.is_none()
-        || machine.annotations().contains_key(names::DELETE_MACHINE)
-        || machine.holds(ConditionType::HealthCheckSucceeded) == Some(false)
+    let has = |key| machine.annotations().contains_key(key);
+    if owners::is_deleting(set) || owners::is_deleting(machine) || has(names::DELETE_MACHINE) {
+        return true;
+    }
+    let is_sick = machine.holds(ConditionType::HealthCheckSucceeded) == Some(false);
+    if is_sick && machine.holds(ConditionType::OwnerRemediated) == Some(false) {
+        return !set.labels().contains_key(names::REPAIR_BRAKE) || has(names::REPAIR_ALLOWED);
+    }
+    !set.labels().contains_key(names::HELD) || machine.spec.provider_id.is_none() || is_sick
 }

@@ -71,6 +71,28 @@ pub const ADMITS: &str = "trimtab.dev/rollout-admits";
 pub const WAITS_FOR: &str = "trimtab.dev/rollout-waits-for";
 /// Label on an old set in mid-rollout: its healthy Machines may not be deleted.
 pub const HELD: &str = "trimtab.dev/rollout-held";
+/// On a Cluster, by its user: the version that is written to its topology at its turn.
+pub const TARGET_VERSION: &str = "trimtab.dev/target-version";
+/// On a Cluster, for a moment: the target whose turn has come.
+pub const ALLOWED_VERSION: &str = "trimtab.dev/allowed-version";
+/// Label on a Cluster that has a record.
+pub const GUARDED: &str = "trimtab.dev/rollout-guarded";
+/// On a guarded Cluster: which rollout of its control plane may go on.
+pub const CONTROL_PLANE_ADMITS: &str = "trimtab.dev/control-plane-admits";
+/// On a control plane: changes to have its provider try an allowed step again.
+pub const RETRY: &str = "trimtab.dev/rollout-retry";
+/// On a Cluster: its own `upgrade-concurrency`, and then the value that Trimtab has raised that to.
+pub const RAISED_CONCURRENCY: &str = "trimtab.dev/raised-concurrency";
+/// Label on a set or a Cluster: its Machines are repaired only when that is allowed.
+pub const REPAIR_BRAKE: &str = "trimtab.dev/repair-brake";
+/// On a set or a Cluster: the names of the Machines whose repair has yet to end.
+pub const REPAIRS: &str = "trimtab.dev/repairs";
+/// On a Machine: it may be deleted for its repair.
+pub const REPAIR_ALLOWED: &str = "trimtab.dev/repair-allowed";
+/// Label on a Cluster, or on a deployment's sets: that may not be deleted.
+pub const PROTECTED: &str = "trimtab.dev/protected";
+/// On a protected object, by its user: "true" to let it be deleted.
+pub const ALLOW_DELETION: &str = "trimtab.dev/allow-deletion";
 /// Finalizer on a provider's template that a guarded set makes its Machines from.
 pub const TEMPLATE_FINALIZER: &str = "trimtab.dev/template-in-use";
 
@@ -80,6 +102,11 @@ pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
 pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
 /// Label on what a `ClusterClass` topology has made.
 pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
+/// Label on a topology's deployment: its name in the Cluster.
+pub const TOPOLOGY_POOL: &str = "topology.cluster.x-k8s.io/deployment-name";
+pub const UPGRADE_CONCURRENCY: &str = "topology.cluster.x-k8s.io/upgrade-concurrency";
+pub const DEFER_UPGRADE: &str = "topology.cluster.x-k8s.io/defer-upgrade";
+pub const HOLD_UPGRADE_SEQUENCE: &str = "topology.cluster.x-k8s.io/hold-upgrade-sequence";
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
 pub const RESOURCE_SET_FINALIZER: &str = "addons.cluster.x-k8s.io";

@@ -24,6 +24,13 @@ pub fn suffix(seed: &str, length: usize) -> String {
     trimtab_common::names::suffix(&Sha256::digest(seed)[..length])
 }
 
+/// The version that a Cluster's annotation asks for, with a `v`, unless that is the `present` one.
+pub fn target_version(annotation: Option<&str>, present: Option<&str>) -> Option<String> {
+    let text = annotation?.trim();
+    let target = format!("v{}", text.trim_start_matches(['v', 'V']));
+    Some(target).filter(|it| !text.is_empty() && present != Some(it))
+}
+
 pub fn int32(count: usize) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }

@@ -2,12 +2,16 @@
 
 use serde_json::json;
 
-use crate::{Cluster, eventually, kinds::SET, merged, provider};
+use crate::{
+    Cluster, eventually,
+    kinds::{MACHINE, SET},
+    merged, provider,
+};
 
 impl Cluster {
     /// Installs them as somebody without the chart would. Cluster API's CRDs must be there.
     pub fn install_hold(&self) {
-        let manifest = "manifests/rollout-hold.yaml";
+        let manifest = "manifests/safeguards/";
         self.kubectl(&["apply", "--server-side", "--validate=false", "-f", manifest])
             .succeeded();
         self.wait_for_hold();
@@ -38,6 +42,19 @@ impl Cluster {
         };
         eventually(refusal, Some(String::new()));
         ns.delete(SET, "hold");
+        // The same for the policies whose parameters are Clusters.
+        let metadata =
+            json!({ "name": "hold", "labels": { "cluster.x-k8s.io/control-plane": "" } });
+        let member = json!({ "apiVersion": MACHINE.api_version, "kind": MACHINE.name, "metadata": metadata, "spec": set["spec"]["template"]["spec"] });
+        let dry_run = format!("{}?dryRun=All", MACHINE.path(ns.namespace()));
+        eventually(
+            || {
+                ns.call("POST", &dry_run, &member)
+                    .err()
+                    .map(|it| it.message)
+            },
+            None,
+        );
         // Where a manager runs it has given the set a finalizer, and finds no Cluster to go on with.
         let _ = ns.try_patch(SET, "hold", json!({ "metadata": { "finalizers": null } }));
     }

@@ -127,6 +127,39 @@ pub fn deployment(name: &str, replicas: usize) -> Value {
     json!({ "metadata": { "name": name }, "spec": { "clusterName": "c", "replicas": replicas, "selector": {}, "template": { "spec": machine } } })
 }
 
+/// Creates a Cluster with these labels, whose Nodes are in `cluster`, and its deployment of the same name.
+pub fn create_cluster_with_pool(
+    cluster: &Cluster,
+    ns: &Client,
+    name: &str,
+    labels: &Value,
+    replicas: usize,
+) {
+    let kubeconfig = std::fs::read(cluster.kubeconfig("workload")).expect("a kubeconfig");
+    let metadata = json!({ "name": format!("{name}-kubeconfig"), "labels": { "cluster.x-k8s.io/cluster-name": name } });
+    ns.create(
+        SECRET,
+        crate::merged(
+            kubeconfig_secret(&kubeconfig),
+            json!({ "metadata": metadata }),
+        ),
+    );
+    ns.create(
+        CLUSTER,
+        json!({ "metadata": { "name": name, "labels": labels }, "spec": { "paused": false } }),
+    );
+    ns.create(DEPLOYMENT, deployment_in(name, name, replicas));
+}
+
+/// As [`deployment`], in another Cluster.
+pub fn deployment_in(cluster: &str, name: &str, replicas: usize) -> Value {
+    let own = json!({ "clusterName": cluster });
+    crate::merged(
+        crate::merged(deployment(name, replicas), machine_spec(&own)),
+        json!({ "spec": own }),
+    )
+}
+
 /// A health check of the Machines of the deployment `target`, which fail once their Nodes have been unready for a minute.
 pub fn health_check(name: &str, cluster: &str, target: &str) -> Value {
     let spec = json!({

@@ -113,6 +113,15 @@ pub fn exercise(cluster: &Cluster, folder: &Path) -> [Controller; 4] {
             .1
             .contains("policy_unhealed_machines{")
     });
+    let spec = json!({ "selector": {}, "approval": "Manual", "repair": { "maxConcurrent": 1 } });
+    cluster.create(
+        ROLLOUT_POLICY,
+        json!({ "metadata": { "name": "holding" }, "spec": spec }),
+    );
+    wait_until("the queue's series", || {
+        let page = running[3].get("/metrics").1;
+        page.contains("policy_queue_place{") && page.contains("policy_repairs{")
+    });
     wait_until("the pool's series", || {
         running[2].get("/metrics").1.contains("pool_exhausted{")
     });

@@ -7,6 +7,7 @@ use regex::Regex;
 use trimtab_common::{
     cli,
     cli::{Program, SharedArgs},
+    client::ServerUrl,
     command::Output,
     names::is_label_value,
     process,
@@ -99,6 +100,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "REGEXES", value_delimiter = ',', value_parser = key_pattern)]
     pub additional_sync_machine_annotations: Vec<Regex>,
 
+    /// Where the safeguards send the checks of RolloutPolicies
+    #[arg(long, value_name = "URL", value_parser = prometheus_url)]
+    pub prometheus_url: Option<ServerUrl>,
+
     /// Objects in progress at once, for each controller, from 1 to 1000
     #[arg(long, value_name = "N", default_value = "32", value_parser = workers)]
     pub workers: NonZeroUsize,
@@ -116,6 +121,7 @@ impl Options {
             watch_filter: self.watch_filter.clone(),
             controllers: self.controllers.clone(),
             workers: self.workers,
+            prometheus: self.prometheus_url.clone(),
             webhooks_only: self.upstream_manager == Some(UpstreamManager::WebhooksOnly),
             additional_sync: AdditionalSync {
                 labels: self.additional_sync_machine_labels.clone(),
@@ -145,6 +151,11 @@ fn filter(text: &str) -> Result<String, &'static str> {
         return Err("expected a label value: 1 to 63 letters, digits and inner -_.");
     }
     Ok(value.to_owned())
+}
+
+fn prometheus_url(text: &str) -> Result<ServerUrl, &'static str> {
+    let url = text.parse().ok().filter(|_| text.contains("://"));
+    url.ok_or("expected a URL with no credentials and no query, such as http://prometheus.monitoring:9090")
 }
 
 fn workers(text: &str) -> Result<NonZeroUsize, &'static str> {

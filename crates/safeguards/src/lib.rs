@@ -1,8 +1,8 @@
 //! RolloutPolicy: holds Cluster API's rollouts until they are approved, inside a window, and at their turn.
 //!
 //! ```text
-//! deployment, sets, Machines ─observe─▶ Subject ─┐
-//!                                RolloutPolicies ─┴─decide─▶ Decision ─enforce─▶ marks on the sets
+//!    a Cluster or deployment ─observe─▶ Subject ─┐
+//!                                RolloutPolicies ─┴─decide─▶ Decision ─enforce─▶ marks on it
 //!                                                                                  │
 //!                    Cluster API's manager ─▶ API server, with the admission policies ◀┘
 //! ```
@@ -15,8 +15,11 @@ mod model;
 mod plan;
 
 pub use self::{
-    commands::{Guarded, policy_statuses},
+    commands::{Guarded, GuardedCluster, Row, policy_statuses},
     controller::{Safeguards, Settings},
     model::policy::{PolicyStatus, policy_crd},
-    plan::fuzzing,
+    plan::{
+        fuzzing,
+        subject::{Kind, SubjectKey},
+    },
 };

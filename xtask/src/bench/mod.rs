@@ -5,6 +5,7 @@ mod cluster_api;
 mod control_plane;
 mod cut_over;
 mod endpoints;
+mod guarded_clusters;
 mod hard_cases;
 mod leader_death;
 mod lost_requests;
@@ -79,6 +80,8 @@ enum Benchmark {
     Machinedeployment,
     /// Memory, writes, the cost of an event and of admission, with 100 and 1,000 guarded deployments
     Safeguards,
+    /// Memory and writes with 1,000 guarded Clusters of five deployments
+    GuardedClusters,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -131,6 +134,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Benchmark::CutOver if network::is_private() => cut_over::run(),
             Benchmark::CutOver => in_private_network("cut-over", args)?,
             Benchmark::Safeguards => safeguards::run(args.runs),
+            Benchmark::GuardedClusters => guarded_clusters::run(args.runs),
             Benchmark::Servicecidr => servicecidr::run(args.runs),
             Benchmark::Machinedeployment if network::is_private() => cluster_api::run(args.runs),
             Benchmark::Machinedeployment => {

@@ -48,7 +48,7 @@ pub fn run(runs: u32) {
             fleet.measure(&mut rows, &column);
         }
         cluster
-            .kubectl(&["delete", "-f", "manifests/rollout-hold.yaml"])
+            .kubectl(&["delete", "-f", "manifests/safeguards/"])
             .succeeded();
     }
     rows.print(&format!(

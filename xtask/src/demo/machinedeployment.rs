@@ -1,10 +1,10 @@
-//! A rollout with no cloud.
+//! A rollout with no cloud, and a fleet whose canary stops a bad upgrade.
 
 use std::time::Instant;
 
 use trimtab_lab::{kinds::*, provider::*, *};
 
-pub fn show(cluster: &Cluster) -> (Controller, Provider) {
+pub fn show(cluster: &Cluster) -> (Controller, [Provider; 2]) {
     install(cluster, "crds/cluster-api");
     cluster.install_crds("crds/rolloutpolicies.trimtab.dev.yaml");
     cluster.install_hold();
@@ -54,84 +54,75 @@ pub fn show(cluster: &Cluster) -> (Controller, Provider) {
         ),
         true,
     );
-    stop_at_the_canary(&fleet);
-    (controller, provider)
+    let clusters = cluster.new_namespace("clusters");
+    let providers = [provider, Provider::start(cluster, &clusters)];
+    stop_at_the_canary(cluster, &clusters);
+    (controller, providers)
 }
 
-fn stop_at_the_canary(fleet: &Client) {
-    println!("\n  A RolloutPolicy lets one pool roll at a time, and the first is a canary:\n");
-    let pools = ["pool-a", "pool-b", "pool-c"];
-    let policies = fleet.within("");
-    let started = Instant::now();
-    let spec = json!({ "selector": { "matchLabels": { "tier": "guarded" } }, "maxConcurrent": 1 });
-    policies.create(
-        ROLLOUT_POLICY,
-        json!({ "metadata": { "name": "one-at-a-time" }, "spec": spec }),
+fn stop_at_the_canary(cluster: &Cluster, ns: &Client) {
+    println!(
+        "\n  A RolloutPolicy upgrades a fleet in stages, and the first is a canary cluster:\n"
     );
-    for pool in pools {
-        let labels = json!({ "metadata": { "labels": { "tier": "guarded" } } });
-        fleet.create(DEPLOYMENT, merged(deployment(pool, 2), labels));
+    let names = ["prod-1", "prod-2", "canary"];
+    let started = Instant::now();
+    let labels = json!({ "fleet": "demo" });
+    let spec = json!({ "clusterSelector": { "matchLabels": labels }, "progressDeadline": "3s" });
+    cluster.create(
+        ROLLOUT_POLICY,
+        json!({ "metadata": { "name": "staged" }, "spec": spec }),
+    );
+    for name in names {
+        create_cluster_with_pool(cluster, ns, name, &labels, 2);
     }
-    for pool in pools {
-        wait_until("the pool", || {
-            let pool = fleet.get(DEPLOYMENT, pool);
-            is_rolled_out(&pool) && condition(&pool, "RolloutHeld")["reason"] == "NoChange"
+    let first = json!({ "trimtab.dev/rollout-order": "-1" });
+    ns.patch(
+        CLUSTER,
+        "canary",
+        json!({ "metadata": { "annotations": first } }),
+    );
+    let await_rest = || {
+        for name in names {
+            wait_until("the cluster", || {
+                let pool = ns.get(DEPLOYMENT, name);
+                is_rolled_out(&pool) && condition(&pool, "RolloutHeld")["reason"] == "NoChange"
+            });
+        }
+        wait_until("an empty queue", || {
+            cluster.get(ROLLOUT_POLICY, "staged")["status"]["queue"].is_null()
         });
-    }
-    wait_until("a revision to return to", || {
-        let history = fleet.select(
-            REVISION,
-            &format!("trimtab.dev/machinedeployment={}", pools[0]),
-        );
-        let is_good =
-            |it: &Value| it["metadata"]["annotations"]["trimtab.dev/completed"].is_string();
-        history.iter().any(is_good)
-    });
+    };
+    await_rest();
     super::say(
-        "three pools of two, and a policy",
+        "three clusters, and a policy",
         started.elapsed(),
         "all are running, and guarded",
     );
 
     let started = Instant::now();
-    let annotations =
-        json!({ "trimtab.dev/progress-deadline": "2s", "trimtab.dev/auto-rollback": "true" });
-    fleet.patch(
-        DEPLOYMENT,
-        pools[0],
-        json!({ "metadata": { "annotations": annotations } }),
-    );
-    for pool in pools {
-        fleet.patch(
-            DEPLOYMENT,
-            pool,
-            machine_spec(&json!({ "infrastructureRef": { "name": "broken" } })),
-        );
-    }
-    let show_queue = |action: &str, first: &str| {
-        let status = wait_for(first, || {
-            let status = policies.get(ROLLOUT_POLICY, "one-at-a-time")["status"].take();
-            Some(status).filter(|it| it["queue"][0]["state"] == first && it["waiting"] == 2)
-        });
-        let queue = items(&status["queue"]).map(|it| {
-            format!(
-                "{} {}",
-                text(&it["deployment"]).trim_start_matches("fleet/"),
-                text(&it["state"])
-            )
-        });
-        super::say(
-            action,
-            started.elapsed(),
-            &queue.collect::<Vec<_>>().join(", "),
-        );
+    let set_all = |version: &str, image: &str| {
+        let edit = json!({ "version": version, "infrastructureRef": { "name": image } });
+        names
+            .iter()
+            .for_each(|name| _ = ns.patch(DEPLOYMENT, name, machine_spec(&edit)));
     };
-    show_queue("all three get a broken template", "Rolling");
-    show_queue("the canary stalls, and rolls back", "Withdrawn");
-    let available = |pool| fleet.get(DEPLOYMENT, pool)["status"]["availableReplicas"].to_string();
+    set_all("v1.34.3", "broken");
+    let status = wait_for("the stall", || {
+        let status = cluster.get(ROLLOUT_POLICY, "staged")["status"].take();
+        Some(status).filter(|it| it["queue"][0]["state"] == "Stalled" && it["waiting"] == 2)
+    });
+    let queue = items(&status["queue"]).map(|it| {
+        let name = text(&it["deployment"]).trim_start_matches("clusters/cluster/");
+        format!("{name} {}", text(&it["state"]))
+    });
     super::say(
-        "",
+        "all get an upgrade with a bad image",
         started.elapsed(),
-        &format!("available machines: {}", pools.map(available).join(", ")),
+        &queue.collect::<Vec<_>>().join(", "),
     );
+    set_all("v1.33.0", "small");
+    await_rest();
+    let available = |name| ns.get(DEPLOYMENT, name)["status"]["availableReplicas"].to_string();
+    let counts = format!("available machines: {}", names.map(available).join(", "));
+    super::say("it is undone", started.elapsed(), &counts);
 }

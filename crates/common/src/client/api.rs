@@ -41,6 +41,7 @@ use super::{
 use crate::{metrics, proto};
 
 pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// The server gives up on a read after 60 s, and says why.
 pub(crate) const READ_DEADLINE: Duration = Duration::from_secs(65);
@@ -241,6 +242,22 @@ impl Api {
             .map(drop)
     }
 
+    /// The same for a merge patch, which is sent as `field_manager`.
+    pub async fn try_patch(
+        &self,
+        kind: &Collection,
+        name: &str,
+        field_manager: &str,
+        patch: &serde_json::Value,
+    ) -> Result<(), ApiError> {
+        let query = [("dryRun", "All"), ("fieldManager", field_manager)];
+        let url = kind.url(&[name], &query)?;
+        let body = (MERGE_PATCH, serde_json::to_vec(patch)?.into());
+        self.call(request(Method::PATCH, &url, JSON, Some(body))?)
+            .await
+            .map(drop)
+    }
+
     /// The resources of one API version, such as `apps/v1`; none if the server does not serve it.
     pub async fn discover(&self, api_version: &str) -> Result<Option<APIResourceList>, ApiError> {
         match self
@@ -420,7 +437,8 @@ impl Api {
         }
     }
 
-    pub(crate) fn agent(&self) -> &str {
+    /// The program's name, which is also its field manager.
+    pub fn agent(&self) -> &str {
         &self.0.agent
     }
 

@@ -11,6 +11,7 @@ pub(crate) mod progress;
 pub(crate) mod retry;
 mod server_url;
 mod servers;
+mod service;
 pub(crate) mod streams;
 mod tls;
 mod transport;
@@ -22,8 +23,9 @@ pub use self::{
     collection::Collection,
     error::{ApiError, Refusal},
     server_url::ServerUrl,
+    service::post_form,
 };
 pub(crate) use self::{
-    api::{JSON, request},
+    api::{JSON, MERGE_PATCH, request},
     tls::crypto_provider,
 };

@@ -188,7 +188,7 @@ impl Write {
         let (method, json_type) = match self.verb {
             Verb::Create => (Method::POST, JSON),
             Verb::Update => (Method::PUT, JSON),
-            Verb::Patch => (Method::PATCH, "application/merge-patch+json"),
+            Verb::Patch => (Method::PATCH, client::MERGE_PATCH),
             Verb::Delete { .. } => (Method::DELETE, JSON),
         };
         let (accept, content) = match &self.body {

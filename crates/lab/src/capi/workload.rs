@@ -34,7 +34,9 @@ pub const KUBEADM_CONTROL_PLANE: Kind = Kind::new(
     "kubeadmcontrolplanes",
 );
 
-const CLUSTER_CLASS: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "ClusterClass", "clusterclasses");
+/// A ClusterClass.
+pub const CLUSTER_CLASS: Kind =
+    Kind::new("cluster.x-k8s.io/v1beta2", "ClusterClass", "clusterclasses");
 const DEV_CLUSTER_TEMPLATE: Kind =
     Kind::new(INFRASTRUCTURE, "DevClusterTemplate", "devclustertemplates");
 const CONTROL_PLANE_TEMPLATE: Kind = Kind::new(
@@ -137,6 +139,14 @@ impl Workload {
     /// Creates a ClusterClass whose class `worker` has the machine template `workers`, and a Cluster of it with no
     /// workers. Only those two objects have the cluster's name.
     pub fn from_class(ns: &Client, name: &str, workers: &str) -> Self {
+        Self::create_class(ns, name, workers);
+        let workload = Self::in_class(ns, name, name, json!({}));
+        workload.await_condition("ControlPlaneAvailable");
+        workload
+    }
+
+    /// Creates only the class.
+    pub fn create_class(ns: &Client, name: &str, workers: &str) {
         let joining = joining();
         let kubeadm = json!({ "initConfiguration": joining, "joinConfiguration": joining });
         ns.create(DEV_MACHINE_TEMPLATE, machine_template(name, "1s"));
@@ -171,20 +181,26 @@ impl Workload {
             name: name.into(),
         };
         workload.change_class(workers);
-        let topology = json!({ "classRef": { "name": name }, "version": FIRST_VERSION, "controlPlane": { "replicas": 1 } });
-        ns.create(
-            CLUSTER,
-            json!({ "metadata": { "name": name }, "spec": { "topology": topology } }),
-        );
-        wait_long(|| {
-            let available = condition(&workload.get(CLUSTER), "ControlPlaneAvailable").clone();
-            if available["status"] == "True" {
-                Ok(())
-            } else {
-                Err(format!("the control plane: {available}"))
-            }
+    }
+
+    /// Creates a Cluster of `class` with one control-plane Machine and no workers, and with `more` merged into it.
+    pub fn in_class(ns: &Client, class: &str, name: &str, more: Value) -> Self {
+        let topology = json!({ "classRef": { "name": class }, "version": FIRST_VERSION, "controlPlane": { "replicas": 1 } });
+        let cluster = json!({ "metadata": { "name": name }, "spec": { "topology": topology } });
+        ns.create(CLUSTER, merged(cluster, more));
+        Self {
+            ns: ns.clone(),
+            name: name.into(),
+        }
+    }
+
+    /// Waits until this condition of the Cluster is true.
+    #[track_caller]
+    pub fn await_condition(&self, kind: &str) {
+        wait_long(|| match condition(&self.get(CLUSTER), kind) {
+            holds if holds["status"] == "True" => Ok(()),
+            other => Err(format!("{kind} of {}: {other}", self.name)),
         });
-        workload
     }
 
     /// Gives the ClusterClass's workers another machine template.

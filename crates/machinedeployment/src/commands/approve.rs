@@ -1,12 +1,15 @@
 //! `rollout approve`: shows a held change, and approves that change alone.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde::Serialize;
 use trimtab_common::{Key, Writer};
+use trimtab_safeguards::Kind;
 
 use super::{
+    cluster_changes::{ByContent, ClusterChange},
+    cluster_tree::ClusterTree,
     plan::{Preview, preview_held},
     selection::{Failures, Targets, until_written},
     templates::Templates,
@@ -38,7 +41,10 @@ struct Report {
 
 #[derive(Serialize)]
 struct Reports {
+    clusters: Vec<ClusterChange>,
     deployments: Vec<Report>,
+    /// False in a dry run.
+    approved: bool,
 }
 
 pub async fn run(args: &Args, writer: &Writer, namespace: &str) -> anyhow::Result<()> {
@@ -47,27 +53,81 @@ pub async fn run(args: &Args, writer: &Writer, namespace: &str) -> anyhow::Resul
     let templates = Templates::new(api);
     let approve =
         async |tree: &DeploymentTree| args.approve(writer, &templates, tree).await.map(Some);
-    let is_by_name = args.targets.key(namespace).is_some();
-    let mut deployments = Vec::new();
-    let mut failures = Failures::default();
-    for tree in args.targets.read(api, namespace).await? {
-        if is_by_name {
+    let approve_cluster = async |tree: &ClusterTree| {
+        args.approve_cluster(writer, &templates, tree)
+            .await
+            .map(Some)
+    };
+    let by_name = args.targets.subject(namespace);
+    let found = args.targets.read(api, namespace).await?;
+    let mut reports = Reports {
+        clusters: Vec::new(),
+        deployments: Vec::new(),
+        approved: !writer.is_dry_run(),
+    };
+    if let Some(key) = by_name {
+        if let Some(tree) = found.deployments.into_iter().next() {
             return output.print(&until_written(api, tree, approve).await?);
         }
-        let guarded = tree.guarded();
-        if guarded.is_guarded() && guarded.has_rollout() {
-            let key = Key::of(&tree.deployment);
-            match until_written(api, tree, &approve).await {
-                Ok(report) => deployments.push(report),
+        let tree = found
+            .clusters
+            .into_iter()
+            .find(|it| it.guarded.is_guarded());
+        let tree = tree.with_context(|| {
+            format!("no RolloutPolicy holds {key}, so there is nothing to approve")
+        })?;
+        reports
+            .clusters
+            .push(until_written(api, tree, approve_cluster).await?);
+        return output.print(&reports);
+    }
+    let mut failures = Failures::default();
+    for tree in found.clusters {
+        if tree.guarded.is_guarded() && tree.guarded.change().is_some() {
+            let key = Kind::Cluster.key(tree.guarded.key());
+            match until_written(api, tree, &approve_cluster).await {
+                Ok(report) => reports.clusters.push(report),
                 Err(error) => failures.note(&key, &error),
             }
         }
     }
-    output.print(&Reports { deployments })?;
+    for tree in found.deployments {
+        let guarded = tree.guarded();
+        if guarded.is_guarded() && guarded.has_rollout() && !guarded.follows_cluster() {
+            let key = Key::of(&tree.deployment);
+            match until_written(api, tree, &approve).await {
+                Ok(report) => reports.deployments.push(report),
+                Err(error) => failures.note(&key, &error),
+            }
+        }
+    }
+    output.print(&reports)?;
     failures.into_result("approved")
 }
 
 impl Args {
+    fn check_change(&self, key: &impl fmt::Display, change: &str) -> anyhow::Result<()> {
+        ensure!(
+            self.change.is_empty() || self.change.iter().any(|it| it.trim() == change),
+            "{key} has been edited since, or --change is mistyped: its change is {change}. See it with --dry-run"
+        );
+        Ok(())
+    }
+
+    async fn approve_cluster(
+        &self,
+        writer: &Writer,
+        templates: &Templates<'_>,
+        tree: &ClusterTree,
+    ) -> anyhow::Result<ClusterChange> {
+        let key = Kind::Cluster.key(tree.guarded.key());
+        let shown = ClusterChange::of(tree, templates).await;
+        let shown = shown.with_context(|| format!("{key} has no change to approve"))?;
+        self.check_change(&key, &shown.change)?;
+        tree.guarded.approve(writer, self.now).await?;
+        Ok(shown)
+    }
+
     /// The write is conditional on the deployment that is shown.
     async fn approve(
         &self,
@@ -83,9 +143,11 @@ impl Args {
             "no RolloutPolicy holds {key}, so there is nothing to approve"
         );
         ensure!(
-            self.change.is_empty() || self.change.iter().any(|it| it.trim() == change),
-            "{key} has been edited since, or --change is mistyped: its change is {change}. See it with --dry-run"
+            !guarded.follows_cluster(),
+            "{key} rolls in its Cluster's turn: run `rollout approve {}`",
+            Kind::Cluster.key(&tree.cluster())
         );
+        self.check_change(&key, &change)?;
         ensure!(
             guarded.has_rollout(),
             "{key} has no change to approve: every working Machine has its template"
@@ -127,10 +189,23 @@ impl fmt::Display for Report {
 
 impl fmt::Display for Reports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.deployments.is_empty() {
+        write!(f, "{}", ByContent(&self.clusters))?;
+        let changes: BTreeSet<_> = self.clusters.iter().map(|it| &*it.change).collect();
+        if changes.is_empty() && self.deployments.is_empty() {
             writeln!(
                 f,
-                "No change has been approved: none of these deployments has one that is held."
+                "No change has been approved: none of these has one that is held."
+            )?;
+        } else if !changes.is_empty() && self.approved {
+            writeln!(
+                f,
+                "These changes are approved. A later edit needs a new approval."
+            )?;
+        } else if !changes.is_empty() {
+            let changes = Vec::from_iter(changes).join(",");
+            writeln!(
+                f,
+                "To approve these and nothing later, run it again with --change {changes}, and without --dry-run."
             )?;
         }
         self.deployments

@@ -1,4 +1,4 @@
-//! `rollout status`: watches one deployment until its rollout ends.
+//! `rollout status`: watches one deployment or guarded Cluster until its rollout ends.
 
 use std::{process::ExitCode, time::Duration};
 
@@ -10,15 +10,16 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use trimtab_common::{
-    Api, Collection, Key, cli,
+    Api, Collection, cli,
     command::{Outcome, Output},
     text::one_line,
     watch::{Event, Source, WatchStatus},
 };
+use trimtab_safeguards::{Kind, SubjectKey};
 
 use crate::{
-    model::{DEPLOYMENTS, MachineDeployment},
-    plan::deployment::rollout_status::{Ending, progress, was_rolled_back},
+    model::{CLUSTERS, Cluster, DEPLOYMENTS, MachineDeployment},
+    plan::deployment::rollout_status::{Ending, cluster_progress, progress, was_rolled_back},
 };
 
 /// An API server that is starting may refuse everybody until it has read the roles.
@@ -26,7 +27,7 @@ const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
 
 pub async fn run(
     api: &Api,
-    key: &Key,
+    key: &SubjectKey,
     timeout: Option<Duration>,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
@@ -40,7 +41,7 @@ pub async fn run(
         line: "the API server has not answered".into(),
     };
     let ending = follower.follow(api, deadline).await?;
-    output.print(&Outcome::new(key, follower.line))?;
+    output.print(&Outcome::new(&key.object, follower.line))?;
     // 2 is every subcommand's status for an error.
     Ok(ExitCode::from(match ending {
         Ending::Done => 0,
@@ -50,18 +51,24 @@ pub async fn run(
 }
 
 struct Follower<'a> {
-    key: &'a Key,
+    key: &'a SubjectKey,
     output: Output,
-    last_seen: Option<MachineDeployment>,
+    last_seen: Option<Value>,
     /// How the rollout stands.
     line: String,
 }
 
 impl Follower<'_> {
+    fn kind(&self) -> &'static Collection {
+        match self.key.kind {
+            Kind::Cluster => &CLUSTERS,
+            Kind::Deployment => &DEPLOYMENTS,
+        }
+    }
+
     async fn follow(&mut self, api: &Api, deadline: Option<Instant>) -> anyhow::Result<Ending> {
-        let selection = DEPLOYMENTS
-            .within(&self.key.namespace)
-            .named(&self.key.name);
+        let key = &self.key.object;
+        let selection = self.kind().within(&key.namespace).named(&key.name);
         if let Some(ending) = self.look_once(api, &selection).await? {
             return Ok(ending);
         }
@@ -115,31 +122,28 @@ impl Follower<'_> {
         }
     }
 
-    /// Takes in the deployment's next state, which is none if it does not exist.
+    /// Takes in the object's next state, which is none if it does not exist.
     fn observe(&mut self, state: Option<&Value>) -> anyhow::Result<Option<Ending>> {
         let key = self.key;
         let Some(state) = state else {
             ensure!(self.last_seen.is_none(), "{key} has been deleted");
             bail!(
-                "there is no MachineDeployment {:?} in namespace {:?}",
-                key.name,
-                key.namespace
+                "there is no {} {:?} in namespace {:?}",
+                self.kind().resource().kind,
+                key.object.name,
+                key.object.namespace
             );
         };
-        let deployment =
-            MachineDeployment::deserialize(state).with_context(|| format!("cannot read {key}"))?;
-        let (mut line, mut ending) = progress(&deployment);
-        if let Some(before) = &self.last_seen {
-            ensure!(
-                before.metadata.uid == deployment.metadata.uid,
-                "{key} has been deleted"
-            );
-            // A pipeline must not take a rollback's success for that of its own change.
-            if was_rolled_back(before, &deployment) {
-                line = "stalled, and rolled back to the last good revision".into();
-                ending = Some(Ending::Stalled);
-            }
-        }
+        let before = self.last_seen.as_ref().unwrap_or(state);
+        ensure!(
+            before["metadata"]["uid"] == state["metadata"]["uid"],
+            "{key} has been deleted"
+        );
+        let judged = match key.kind {
+            Kind::Cluster => judge_cluster(state),
+            Kind::Deployment => judge_deployment(before, state),
+        };
+        let (line, ending) = judged.with_context(|| format!("cannot follow {key}"))?;
         if ending.is_none() && line != self.line {
             if self.output.is_text() {
                 cli::print(one_line(&line));
@@ -148,9 +152,25 @@ impl Follower<'_> {
             }
         }
         self.line = line;
-        self.last_seen = Some(deployment);
+        self.last_seen = Some(state.clone());
         Ok(ending)
     }
+}
+
+fn judge_cluster(state: &Value) -> anyhow::Result<(String, Option<Ending>)> {
+    let version = state["spec"]["topology"]["version"].as_str();
+    cluster_progress(&Cluster::from_json(state.clone())?, version)
+        .context("no RolloutPolicy guards it whole: name one of its deployments")
+}
+
+fn judge_deployment(before: &Value, state: &Value) -> anyhow::Result<(String, Option<Ending>)> {
+    let deployment = MachineDeployment::deserialize(state)?;
+    // A pipeline must not take a rollback's success for that of its own change.
+    if was_rolled_back(&MachineDeployment::deserialize(before)?, &deployment) {
+        let line = "stalled, and rolled back to the last good revision";
+        return Ok((line.into(), Some(Ending::Stalled)));
+    }
+    Ok(progress(&deployment))
 }
 
 async fn reach(deadline: Option<Instant>) {

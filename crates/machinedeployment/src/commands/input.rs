@@ -1,4 +1,4 @@
-//! The files that `plan` is given: the deployments in them, unless `kubectl apply` would refuse one.
+//! The files that `plan` is given: the deployments, Clusters and classes in them, unless `kubectl apply` would refuse one.
 
 use std::path::Path;
 
@@ -16,6 +16,7 @@ use crate::{
 const GROUP: &str = "cluster.x-k8s.io";
 const API_VERSION: &str = "cluster.x-k8s.io/v1beta2";
 const KIND: &str = "MachineDeployment";
+const PLANNED: [&str; 3] = [KIND, "Cluster", "ClusterClass"];
 /// How many of one object's mistakes are named.
 const MOST_MISTAKES: usize = 10;
 
@@ -23,8 +24,12 @@ const MOST_MISTAKES: usize = 10;
 pub fn read(file: &Path) -> anyhow::Result<Vec<Value>> {
     let objects = manifests::read(file)?;
     for (object, number) in objects.iter().zip(1..) {
-        manifests::refuse_near_miss(object, KIND, API_VERSION)
-            .with_context(|| format!("object {number}"))?;
+        // Other projects have a kind Cluster too.
+        let is_ours = text(object, "apiVersion").to_lowercase().starts_with(GROUP);
+        for kind in PLANNED.into_iter().filter(|it| *it != "Cluster" || is_ours) {
+            manifests::refuse_near_miss(object, kind, API_VERSION)
+                .with_context(|| format!("object {number}"))?;
+        }
     }
     Ok(objects)
 }
@@ -33,8 +38,8 @@ fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object[field].as_str().unwrap_or_default()
 }
 
-pub fn is_deployment(object: &Value) -> bool {
-    object["kind"] == KIND
+pub fn is_planned(object: &Value) -> bool {
+    object["apiVersion"] == API_VERSION && PLANNED.contains(&text(object, "kind"))
 }
 
 /// What the cluster says of Cluster API's kinds.
@@ -57,14 +62,23 @@ impl Schemas {
             .with_context(|| format!("the cluster has no kind {kind:?} in {GROUP}"))
     }
 
-    /// None for another kind. An unknown one in Cluster API's group may be a misspelt deployment, and is refused.
+    /// None for another kind.
     pub fn deployment(&self, object: &Value) -> anyhow::Result<Option<MachineDeployment>> {
+        let Some(object) = self.checked(object, KIND)? else {
+            return Ok(None);
+        };
+        let name = text(&object["metadata"], "name");
+        serde_json::from_value(pruned(&object)).with_context(|| format!("{KIND} {name}"))
+    }
+
+    /// None for another kind. An unknown one in Cluster API's group may be a misspelt `kind`, and is refused.
+    pub fn checked(&self, object: &Value, kind: &str) -> anyhow::Result<Option<Value>> {
         let group = text(object, "apiVersion").split('/').next();
         if !group.is_some_and(|group| group.eq_ignore_ascii_case(GROUP)) {
             return Ok(None);
         }
         let schema = self.of(text(object, "kind"))?;
-        if !is_deployment(object) {
+        if object["kind"] != kind {
             return Ok(None);
         }
         let mut object = object.clone();
@@ -75,10 +89,10 @@ impl Schemas {
         let name = text(&object["metadata"], "name");
         ensure!(
             mistakes.is_empty(),
-            "{KIND} {name}: {}",
+            "{kind} {name}: {}",
             mistakes.join("; ")
         );
-        serde_json::from_value(pruned(&object)).with_context(|| format!("{KIND} {name}"))
+        Ok(Some(object))
     }
 }
 

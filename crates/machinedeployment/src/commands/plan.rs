@@ -9,7 +9,7 @@ use trimtab_common::{
     Key, cli::SharedArgs, command::Output, connection, table::table, text::one_line,
 };
 
-use super::{input, input::Schemas, templates::Templates, tree::DeploymentTree};
+use super::{input, input::Schemas, plan_topology, templates::Templates, tree::DeploymentTree};
 use crate::{
     NAME,
     model::{MachineDeployment, names},
@@ -36,6 +36,9 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report {
     deployments: Vec<Preview>,
+    /// One for each Cluster and ClusterClass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    topologies: Vec<plan_topology::Preview>,
 }
 
 #[derive(Serialize)]
@@ -65,19 +68,21 @@ pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> a
         objects.extend(input::read(file).with_context(|| file.display().to_string())?);
     }
     ensure!(
-        objects.iter().any(input::is_deployment),
-        "the input has no MachineDeployment"
+        objects.iter().any(input::is_planned),
+        "the input has no MachineDeployment, Cluster or ClusterClass"
     );
     let api = connection::connect(shared, NAME).await?;
     let schemas = Schemas::read(&api).await?;
+    let default = namespace
+        .filter(|name| !name.is_empty())
+        .unwrap_or(api.namespace());
     let mut previews = Vec::new();
     for object in &objects {
         let Some(mut deployment) = schemas.deployment(object)? else {
             continue;
         };
         if deployment.namespace().is_none_or(|name| name.is_empty()) {
-            let default = namespace.filter(|name| !name.is_empty());
-            deployment.metadata.namespace = Some(default.unwrap_or(api.namespace()).into());
+            deployment.metadata.namespace = Some(default.into());
         }
         let key = Key::of(&deployment);
         let live = DeploymentTree::find(&api, &key).await?;
@@ -90,6 +95,7 @@ pub async fn run(args: &Args, shared: &SharedArgs, namespace: Option<&str>) -> a
     }
     args.output.print(&Report {
         deployments: previews,
+        topologies: plan_topology::previews(&api, &schemas, &objects, default).await?,
     })
 }
 
@@ -107,7 +113,10 @@ pub(super) async fn preview_held(
         let lines = templates
             .differences(&preview.key.namespace, &old, &new)
             .await;
-        preview.inside_templates.extend(lines);
+        let describe = |(template, line)| format!("{template}: {line}");
+        preview
+            .inside_templates
+            .extend(lines.into_iter().map(describe));
     }
     Ok(preview)
 }
@@ -218,6 +227,9 @@ fn preview(
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.deployments
+            .iter()
+            .try_for_each(|it| writeln!(f, "{it}"))?;
+        self.topologies
             .iter()
             .try_for_each(|it| writeln!(f, "{it}"))
     }

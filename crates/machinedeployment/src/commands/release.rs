@@ -1,22 +1,38 @@
-//! `rollout release`: shows what a deployment's guard holds, and ends the guard. It needs no running controller.
+//! `rollout release`: shows what a guard holds, and ends the guard. It needs no running controller.
 
 use std::fmt;
 
 use anyhow::Context;
 use serde::Serialize;
 use trimtab_common::{Key, Writer, cli, text::one_line};
-use trimtab_safeguards::Guarded;
+use trimtab_safeguards::{Guarded, Kind};
 
 use super::{
+    cluster_changes::{ByContent, ClusterChange},
+    cluster_tree::ClusterTree,
     plan::{Preview, preview_held},
-    selection::{Failures, Targets, until_written},
+    selection::{Failures, Targets, until_written, while_guarded},
     templates::Templates,
     tree::DeploymentTree,
 };
 
 #[derive(Serialize)]
 struct Report {
+    clusters: Vec<Cluster>,
     deployments: Vec<Deployment>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Cluster {
+    #[serde(flatten)]
+    key: Key,
+    /// The change that its guard holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    starts: Option<ClusterChange>,
+    /// A part of that which a release does not start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unwritten_version: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -33,8 +49,21 @@ struct Deployment {
 pub async fn run(targets: &Targets, writer: &Writer, namespace: &str) -> anyhow::Result<()> {
     let api = writer.api();
     let templates = Templates::new(api);
-    let mut trees = targets.read(api, namespace).await?;
+    let mut found = targets.read(api, namespace).await?;
+    let mut trees = found.deployments;
+    let mut clusters = Vec::new();
+    for tree in &mut found.clusters {
+        clusters.push(Cluster {
+            key: tree.guarded.key().clone(),
+            starts: ClusterChange::of(tree, &templates).await,
+            unwritten_version: tree.guarded.unwritten_version(),
+        });
+        let parts = std::mem::take(&mut tree.deployments).into_iter();
+        trees.extend(parts.filter(|it| it.guarded().follows_cluster()));
+    }
     trees.retain(|tree| tree.guarded().has_marks());
+    trees.sort_by_key(|it| Key::of(&it.deployment));
+    trees.dedup_by_key(|it| Key::of(&it.deployment));
     let mut deployments = Vec::new();
     let mut renewals = Vec::new();
     for tree in &trees {
@@ -62,11 +91,36 @@ pub async fn run(targets: &Targets, writer: &Writer, namespace: &str) -> anyhow:
             change: guarded.change(),
         });
     }
-    let report = Report { deployments };
+    let report = Report {
+        clusters,
+        deployments,
+    };
     targets.output.print(&report)?;
 
     let mut failures = Failures::default();
-    for (tree, Deployment { key, change, .. }) in trees.into_iter().zip(&report.deployments) {
+    let say_released = |key: &dyn fmt::Display| {
+        if targets.output.is_text() && !writer.is_dry_run() {
+            cli::print(one_line(&format!(
+                "{key} is released. A policy that still selects it guards it again once it has nothing to roll out."
+            )));
+        }
+    };
+    // First, or a running Trimtab would guard their deployments again.
+    for (tree, shown) in found.clusters.into_iter().zip(&report.clusters) {
+        let key = Kind::Cluster.key(&shown.key);
+        match release_cluster(writer, tree, shown).await {
+            Ok(()) => say_released(&key),
+            Err(error) => {
+                failures.note(&key, &error);
+                trees.retain(|it| it.cluster() != shown.key);
+            }
+        }
+    }
+    for Deployment { key, change, .. } in &report.deployments {
+        let Some(position) = trees.iter().position(|it| Key::of(&it.deployment) == *key) else {
+            continue;
+        };
+        let tree = trees.swap_remove(position);
         let release = async |tree: &DeploymentTree| {
             let guarded = tree.guarded();
             anyhow::ensure!(
@@ -77,12 +131,7 @@ pub async fn run(targets: &Targets, writer: &Writer, namespace: &str) -> anyhow:
             Ok((!has_step_left).then_some(()))
         };
         match until_written(api, tree, release).await {
-            Ok(()) if targets.output.is_text() && !writer.is_dry_run() => {
-                cli::print(one_line(&format!(
-                    "{key} is released. A policy that still selects it guards it again once it has nothing to roll out."
-                )));
-            }
-            Ok(()) => {}
+            Ok(()) => say_released(key),
             Err(error) => failures.note(key, &error),
         }
     }
@@ -100,13 +149,49 @@ pub async fn run(targets: &Targets, writer: &Writer, namespace: &str) -> anyhow:
     failures.into_result("released")
 }
 
+async fn release_cluster(
+    writer: &Writer,
+    tree: ClusterTree,
+    shown: &Cluster,
+) -> anyhow::Result<()> {
+    let release = async |tree: &ClusterTree| {
+        let guarded = &tree.guarded;
+        anyhow::ensure!(
+            !guarded.is_guarded()
+                || guarded.change().as_ref() == shown.starts.as_ref().map(|it| &it.change),
+            "it has been edited since it was shown: run this again"
+        );
+        let has_step_left = guarded.release(writer).await?;
+        Ok((!has_step_left).then_some(()))
+    };
+    while_guarded(writer.api(), tree, release).await.map(drop)
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.deployments.is_empty() {
+        if self.clusters.is_empty() && self.deployments.is_empty() {
             writeln!(
                 f,
-                "There is nothing to release: no such deployment is guarded."
+                "There is nothing to release: no such Cluster or deployment is guarded."
             )?;
+        }
+        for cluster in &self.clusters {
+            let key = one_line(&Kind::Cluster.key(&cluster.key).to_string());
+            match &cluster.starts {
+                Some(_) => write!(
+                    f,
+                    "Releasing {key} lets this go:\n{}",
+                    ByContent(cluster.starts.as_slice())
+                )?,
+                None => writeln!(f, "Releasing {key} starts nothing.")?,
+            }
+            if let Some(version) = &cluster.unwritten_version {
+                let version = one_line(version);
+                writeln!(
+                    f,
+                    "Nobody will write version {version} then. To upgrade, edit spec.topology.version."
+                )?;
+            }
         }
         for Deployment { key, starts, .. } in &self.deployments {
             let key = one_line(&key.to_string());

@@ -7,11 +7,19 @@ use clap::Subcommand;
 use kube::ResourceExt;
 use serde::Serialize;
 use trimtab_cluster_api::history::{self, History};
-use trimtab_common::{ApiError, Key, Writer, cli, cli::SharedArgs, command::Outcome, connection};
+use trimtab_common::{
+    ApiError, Key, Writer, cli,
+    cli::SharedArgs,
+    command::{Outcome, Output},
+    connection,
+};
+use trimtab_safeguards::Kind;
 
 use super::{
-    approve, follow, release,
-    selection::{Target, Targets, until_written},
+    approve,
+    cluster_tree::ClusterTree,
+    fleet, follow, release,
+    selection::{self, Target, Targets, until_written},
     templates::Templates,
     tree::DeploymentTree,
 };
@@ -23,19 +31,25 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Follow a rollout to its end. Exit status: 0 done, 1 stalled or rolled back, 2 failed, 3 timed out
+    /// Follow a rollout to its end. Exit status: 0 done, 1 stalled or rolled back, 2 failed, 3 timed out. With no name, list all that is guarded
     Status {
-        #[command(flatten)]
-        target: Target,
+        /// The MachineDeployment, or cluster/NAME for a guarded Cluster
+        #[arg(value_name = "[NAMESPACE/]NAME")]
+        name: Option<String>,
+        /// List what is guarded in every namespace
+        #[arg(long, short = 'A', conflicts_with = "name")]
+        all_namespaces: bool,
         /// How long to wait. Default: for ever
-        #[arg(long, value_name = "DURATION", value_parser = cli::duration)]
+        #[arg(long, value_name = "DURATION", value_parser = cli::duration, requires = "name")]
         timeout: Option<Duration>,
+        #[command(flatten)]
+        output: Output,
     },
     /// List the revisions that can be returned to
     History(Target),
     /// Show the change that a RolloutPolicy holds, and approve that change alone. With --dry-run, only show it
     Approve(approve::Args),
-    /// Show what a deployment's guard holds, and end the guard. With --dry-run, only show it
+    /// Show what the guard of a Cluster or a deployment holds, and end the guard. With --dry-run, only show it
     Release(Targets),
     /// Return to an earlier revision
     Undo {
@@ -53,7 +67,7 @@ pub enum Command {
         #[arg(long)]
         full: bool,
     },
-    /// End either kind of pause. Under a RolloutPolicy, also let the others go on after a withdrawn rollout
+    /// End either kind of pause. Under a RolloutPolicy, also let the others go on after a withdrawn rollout, that of cluster/NAME too
     Resume(Target),
 }
 
@@ -67,11 +81,30 @@ impl Command {
         let namespace = namespace.unwrap_or(api.namespace());
         let writer = &Writer::for_command(&api, shared.dry_run);
         match self {
-            Self::Status { target, timeout } => {
-                return follow::run(&api, &target.key(namespace), *timeout, target.output).await;
+            Self::Status {
+                name: Some(name),
+                timeout,
+                output,
+                ..
+            } => {
+                return follow::run(
+                    &api,
+                    &selection::subject(name, namespace),
+                    *timeout,
+                    *output,
+                )
+                .await;
+            }
+            Self::Status {
+                all_namespaces,
+                output,
+                ..
+            } => {
+                let namespace = if *all_namespaces { "" } else { namespace };
+                output.print(&fleet::read(&api, namespace).await?)?;
             }
             Self::History(target) => {
-                let tree = DeploymentTree::read(&api, &target.key(namespace)).await?;
+                let tree = DeploymentTree::read(&api, &target.key(namespace)?).await?;
                 target
                     .output
                     .print(&super::history::read(&api, &tree).await?)?;
@@ -88,6 +121,9 @@ impl Command {
             Self::Pause { target, full } => {
                 let act = async |tree: &_| pause(writer, tree, *full).await.map(Some);
                 edit(writer, target, namespace, act).await?;
+            }
+            Self::Resume(target) if target.subject(namespace).kind == Kind::Cluster => {
+                resume_cluster(writer, target, namespace).await?;
             }
             Self::Resume(target) => {
                 edit(writer, target, namespace, async |tree| {
@@ -107,9 +143,27 @@ async fn edit(
     namespace: &str,
     act: impl AsyncFn(&DeploymentTree) -> anyhow::Result<Option<String>>,
 ) -> anyhow::Result<()> {
-    let key = target.key(namespace);
+    let key = target.key(namespace)?;
     let tree = DeploymentTree::read(writer.api(), &key).await?;
     let done = until_written(writer.api(), tree, act).await?;
+    report(writer, target, &key, &format!("{key} {done}"))
+}
+
+async fn resume_cluster(writer: &Writer, target: &Target, namespace: &str) -> anyhow::Result<()> {
+    let key = target.subject(namespace);
+    let tree = ClusterTree::find(writer.api(), &key.object).await?;
+    let tree = tree.with_context(|| format!("no RolloutPolicy holds {key}"))?;
+    let act = async |tree: &ClusterTree| Ok(Some(tree.guarded.resume(writer).await?));
+    until_written(writer.api(), tree, act).await?;
+    report(
+        writer,
+        target,
+        &key.object,
+        &format!("{key} is left to its RolloutPolicy"),
+    )
+}
+
+fn report(writer: &Writer, target: &Target, key: &Key, done: &str) -> anyhow::Result<()> {
     let suffix = if writer.is_dry_run() {
         " (dry run)"
     } else {
@@ -117,7 +171,7 @@ async fn edit(
     };
     target
         .output
-        .print(&Outcome::new(&key, format!("{key} {done}{suffix}")))
+        .print(&Outcome::new(key, format!("{done}{suffix}")))
 }
 
 async fn undo(

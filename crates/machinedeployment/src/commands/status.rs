@@ -166,10 +166,15 @@ impl fmt::Display for Policy {
             queue,
             ..
         } = &self.status;
+        let clusters = self
+            .status
+            .clusters
+            .map(|it| format!("{it} Clusters with "));
         writeln!(
             f,
-            "RolloutPolicy {}: {deployments} deployments, {rolling} rolling, {waiting} waiting",
-            self.name
+            "RolloutPolicy {}: {}{deployments} deployments, {rolling} rolling, {waiting} waiting",
+            self.name,
+            clusters.unwrap_or_default()
         )?;
         if conditions.is_empty() {
             writeln!(
@@ -180,6 +185,9 @@ impl fmt::Display for Policy {
         for (kind, status) in [
             (ConditionType::Ready, "False"),
             (ConditionType::Stalled, "True"),
+            (ConditionType::RepairHeld, "True"),
+            (ConditionType::HealingBlocked, "True"),
+            (ConditionType::Uncovered, "True"),
         ] {
             if let Some(trouble) =
                 conditions::find(conditions, kind).filter(|it| it.status == status)

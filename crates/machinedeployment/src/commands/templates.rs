@@ -66,13 +66,13 @@ impl<'a> Templates<'a> {
         )))
     }
 
-    /// A line for each field that differs. What cannot be read is a line too, since the change can be approved without.
+    /// A line for each field that differs, with the new template that has it. What cannot be read is a line too, since the change can be approved without.
     pub(super) async fn differences(
         &self,
         namespace: &str,
         old: &Replacing,
         new: &Replacing,
-    ) -> Vec<String> {
+    ) -> Vec<(Reference, String)> {
         let infrastructure = (&old.infrastructure_ref, &new.infrastructure_ref);
         let bootstrap = Option::zip(
             old.bootstrap.config_ref.as_ref(),
@@ -90,9 +90,37 @@ impl<'a> Templates<'a> {
                 (Ok(before), Ok(after)) => compare(&before, &after),
                 (Err(why), _) | (_, Err(why)) => vec![why],
             };
-            lines.extend(found.iter().map(|line| format!("{new}: {line}")));
+            lines.extend(found.into_iter().map(|line| (new.clone(), line)));
         }
         lines
+    }
+
+    /// A line for each field that `template` sets, and that a provider's `machine` has otherwise.
+    pub(super) async fn departures(
+        &self,
+        namespace: &str,
+        machine: &Reference,
+        template: &Reference,
+    ) -> Vec<String> {
+        let mut lines = Vec::new();
+        match (
+            self.content(namespace, machine).await,
+            self.content(namespace, template).await,
+        ) {
+            (Ok(old), Ok(new)) => template::changes(
+                "spec.template.spec",
+                &old,
+                &new["template"]["spec"],
+                &mut lines,
+            ),
+            (Err(why), _) | (_, Err(why)) => lines.push(why),
+        }
+        // The provider fills in fields of its own.
+        lines.retain(|it| !it.ends_with("-> (none)"));
+        lines
+            .iter()
+            .map(|it| format!("{}: {it}", template.kind))
+            .collect()
     }
 
     async fn content(&self, namespace: &str, template: &Reference) -> Result<Value, String> {

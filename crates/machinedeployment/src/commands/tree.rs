@@ -66,6 +66,10 @@ impl DeploymentTree {
         Ok(deployments.into_iter().map(tree).collect())
     }
 
+    pub(super) fn cluster(&self) -> Key {
+        Key::of(&self.deployment).sibling(&self.deployment.spec.group.cluster_name)
+    }
+
     /// The same, as the safeguards see it.
     pub(super) fn guarded(&self) -> Guarded {
         Guarded::new(&self.deployment, &self.sets)
@@ -88,6 +92,24 @@ impl DeploymentTree {
         revisions.retain(|revision| owners::is_controlled_by(&revision.metadata, &self.deployment));
         revisions.sort_by_key(trimtab_cluster_api::history::number);
         Ok(revisions)
+    }
+}
+
+/// What a subcommand can read again after a conflict.
+pub(super) trait Reread: Sized {
+    fn key(&self) -> Key;
+
+    /// None if there is nothing left to do to it.
+    async fn reread(api: &Api, key: &Key) -> anyhow::Result<Option<Self>>;
+}
+
+impl Reread for DeploymentTree {
+    fn key(&self) -> Key {
+        Key::of(&self.deployment)
+    }
+
+    async fn reread(api: &Api, key: &Key) -> anyhow::Result<Option<Self>> {
+        Self::read(api, key).await.map(Some)
     }
 }
 

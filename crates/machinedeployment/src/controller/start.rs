@@ -49,6 +49,7 @@ fn start_safeguards(process: &Process, settings: &Settings) -> Safeguards {
         namespace: settings.namespace.clone(),
         watch_filter: settings.watch_filter.clone(),
         workers: settings.workers,
+        prometheus: settings.prometheus.clone(),
         // `all` also runs on clusters that have no use for RolloutPolicies.
         needs_crd: settings.controllers.contains(&Controller::Safeguards),
     };

@@ -22,6 +22,7 @@ pub mod summary;
 pub mod takeover;
 #[cfg(test)]
 mod tests;
+pub mod topology;
 pub mod unreadable;
 pub mod upstream;
 pub mod v1beta1;

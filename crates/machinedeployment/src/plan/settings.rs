@@ -29,6 +29,7 @@ pub struct Settings {
     /// `--upstream-manager=webhooks-only`
     pub webhooks_only: bool,
     pub additional_sync: AdditionalSync,
+    pub prometheus: Option<trimtab_common::client::ServerUrl>,
 }
 
 impl Settings {

@@ -24,6 +24,7 @@ mod safeguards;
 mod scenarios;
 mod sharing;
 mod takeover;
+mod whole_clusters;
 
 use std::{ops::Deref, process::Command, sync::LazyLock};
 

@@ -30,7 +30,7 @@ pub fn with_fleet(cluster: &Cluster, lab: &Lab, scenario: impl FnOnce(&Fleet)) {
     });
 }
 
-fn play(namespace: &str, scenario: impl FnOnce(&Fleet)) {
+pub fn play(namespace: &str, scenario: impl FnOnce(&Fleet)) {
     let lab = Lab::on(&GUARDED, namespace, &[MACHINES]);
     with_fleet(&GUARDED, &lab, |fleet| {
         fleet.safeguards.start();
@@ -302,6 +302,24 @@ fn a_mistake_is_refused_by_name_and_the_manuals_example_is_not() {
             "spec.progressDeadline",
         ),
         (json!({ "selector": null }), "spec.selector"),
+        (json!({ "clusterSelector": {} }), "either spec.selector or"),
+        (
+            json!({ "freezes": [{ "from": "2027-11-25", "until": "2027-11-30T00:00:00Z" }] }),
+            "spec.freezes[0].from",
+        ),
+        (
+            json!({ "freezes": [{ "from": "2027-11-30T00:00:00Z", "until": "2027-11-30T00:00:00+01:00" }] }),
+            "before until",
+        ),
+        (
+            json!({ "checks": [{ "name": "a" }] }),
+            "spec.checks[0].query",
+        ),
+        (json!({ "repair": {} }), "give maxConcurrent"),
+        (
+            json!({ "repair": { "stopAbovePercent": 101 } }),
+            "spec.repair.stopAbovePercent",
+        ),
         (
             json!({ "selector": { "matchLabels": { "tier": "w " } } }),
             "spec.selector.matchLabels.tier",
@@ -342,17 +360,14 @@ fn a_mistake_is_refused_by_name_and_the_manuals_example_is_not() {
         );
         assert!(refusal.contains(cause), "{refusal}");
     }
-    let page = std::fs::read_to_string(tools::workspace().join("docs/rollout-policy.md")).unwrap();
-    let example = page
-        .split("```yaml\n")
-        .nth(1)
-        .and_then(|it| it.split("```").next())
-        .unwrap();
-    let file = scratch_dir().join("policy.yaml");
-    std::fs::write(&file, example).unwrap();
-    GUARDED
-        .kubectl(&["create", "--dry-run=server", "-f", file.to_str().unwrap()])
-        .succeeded();
+    let read = |page: &str| std::fs::read_to_string(tools::workspace().join(page)).unwrap();
+    let pages = read("docs/rollout-policy.md") + &read("docs/repair-and-protection.md");
+    let blocks = pages.split("```yaml\n").skip(1);
+    let examples: Vec<_> = blocks.filter_map(|it| it.split("```").next()).collect();
+    let file = scratch_dir().join("policies.yaml");
+    std::fs::write(&file, examples.join("---\n")).unwrap();
+    let created = GUARDED.kubectl(&["create", "--dry-run=server", "-f", file.to_str().unwrap()]);
+    assert_eq!(created.succeeded().lines().count(), 3);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! These run only when named, and need the programs in the folder that `TRIMTAB_TEST_CAPI` names.
 
 mod autoscaler;
+mod fleets;
 mod handover;
 mod lifecycle;
 mod observation;

@@ -10,7 +10,7 @@ use super::{
 const TOPOLOGIES: &str = "--feature-gates=ClusterTopology=true";
 const USER: &str = "safeguards";
 
-fn start() -> Management {
+pub fn start() -> Management {
     let mut management = Management::start(true);
     for program in [
         Program::Manager,
@@ -46,13 +46,13 @@ pub fn install_chart(cluster: &Cluster) -> PathBuf {
     cluster.write_kubeconfig(&cluster.servers[0].url(), &cluster.credentials(USER, None))
 }
 
-fn create_templates(ns: &Client) {
+pub fn create_templates(ns: &Client) {
     for (name, startup) in [("small", "1s"), ("large", "1100ms"), ("broken", "24h")] {
         ns.create(DEV_MACHINE_TEMPLATE, machine_template(name, startup));
     }
 }
 
-fn with_fleet(
+pub fn with_fleet(
     management: &Management,
     workload: &Workload,
     kubeconfig: PathBuf,
@@ -74,7 +74,7 @@ fn with_fleet(
     });
 }
 
-fn create_cluster(management: &Management) -> Workload {
+pub fn create_cluster(management: &Management) -> Workload {
     let ns = management.new_namespace("fleet");
     create_templates(&ns);
     let workload = Workload::create(&ns, "c", 1, replicas(0));
@@ -82,7 +82,7 @@ fn create_cluster(management: &Management) -> Workload {
     workload
 }
 
-fn play(scenarios: &[fn(&Fleet)]) {
+pub fn play(scenarios: &[fn(&Fleet)]) {
     let management = start();
     let kubeconfig = install_chart(&management);
     with_fleet(
@@ -151,7 +151,7 @@ fn safeguards_outlast_accidents() {
     });
 }
 
-fn clusterctl(args: &[&str], kubeconfigs: &[(&str, &Cluster)]) {
+pub fn clusterctl(args: &[&str], kubeconfigs: &[(&str, &Cluster)]) {
     let mut command = Command::new(find("clusterctl"));
     command
         .env("HOME", scratch_dir())

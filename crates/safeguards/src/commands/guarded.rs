@@ -9,12 +9,16 @@ use trimtab_cluster_api::{
 };
 use trimtab_common::{Api, ApiError, Writer};
 
+use super::rows::Row;
 use crate::{
     model::{
         Cluster, Deployment, Machine, Patch, Set, format2,
         providers::{self, GROUPS, Kinds, Template},
     },
-    plan::deployment::{Family, View, requests},
+    plan::{
+        deployment::{Family, View, overview, requests},
+        subject::Kind,
+    },
 };
 
 /// A deployment, its sets and their Machines. Each write is conditional on these very objects.
@@ -37,10 +41,7 @@ impl Guarded {
         let deployment = Deployment::from(deployment);
         Self {
             // No request depends on the Cluster's pause.
-            cluster: Cluster {
-                key: deployment.meta.key.sibling(&deployment.cluster_name),
-                is_paused: false,
-            },
+            cluster: Cluster::bare(&deployment.cluster()),
             deployment,
             sets: sets.iter().map(family).collect(),
             now: Timestamp::now(),
@@ -48,13 +49,18 @@ impl Guarded {
     }
 
     fn view(&self) -> View<'_> {
+        self.view_in(&self.cluster)
+    }
+
+    pub(super) fn view_in<'a>(&'a self, cluster: &'a Cluster) -> View<'a> {
         let sets = self.sets.iter().map(|(set, machines)| Family {
             set,
             machines: machines.iter().collect(),
         });
         View {
             deployment: &self.deployment,
-            cluster: Some(&self.cluster),
+            cluster: Some(cluster),
+            parent: None,
             sets: sets.collect(),
             revisions: Vec::new(),
             policies: Vec::new(),
@@ -67,6 +73,26 @@ impl Guarded {
     /// Whether a policy has taken charge of it, and nobody has released it since.
     pub fn is_guarded(&self) -> bool {
         requests::is_guarded(&self.view())
+    }
+
+    /// Whether it is guarded only as a part of its Cluster.
+    pub fn follows_cluster(&self) -> bool {
+        requests::follows_cluster(&self.view())
+    }
+
+    /// Its row in the fleet's table; none unless a policy guards it by itself.
+    pub fn row(&self) -> Option<Row> {
+        let view = self.view();
+        let record = view.record().filter(|_| !self.follows_cluster())?;
+        let deployment = &self.deployment;
+        let key = Kind::Deployment.key(&deployment.meta.key);
+        Some(Row::new(
+            &key,
+            &deployment.annotations,
+            &deployment.conditions,
+            &record,
+            &overview(&view),
+        ))
     }
 
     /// The policies that guarded it, and have gone or no longer select it.
@@ -165,16 +191,17 @@ impl Guarded {
                 .flat_map(|it| it.spec.template.spec.references());
             GROUPS.contains(&group) || references.any(|it| it.api_group == group)
         };
-        for (kind, collection) in Kinds::discover(client, is_wanted).await?.0 {
+        let kinds = Kinds::discover(client, is_wanted).await?;
+        for (kind, collection) in kinds.templates() {
             let mut removals = Vec::new();
             let collect = |key, template: Template| {
                 removals.extend(
                     template
-                        .keep(&collection, false)
+                        .keep(collection, false)
                         .filter(|_| !in_use.contains(&key)),
                 );
             };
-            providers::list(client, &kind, collection.within(namespace), collect).await?;
+            providers::list(client, kind, collection.within(namespace), collect).await?;
             for write in removals {
                 match writer.write(write).await {
                     Err(error) if !error.is_not_found() => return Err(error),

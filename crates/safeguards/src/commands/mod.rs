@@ -1,6 +1,8 @@
-//! What the subcommands need of the safeguards. None of it needs a running controller.
+//! What the `rollout` and `status` subcommands need of the safeguards.
 
+mod cluster;
 mod guarded;
+mod rows;
 mod statuses;
 
-pub use self::{guarded::Guarded, statuses::policy_statuses};
+pub use self::{cluster::GuardedCluster, guarded::Guarded, rows::Row, statuses::policy_statuses};

@@ -1,41 +1,75 @@
-//! Tries the admission policies: asks for a set that they forbid, as a dry run, and looks at the answer.
+//! Tries the admission policies: asks for something that they forbid, as a dry run, and looks at the answer.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use trimtab_cluster_api::{collections::SETS, problem::Problem};
+use trimtab_cluster_api::{
+    collections::{CLUSTERS, SETS},
+    problem::Problem,
+};
 use trimtab_common::{Api, ApiError, Key, Writer};
 
 use super::{
     context::Context,
+    deciding,
     state::{State, Trial},
+    views,
 };
-use crate::plan::{admission, deployment::View};
+use crate::plan::{
+    admission,
+    deployment::View,
+    subject::{Kind, SubjectKey},
+};
 
 /// How soon a failed trial is repeated. An API server takes up to a second to load a new policy.
 pub(super) const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
-/// A set to ask for, and where.
-pub(super) struct Probe {
-    deployment: Key,
-    set: Value,
+/// Something forbidden to ask for.
+pub(super) enum Probe {
+    Set { deployment: Key, set: Value },
+    Cluster(Key),
 }
 
 impl Probe {
     /// None until one of the deployment's sets is marked.
-    pub fn of(view: &View) -> Option<Self> {
+    pub fn of_deployment(view: &View) -> Option<Self> {
         view.live_sets().find(|it| it.set.is_guarded())?;
-        Some(Self {
+        Some(Self::Set {
             deployment: view.deployment.meta.key.clone(),
             set: admission::probe(view.deployment),
         })
     }
 
+    fn of(state: &State, key: &SubjectKey, now: Timestamp) -> Option<Self> {
+        match key.kind {
+            Kind::Deployment => Self::of_deployment(&views::deployment(state, &key.object, now)?),
+            Kind::Cluster => {
+                state.clusters.get(&key.object)?.record.as_ref()?;
+                Some(Self::Cluster(key.object.clone()))
+            }
+        }
+    }
+
     /// The outer error is a request that failed, and says nothing of admission.
     pub async fn send(&self, api: &Api) -> Result<Result<(), Problem>, ApiError> {
-        let sets = SETS.within(&self.deployment.namespace);
-        match api.try_create(&sets, &self.set).await {
+        let answer = match self {
+            Self::Set { deployment, set } => {
+                api.try_create(&SETS.within(&deployment.namespace), set)
+                    .await
+            }
+            Self::Cluster(key) => {
+                let clusters = CLUSTERS.within(&key.namespace);
+                api.try_patch(
+                    &clusters,
+                    &key.name,
+                    "trimtab-probe",
+                    &admission::cluster_probe(),
+                )
+                .await
+            }
+        };
+        match answer {
             Ok(()) => Ok(admission::judge(None)),
             Err(ApiError::Refused(refusal)) if (400..429).contains(&refusal.code) => {
                 Ok(admission::judge(Some(&refusal.message)))
@@ -51,7 +85,7 @@ pub(super) fn installed(state: &State) -> Result<String, Problem> {
     admission::installed(&policies, &bindings)
 }
 
-/// Names the admission policies once they have been seen to refuse; none while `policy` guards no set to try them on.
+/// Names the admission policies once they have been seen to refuse; none while `policy` guards nothing to try them on.
 pub(super) async fn check(
     context: &Context,
     policy: &Key,
@@ -75,12 +109,11 @@ pub(super) async fn check(
             }
             _ => {}
         }
-        state.decide(now);
+        deciding::decide(&mut state, now);
         let members = state.decisions.members(&policy.name);
-        let views = members
+        let probe = members
             .iter()
-            .filter_map(|it| state.view(&it.subject.key, now));
-        let probe = { views }.find_map(|view| Probe::of(&view));
+            .find_map(|it| Probe::of(&state, &it.subject.key, now));
         (installed, probe, state.admission.changed_at + RETRY_PERIOD)
     };
     let Some(probe) = probe.filter(|_| !writer.is_dry_run()) else {

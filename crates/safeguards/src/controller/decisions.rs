@@ -7,49 +7,52 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
-use trimtab_common::Key;
 
 use crate::plan::{
     decide::decide,
     policy::Policy,
     status::Member,
-    subject::{Decision, Subject},
+    subject::{Decision, Subject, SubjectKey},
 };
 
 #[derive(Default)]
 pub(super) struct Decisions {
-    subjects: HashMap<Key, Subject>,
-    latest: HashMap<Key, Decision>,
+    subjects: HashMap<SubjectKey, Subject>,
+    latest: HashMap<SubjectKey, Decision>,
     /// By the name of a policy.
     members: HashMap<String, Members>,
     /// Subjects that have to be decided again.
-    outdated: HashSet<Key>,
+    outdated: HashSet<SubjectKey>,
     /// Policies whose queues have.
     outdated_queues: HashSet<String>,
     /// Policies whose statuses may have changed.
     touched: HashSet<String>,
-    timers: BTreeSet<(Timestamp, Key)>,
+    timers: BTreeSet<(Timestamp, SubjectKey)>,
 }
 
 #[derive(Default)]
 struct Members {
-    all: HashSet<Key>,
-    in_queue: HashSet<Key>,
+    all: HashSet<SubjectKey>,
+    in_queue: HashSet<SubjectKey>,
 }
 
 /// Whom an update concerns.
 #[derive(Default)]
 pub(super) struct Changed {
-    pub subjects: Vec<Key>,
+    pub subjects: Vec<SubjectKey>,
     pub policies: HashSet<String>,
 }
 
 impl Decisions {
-    pub fn get(&self, key: &Key) -> Option<Member<'_>> {
+    pub fn get(&self, key: &SubjectKey) -> Option<Member<'_>> {
         Some(Member {
             subject: self.subjects.get(key)?,
             decision: self.latest.get(key)?,
         })
+    }
+
+    pub fn has(&self, key: &SubjectKey) -> bool {
+        self.subjects.contains_key(key)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Member<'_>> {
@@ -62,7 +65,7 @@ impl Decisions {
     }
 
     /// Takes in a subject as it is now; none if it is not guarded any more.
-    pub fn observe(&mut self, key: &Key, subject: Option<Subject>) {
+    pub fn observe(&mut self, key: &SubjectKey, subject: Option<Subject>) {
         if self.subjects.get(key) == subject.as_ref() {
             return;
         }
@@ -112,7 +115,7 @@ impl Decisions {
         }
     }
 
-    fn set_decision(&mut self, key: &Key, decision: Option<Decision>) {
+    fn set_decision(&mut self, key: &SubjectKey, decision: Option<Decision>) {
         let timer = |it: &Decision| Some((it.changes_at?, key.clone()));
         if let Some(old) = self.latest.remove(key).as_ref().and_then(timer) {
             self.timers.remove(&old);
@@ -124,12 +127,12 @@ impl Decisions {
     }
 
     /// The outdated subjects, and all that are in a queue with one, however many policies lie between.
-    fn take_outdated(&mut self, now: Timestamp) -> HashSet<Key> {
+    fn take_outdated(&mut self, now: Timestamp) -> HashSet<SubjectKey> {
         let due = self.timers.iter().take_while(|(time, _)| *time <= now);
         let mut found = std::mem::take(&mut self.outdated);
         found.extend(due.map(|(_, key)| key.clone()));
         let mut queues: Vec<&str> = self.outdated_queues.iter().map(String::as_str).collect();
-        let queues_of = |key: &Key| {
+        let queues_of = |key: &SubjectKey| {
             let subject = self.subjects.get(key).filter(|it| it.is_in_queue());
             subject.into_iter().flat_map(Subject::queues)
         };
@@ -185,14 +188,20 @@ mod tests {
     use std::time::Duration;
 
     use serde_json::json;
+    use trimtab_common::Key;
 
     use super::*;
     use crate::{
         model::record::Record,
-        plan::subject::{Shortfall, Work},
+        plan::subject::{Kind, Overview, Shortfall, Work},
     };
 
-    fn subject(key: &Key, policies: Vec<String>, work: Work, held_since: Timestamp) -> Subject {
+    fn subject(
+        key: &SubjectKey,
+        policies: Vec<String>,
+        work: Work,
+        held_since: Timestamp,
+    ) -> Subject {
         Subject {
             key: key.clone(),
             policies,
@@ -206,7 +215,11 @@ mod tests {
             is_rolled_back: false,
             order: Ok(0),
             deadline: None,
-            freeze: None,
+            parent: None,
+            pause: None,
+            obstacle: None,
+            checked: None,
+            overview: Overview::default(),
             stops_if_stalled: None,
             held_since: Some(held_since),
             shortfall: Shortfall::default(),
@@ -234,7 +247,7 @@ mod tests {
         let reason = |it: &Decision| (it.verdict.allows(), it.verdict.hold().map(|it| it.reason));
         for _ in 0..1000 {
             now += Duration::from_secs(random.u64(0..3));
-            let key = Key::new("ns", &random.usize(0..8).to_string());
+            let key = Kind::Deployment.key(&Key::new("ns", &random.usize(0..8).to_string()));
             let names = (0..4).filter(|_| random.u8(0..3) == 0);
             let names: Vec<_> = names.map(|number| format!("p{number}")).collect();
             let work = [Work::Nothing, Work::Rollout][random.usize(0..2)];
@@ -266,7 +279,7 @@ mod tests {
         let now = Timestamp::UNIX_EPOCH;
         let mut decisions = Decisions::default();
         let mut observe = |number: usize, work| {
-            let key = Key::new("ns", &number.to_string());
+            let key = Kind::Deployment.key(&Key::new("ns", &number.to_string()));
             let subject = subject(&key, vec![format!("p{}", number / 3)], work, now);
             decisions.observe(&key, Some(subject));
             let outdated = decisions.take_outdated(now).len();

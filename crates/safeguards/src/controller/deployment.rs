@@ -6,24 +6,28 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use trimtab_cluster_api::{
     collections::{DEPLOYMENTS, MACHINES, SETS},
-    metrics::{ROLLBACKS, set_blocker},
+    metrics::set_blocker,
     names,
     values::sooner,
     writes::{self, Edit},
 };
-use trimtab_common::{
-    Key, Reconciler, Writer,
-    events::{self, Event},
-};
+use trimtab_common::{Key, Reconciler, Writer, events};
 
 use super::{
     admission::{self, Probe, RETRY_PERIOD},
     context::{Context, time_until},
+    deciding,
+    events::announce,
+    reverts,
     templates::TemplateReconciler,
+    views,
 };
 use crate::{
     model::{TemplateKey, format2},
-    plan::deployment::{Notice, Plan, enforce},
+    plan::{
+        deployment::{Plan, enforce},
+        subject::Kind,
+    },
 };
 
 pub(super) struct DeploymentReconciler {
@@ -60,6 +64,9 @@ impl Reconciler for DeploymentReconciler {
             return Ok(None);
         }
         self.context.catch_up(writer).await?;
+        if reverts::of_deployment(&self.context, key, writer).await? {
+            return Ok(None);
+        }
         match self.plan(key) {
             Some(planned) => self.carry_out(planned, writer).await,
             None => Ok(None),
@@ -71,24 +78,29 @@ impl DeploymentReconciler {
     /// Spares a fleet that has no use for the safeguards all of their work.
     fn is_due(&self, key: &Key) -> bool {
         let state = self.context.state.lock();
-        let view = state.view(key, Timestamp::now());
-        let is_concerned = view.is_some_and(|it| !it.policies.is_empty() || it.has_marks());
-        !state.is_suspended && (is_concerned || state.decisions.get(key).is_some())
+        let view = views::deployment(&state, key, Timestamp::now());
+        let is_concerned =
+            view.is_some_and(|it| !it.policies.is_empty() || it.parent.is_some() || it.has_marks());
+        !state.is_suspended && (is_concerned || state.decisions.has(&Kind::Deployment.key(key)))
     }
 
     fn plan(&self, key: &Key) -> Option<Planned> {
         let mut state = self.context.state.lock();
         let now = Timestamp::now();
-        state.decide_afresh(key, now);
-        let view = state.view(key, now)?;
+        let subject = Kind::Deployment.key(key);
+        deciding::decide_afresh(&mut state, &subject, now);
+        let view = views::deployment(&state, key, now)?;
         let deployment = view.deployment;
         let is_installed =
             format2::is_held_by_pause(deployment) && admission::installed(&state).is_ok();
         let has_settled = now >= state.admission.changed_at + RETRY_PERIOD;
-        let judged = state.decisions.get(key).map(|it| (it.subject, it.decision));
+        let judged = state
+            .decisions
+            .get(&subject)
+            .map(|it| (it.subject, it.decision));
         let mut plan = enforce(&view, judged, is_installed && has_settled);
         // Or each restart would take what the condition says of a template out, and put it back.
-        if !state.has_checked_templates(&view) {
+        if !views::has_checked_templates(&state, &view) {
             plan.status = None;
         }
         if judged.is_some() || view.has_marks() {
@@ -99,7 +111,7 @@ impl DeploymentReconciler {
         Some(Planned {
             about: events::reference(&DEPLOYMENTS, key, &deployment.meta.uid),
             first_templates: sets.flat_map(|it| it.set.templates_to_keep()).collect(),
-            probe: Probe::of(&view).filter(|_| plan.lifts_pause),
+            probe: Probe::of_deployment(&view).filter(|_| plan.lifts_pause),
             awaits_admission: is_installed && !has_settled,
             plan,
         })
@@ -112,11 +124,6 @@ impl DeploymentReconciler {
         writer: &Writer,
     ) -> anyhow::Result<Option<Duration>> {
         let plan = planned.plan;
-        let announce = |notice| {
-            if !writer.is_dry_run() {
-                writer.record(event(planned.about.clone(), notice));
-            }
-        };
         let wrote_sets = !plan.sets.is_empty();
         for patch in plan.sets {
             writer.write(patch.into_write(&SETS)).await?;
@@ -138,13 +145,13 @@ impl DeploymentReconciler {
                 return Ok(Some(RETRY_PERIOD));
             }
             writer.write(patch.into_write(&DEPLOYMENTS)).await?;
-            plan.notice.into_iter().for_each(announce);
+            announce(writer, &planned.about, plan.notice);
             return Ok(None);
         }
         if let Some(patch) = plan.status {
             let write = patch.into_write(&DEPLOYMENTS).subresource("status");
             writer.write(write).await?;
-            plan.status_notices.into_iter().for_each(announce);
+            announce(writer, &planned.about, plan.status_notices);
         }
         if let Some(write) = plan.history.as_ref().and_then(Edit::to_write) {
             writer.write(write.routine()).await?;
@@ -158,19 +165,5 @@ impl DeploymentReconciler {
             time_until(plan.changes_at).filter(|_| !writer.is_dry_run()),
             planned.awaits_admission.then_some(RETRY_PERIOD),
         ))
-    }
-}
-
-fn event(about: ObjectReference, notice: Notice) -> Event {
-    match notice {
-        Notice::Allowed(why) => Event::normal(about, "RolloutAllowed", why),
-        Notice::AllowedNow(why) => Event::normal(about, "RolloutAllowedNow", why),
-        Notice::MachineTooOld(why) => Event::normal(about, "MachineTooOld", why),
-        Notice::Released => Event::normal(about, "Released", "it is not guarded any more"),
-        Notice::Trouble(it) => Event::warning(about, it.reason.to_string(), it.message),
-        Notice::RolledBack(why) => {
-            ROLLBACKS.inc();
-            Event::warning(about, "RolledBack", why)
-        }
     }
 }

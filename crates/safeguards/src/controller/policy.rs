@@ -11,8 +11,8 @@ use trimtab_cluster_api::{
 };
 use trimtab_common::{Key, Reconciler, Write, Writer};
 
-use super::{admission, context::Context};
-use crate::plan::status;
+use super::{admission, context::Context, deciding, repair};
+use crate::plan::status::{self, Surroundings};
 
 pub(super) struct PolicyReconciler(pub Arc<Context>);
 
@@ -50,10 +50,25 @@ impl PolicyReconciler {
     fn plan(&self, key: &Key, admission: &Result<Option<String>, Problem>) -> Option<Write> {
         let mut state = self.0.state.lock();
         let now = Timestamp::now();
-        state.decide(now);
+        deciding::decide(&mut state, now);
         let policy = state.policies.get(key)?.clone();
-        let status = status::of(&policy, state.decisions.members(&key.name), admission, now);
-        if status.deployments > 0 {
+        let repairs = policy
+            .stored
+            .spec
+            .repair
+            .map(|_| repair::summary(&state, &key.name, now));
+        let surroundings = Surroundings {
+            admission,
+            has_prometheus: self.0.settings.prometheus.is_some(),
+            repairs: repairs.unwrap_or_default(),
+        };
+        let status = status::of(
+            &policy,
+            state.decisions.members(&key.name),
+            &surroundings,
+            now,
+        );
+        if status.subjects() > 0 {
             state.in_use.insert(key.clone());
         }
         // A process that sees only some deployments leaves the policies of the others to the processes that see those.

@@ -2,25 +2,31 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1 as core};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use trimtab_cluster_api::{
     self as api,
-    collections::{CLUSTERS, DEPLOYMENTS, HOW_TO_INSTALL, MACHINES, REVISIONS, SETS},
+    collections::{
+        CLASSES, CLUSTERS, DEPLOYMENTS, HOW_TO_INSTALL, MACHINES, POOLS, REVISIONS, SETS,
+    },
 };
 use trimtab_common::{Collection, Process, permissions, reconciler::WorkerOptions, watch::Source};
 
 use super::{
+    checks::CheckReconciler,
+    cluster::ClusterReconciler,
     context::{Context, Settings},
+    control_planes::Watches,
     deployment::DeploymentReconciler,
     handlers, metrics,
     policy::PolicyReconciler,
+    repair::RepairReconciler,
     state::{State, TemplateWork},
     templates::TemplateReconciler,
 };
 use crate::{
-    model::{Deployment, Machine, Set, admission::AdmissionObject, policy::POLICIES},
+    model::{Deployment, Machine, Revision, Set, admission::AdmissionObject, policy::POLICIES},
     plan::policy::Policy,
 };
 
@@ -37,16 +43,19 @@ impl Safeguards {
             settings,
             caught_up: tokio::sync::Mutex::default(),
             probing: tokio::sync::Mutex::default(),
+            kinds: Mutex::default(),
+            control_planes: Watches::default(),
         });
         api::metrics::declare();
         watch(&context);
         require_rights(&context);
         reconcile(&context);
-        let client = process.api().clone();
+        let shared = context.clone();
         process.repeat(Duration::from_secs(1), &context.state, move |state| {
             metrics::update(state);
+            shared.control_planes.review(state);
             // No event reaches the caches when a watch sets an object aside.
-            let unreadable = client.unreadable();
+            let unreadable = shared.process.api().unreadable();
             if state.unreadable != unreadable {
                 state.unreadable = unreadable;
                 state.touch_all();
@@ -82,7 +91,13 @@ fn watch(context: &Context) {
     process.watch(machines, state, handlers::on_machine);
     let clusters = Source::json(context.scoped(&CLUSTERS), |it| it).if_missing(HOW_TO_INSTALL);
     process.watch(clusters, state, handlers::on_cluster);
-    let revisions = Source::objects(context.scoped(&REVISIONS));
+    let classes = Source::json(context.scoped(&CLASSES), |it| it).optional();
+    process.watch(classes, state, handlers::on_class);
+    let pools = Source::json(context.scoped(&POOLS), |it| it).optional();
+    process.watch(pools, state, handlers::on_pool);
+    let revisions = Source::json(context.scoped(&REVISIONS), |it: ControllerRevision| {
+        Revision::from(it)
+    });
     process.watch(revisions, state, handlers::on_revision);
 
     let mut namespaces = Collection::of::<core::Namespace>();
@@ -141,6 +156,8 @@ fn require_rights(context: &Context) {
     for rights in [
         permissions::on(&deployments, &["patch"]),
         permissions::on_subresource(&deployments, "status", "patch"),
+        permissions::on(&context.scoped(&CLUSTERS), &["patch"]),
+        permissions::on_subresource(&context.scoped(&CLUSTERS), "status", "patch"),
         // It creates a set only as a dry run, to see that refused.
         permissions::on(&context.scoped(&SETS), &["create", "patch"]),
         permissions::on(&context.scoped(&MACHINES), &["patch"]),
@@ -159,7 +176,6 @@ fn reconcile(context: &Arc<Context>) {
     };
     let templates = TemplateReconciler {
         context: context.clone(),
-        kinds: Arc::default(),
     };
     let deployments = DeploymentReconciler {
         context: context.clone(),
@@ -168,6 +184,21 @@ fn reconcile(context: &Arc<Context>) {
     let policies = PolicyReconciler(context.clone());
     let state = context.state.lock();
     let process = &context.process;
+    let repairs = RepairReconciler {
+        context: context.clone(),
+        summaries: Mutex::default(),
+    };
+    process.reconcile(
+        &state.cluster_queue,
+        ClusterReconciler(context.clone()),
+        options,
+    );
+    process.reconcile(
+        &state.check_queue,
+        CheckReconciler(context.clone()),
+        options,
+    );
+    process.reconcile(&state.repair_queue, repairs, options);
     process.reconcile(&state.deployment_queue, deployments, options);
     process.reconcile(&state.policy_queue, policies, options);
     process.reconcile(&state.template_queue, templates, options);

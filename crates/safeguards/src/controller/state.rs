@@ -1,26 +1,26 @@
-//! The caches and the queues, and a deployment's view of them.
+//! The caches and the queues, and what each change concerns.
 
 use std::{fmt, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::ControllerRevision;
-use trimtab_cluster_api::{names, owners, problem::Problem};
+use trimtab_cluster_api::{GroupKind, names, problem::Problem};
 use trimtab_common::{Cache, Key, Queue, Text, watch::Unreadable};
 
 use super::decisions::Decisions;
 use crate::{
     model::{
-        Cluster, Deployment, Machine, Namespace, Set, TemplateKey, admission::AdmissionObject,
+        Class, Cluster, ControlPlane, Deployment, Machine, Namespace, Pool, Revision, Set,
+        TemplateKey, admission::AdmissionObject,
     },
     plan::{
-        deployment::{Family, View, observe},
         policy::Policy,
+        subject::{Checked, Kind, Parent, SubjectKey},
     },
 };
 
-/// A policy's status goes over all of its deployments, so their changes are taken together for this long.
-const BATCH_PERIOD: Duration = Duration::from_millis(100);
+/// A policy's status and the brake on repair go over many objects, so their changes are taken together for this long.
+pub(super) const BATCH_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Index {
@@ -28,6 +28,10 @@ pub(super) enum Index {
     Owner(Text),
     Cluster(Key),
     Template(TemplateKey),
+    Class(Key),
+    ControlPlane(Key),
+    /// A Machine that is unhealthy or under repair, and a set or a Cluster that lists one.
+    Repair,
 }
 
 /// What the reconciler of providers' templates is asked to look at.
@@ -46,12 +50,19 @@ impl fmt::Display for TemplateWork {
     }
 }
 
+/// The one key of the brake on repair, whose limits span the fleet.
+pub(super) const REPAIRS: &str = "the repairs";
+
 pub(super) struct State {
     pub deployments: Cache<Deployment, Index>,
     pub sets: Cache<Set, Index>,
-    pub machines: Cache<Machine, Text>,
-    pub revisions: Cache<ControllerRevision, Text>,
-    pub clusters: Cache<Cluster>,
+    pub machines: Cache<Machine, Index>,
+    pub revisions: Cache<Revision, Text>,
+    pub clusters: Cache<Cluster, Index>,
+    /// The kinds that guarded Clusters have.
+    pub control_planes: HashMap<GroupKind, ControlPlanes>,
+    pub classes: Cache<Class>,
+    pub pools: Cache<Pool, Key>,
     pub namespaces: Cache<Namespace>,
     pub policies: Cache<Policy>,
     pub admission: Admission,
@@ -60,9 +71,17 @@ pub(super) struct State {
     pub template_problems: HashMap<TemplateKey, String>,
     /// Templates in use that lack the finalizer, and have yet to be looked at. None until they have all been listed.
     pub unchecked_templates: Option<HashSet<TemplateKey>>,
-    /// For each deployment, the names of the policies whose selectors match it.
-    pub selected: HashMap<Key, Vec<Key>>,
-    /// The policies that have guarded one of this process's deployments.
+    /// For each deployment, the template that has been found to be no revert.
+    pub compared: HashMap<Key, String>,
+    /// For each Cluster with a target version, what the API server has said of that.
+    pub target_trials: HashMap<Key, TargetTrial>,
+    /// The last answers to the checks that are wanted.
+    pub checked: HashMap<SubjectKey, Checked>,
+    /// For each Cluster and deployment, the names of the policies whose selectors match it. Those with none are left out.
+    pub selected: HashMap<SubjectKey, Vec<Key>>,
+    /// For each deployment of a guarded Cluster, what that means to it.
+    pub parents: HashMap<Key, Parent>,
+    /// The policies that have guarded one of this process's subjects.
     pub in_use: HashSet<Key>,
     pub watch_filter: Option<String>,
     /// The process has promised to write nothing.
@@ -70,11 +89,22 @@ pub(super) struct State {
     /// Counts the times that it has begun to lead.
     pub leaderships: u64,
     pub decisions: Decisions,
-    /// Deployments that have to be observed again.
-    changed: HashSet<Key>,
+    /// What has to be observed again.
+    pub changed_clusters: HashSet<Key>,
+    pub changed_deployments: HashSet<Key>,
+    pub cluster_queue: Queue<Key>,
     pub deployment_queue: Queue<Key>,
     pub policy_queue: Queue<Key>,
+    pub check_queue: Queue<SubjectKey>,
+    pub repair_queue: Queue<&'static str>,
     pub template_queue: Queue<TemplateWork>,
+}
+
+/// The control planes of one kind.
+pub(super) struct ControlPlanes {
+    pub cache: Cache<ControlPlane>,
+    /// Why the cache cannot be relied on.
+    pub problem: Option<String>,
 }
 
 pub(super) struct Admission {
@@ -91,33 +121,70 @@ pub(super) struct Trial {
     pub outcome: Result<(), Problem>,
 }
 
+pub(super) struct TargetTrial {
+    pub target: String,
+    /// All else that the answer depends on.
+    pub circumstances: String,
+    pub at: Timestamp,
+    pub refusal: Option<String>,
+}
+
+fn index_set(set: &Set) -> Vec<Index> {
+    let mut keys = vec![
+        Index::Uid(set.meta.uid.clone()),
+        Index::Owner(set.meta.owner.clone()),
+    ];
+    keys.extend(set.templates_to_keep().into_iter().map(Index::Template));
+    keys.extend(set.repairs.is_some().then_some(Index::Repair));
+    keys
+}
+
+fn index_machine(machine: &Machine) -> Vec<Index> {
+    let cluster = machine.meta.key.sibling(&machine.cluster_name);
+    let owner = match machine.control_plane {
+        Some(_) => Index::ControlPlane(cluster.clone()),
+        None => Index::Owner(machine.meta.owner.clone()),
+    };
+    let mut keys = vec![owner, Index::Cluster(cluster)];
+    let needs_repair = machine.sickness.is_some() || machine.is_repair_allowed;
+    keys.extend(needs_repair.then_some(Index::Repair));
+    keys
+}
+
+fn index_cluster(cluster: &Cluster) -> Vec<Index> {
+    let class = cluster
+        .topology
+        .iter()
+        .map(|it| Index::Class(it.class.clone()));
+    let control_plane = cluster.control_plane.iter();
+    let control_plane =
+        control_plane.map(|it| Index::ControlPlane(cluster.meta.key.sibling(&it.name)));
+    let repair = cluster.annotation(names::REPAIRS).map(|_| Index::Repair);
+    class.chain(control_plane).chain(repair).collect()
+}
+
 impl State {
     pub fn new(watch_filter: Option<String>) -> Self {
         Self {
             deployments: Cache::indexed(
                 |it: &Deployment| it.meta.key.clone(),
                 |it| {
-                    let cluster = it.meta.key.sibling(&it.cluster_name);
-                    vec![Index::Uid(it.meta.uid.clone()), Index::Cluster(cluster)]
-                },
-            ),
-            sets: Cache::indexed(
-                |it: &Set| it.meta.key.clone(),
-                |it| {
-                    let own = [
+                    vec![
                         Index::Uid(it.meta.uid.clone()),
-                        Index::Owner(it.meta.owner.clone()),
-                    ];
-                    let templates = it.templates_to_keep().into_iter().map(Index::Template);
-                    templates.chain(own).collect()
+                        Index::Cluster(it.cluster()),
+                    ]
                 },
             ),
-            machines: Cache::indexed(
-                |it: &Machine| it.meta.key.clone(),
-                |it| vec![it.meta.owner.clone()],
+            sets: Cache::indexed(|it: &Set| it.meta.key.clone(), index_set),
+            machines: Cache::indexed(|it: &Machine| it.meta.key.clone(), index_machine),
+            revisions: Cache::indexed(|it: &Revision| it.key.clone(), |it| vec![it.owner.clone()]),
+            clusters: Cache::indexed(|it: &Cluster| it.meta.key.clone(), index_cluster),
+            control_planes: HashMap::default(),
+            classes: Cache::new(|it| it.key.clone()),
+            pools: Cache::indexed(
+                |it: &Pool| it.key.clone(),
+                |it| vec![it.key.sibling(&it.cluster_name)],
             ),
-            revisions: Cache::indexed(Key::of, |it: &ControllerRevision| vec![owner_of(it)]),
-            clusters: Cache::new(|it| it.key.clone()),
             namespaces: Cache::new(|it| it.key.clone()),
             policies: Cache::new(|it| Key::of(&it.stored)),
             admission: Admission {
@@ -129,29 +196,81 @@ impl State {
             unreadable: Vec::new(),
             template_problems: HashMap::default(),
             unchecked_templates: None,
+            compared: HashMap::default(),
+            target_trials: HashMap::default(),
+            checked: HashMap::default(),
             selected: HashMap::default(),
+            parents: HashMap::default(),
             in_use: HashSet::default(),
             watch_filter,
             is_suspended: false,
             leaderships: 0,
             decisions: Decisions::default(),
-            changed: HashSet::default(),
+            changed_clusters: HashSet::default(),
+            changed_deployments: HashSet::default(),
+            cluster_queue: Queue::new("safeguards_cluster"),
             deployment_queue: Queue::new("safeguards"),
             policy_queue: Queue::new("rolloutpolicy"),
+            check_queue: Queue::new("checks"),
+            repair_queue: Queue::new("repairs"),
             template_queue: Queue::new("templates"),
         }
     }
 
-    /// Has a deployment observed and reconciled again.
-    pub fn touch(&mut self, deployment: Key) {
-        self.changed.insert(deployment.clone());
-        self.deployment_queue.add(deployment);
+    /// Has a subject observed and reconciled again.
+    pub fn touch(&mut self, key: &SubjectKey) {
+        match key.kind {
+            Kind::Cluster => self.touch_cluster(&key.object),
+            Kind::Deployment => self.touch_deployment(&key.object),
+        }
+    }
+
+    pub fn touch_cluster(&mut self, key: &Key) {
+        if self.is_concerned_with(key) {
+            self.changed_clusters.insert(key.clone());
+            self.cluster_queue.add(key.clone());
+        }
+    }
+
+    /// Spares a fleet that has no policy over Clusters nearly all the work for those.
+    pub fn is_concerned_with(&self, cluster: &Key) -> bool {
+        let subject = Kind::Cluster.key(cluster);
+        let stored = self.clusters.get(cluster);
+        let is_awaited =
+            |it: &Deployment| it.template.version.as_deref() != stored.and_then(|it| it.version());
+        let has_pool_to_upgrade = || {
+            let mut all = self.deployments.find(&Index::Cluster(cluster.clone()));
+            let has_topology = stored.is_some_and(|it| it.topology.is_some());
+            has_topology && all.any(|it| it.is_topology_owned() && is_awaited(it))
+        };
+        self.selected.contains_key(&subject)
+            || self.decisions.has(&subject)
+            || stored.is_some_and(|it| it.has_marks())
+            || has_pool_to_upgrade()
+    }
+
+    /// Its Cluster too, which is observed with all that is below it.
+    pub fn touch_deployment(&mut self, key: &Key) {
+        self.changed_deployments.insert(key.clone());
+        self.deployment_queue.add(key.clone());
+        if let Some(cluster) = self.deployments.get(key).map(|it| it.cluster()) {
+            self.touch_cluster(&cluster);
+        }
     }
 
     pub fn touch_found(&mut self, index: &Index) {
         let found = self.deployments.find(index);
         let keys: Vec<_> = found.map(|it| it.meta.key.clone()).collect();
-        keys.into_iter().for_each(|key| self.touch(key));
+        keys.iter().for_each(|key| self.touch_deployment(key));
+    }
+
+    pub fn touch_clusters(&mut self, index: &Index) {
+        let keys: Vec<_> = self
+            .clusters
+            .find(index)
+            .map(|it| it.meta.key.clone())
+            .collect();
+        keys.iter().for_each(|key| self.touch_cluster(key));
     }
 
     /// The same for the deployments of the sets that are found by `index`.
@@ -166,130 +285,36 @@ impl State {
         }
     }
 
+    pub fn touch_repairs(&self) {
+        let repair = &Index::Repair;
+        if self.machines.count(repair) + self.sets.count(repair) + self.clusters.count(repair) > 0 {
+            self.repair_queue.add_after(REPAIRS, BATCH_PERIOD);
+        }
+    }
+
     pub fn touch_all(&mut self) {
-        self.changed.extend(self.deployments.keys().cloned());
+        self.observe_all_again();
+        self.cluster_queue
+            .sweep(self.changed_clusters.iter().cloned());
         self.deployment_queue
             .sweep(self.deployments.keys().cloned());
         self.policy_queue.sweep(self.policies.keys().cloned());
+        self.touch_repairs();
     }
 
-    /// Forgets every decision, since another leader may have made others.
+    /// Forgets every decision and every answer, since another leader may have made and seen others.
     pub fn start_over(&mut self) {
         self.leaderships += 1;
         self.decisions = Decisions::default();
-        self.changed.extend(self.deployments.keys().cloned());
+        self.checked.clear();
+        self.observe_all_again();
     }
 
-    /// Brings every decision up to date, and enqueues whatever a new one concerns.
-    pub fn decide(&mut self, now: Timestamp) {
-        for key in std::mem::take(&mut self.changed) {
-            let subject = self.view(&key, now).as_ref().and_then(observe);
-            self.decisions.observe(&key, subject);
-        }
-        let policies = &self.policies;
-        let find = |name: &str| policies.get(&Key::global(name)).map(|it| &**it);
-        let changed = self.decisions.update(find, now);
-        for key in changed.subjects {
-            self.deployment_queue.add(key);
-        }
-        for name in changed.policies {
-            self.policy_queue
-                .add_after(Key::global(&name), BATCH_PERIOD);
-        }
-    }
-
-    /// As [`Self::decide`], for a reconcile that time alone may have caused.
-    pub fn decide_afresh(&mut self, deployment: &Key, now: Timestamp) {
-        self.changed.insert(deployment.clone());
-        self.decide(now);
-    }
-
-    pub fn selects(&self, policy: &Policy, deployment: &Deployment) -> bool {
-        let namespace = Key::global(&deployment.meta.key.namespace);
-        let labels = self.namespaces.get(&namespace).map(|it| &it.labels);
-        policy.selects(&deployment.labels, labels)
-    }
-
-    /// None if the deployment has gone, or is not this process's.
-    pub fn view(&self, key: &Key, now: Timestamp) -> Option<View<'_>> {
-        let deployment = &**self.deployments.get(key)?;
-        let filter = self.watch_filter.as_ref();
-        if filter.is_some() && deployment.labels.get(names::WATCH_FILTER) != filter {
-            return None;
-        }
-
-        let owner = Index::Owner(deployment.meta.uid.clone());
-        let mut sets: Vec<_> = self.sets.find(&owner).collect();
-        sets.sort_by_key(|set| (set.made_at, set.revision, &set.meta.key));
-        let sets = sets.into_iter().map(|set| Family {
-            set,
-            machines: self.machines.find(&set.meta.uid).map(|it| &**it).collect(),
-        });
-        let cluster = key.sibling(&deployment.cluster_name);
-        let mut view = View {
-            deployment,
-            cluster: self.clusters.get(&cluster).map(|it| &**it),
-            sets: sets.collect(),
-            revisions: (self.revisions.find(&deployment.meta.uid).map(|it| &**it)).collect(),
-            policies: Vec::new(),
-            is_readable: !self.unreadable.iter().any(|it| belongs_to(it, deployment)),
-            template_problem: None,
-            now,
-        };
-        view.policies = self.policies_of(&view);
-        view.template_problem = self.template_problem(&view);
-        Some(view)
-    }
-
-    fn policies_of(&self, view: &View) -> Vec<&Policy> {
-        let find = |key: &Key| self.policies.get(key).map(|it| &**it);
-        let selected = self.selected.get(&view.deployment.meta.key);
-        let mut policies: Vec<_> = selected.into_iter().flatten().filter_map(find).collect();
-        let recorded = view
-            .deployment
-            .annotation(names::POLICIES)
-            .unwrap_or_default();
-        let recorded = recorded
-            .split(',')
-            .filter_map(|name| find(&Key::global(name)));
-        policies.extend(recorded.filter(|it| it.has_invalid_selector()));
-        policies.sort_by_key(|it| it.name());
-        policies
-    }
-
-    /// Whether it is known what, if anything, is wrong with the deployment's templates.
-    pub fn has_checked_templates(&self, view: &View) -> bool {
-        let mut templates = view.sets.iter().flat_map(|it| it.set.templates_to_keep());
-        self.unchecked_templates.as_ref().is_some_and(|unchecked| {
-            unchecked.is_empty() || templates.all(|it| !unchecked.contains(&it))
-        })
-    }
-
-    fn template_problem(&self, view: &View) -> Option<&str> {
-        if self.template_problems.is_empty() {
-            return None;
-        }
-        let mut templates = view.sets.iter().flat_map(|it| it.set.templates_to_keep());
-        templates.find_map(|it| self.template_problems.get(&it).map(String::as_str))
-    }
-}
-
-pub(super) fn owner_of(revision: &ControllerRevision) -> Text {
-    owners::controller(&revision.metadata)
-        .map_or("", |it| &it.uid)
-        .into()
-}
-
-/// Whether the unreadable object is the deployment itself, or one of its sets or Machines.
-fn belongs_to(object: &Unreadable, deployment: &Deployment) -> bool {
-    let key = &deployment.meta.key;
-    let labels = object.metadata.labels.as_ref();
-    let owner = labels.and_then(|it| it.get(names::DEPLOYMENT_NAME));
-    match &*object.kind.resource().kind {
-        "MachineDeployment" => object.key == *key,
-        "MachineSet" | "Machine" => {
-            object.key.namespace == key.namespace && owner.is_some_and(|it| key.name == &**it)
-        }
-        _ => false,
+    fn observe_all_again(&mut self) {
+        let clusters = self.clusters.keys().filter(|it| self.is_concerned_with(it));
+        let clusters: Vec<_> = clusters.cloned().collect();
+        self.changed_clusters.extend(clusters);
+        self.changed_deployments
+            .extend(self.deployments.keys().cloned());
     }
 }

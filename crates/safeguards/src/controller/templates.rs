@@ -7,8 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use foldhash::HashSet;
-use parking_lot::Mutex;
-use trimtab_common::{Api, Collection, Reconciler, Writer};
+use trimtab_common::{Api, Reconciler, Writer};
 
 use super::{
     context::Context,
@@ -25,7 +24,6 @@ const LOOK_AGAIN: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub(super) struct TemplateReconciler {
     pub context: Arc<Context>,
-    pub kinds: Arc<Mutex<Kinds>>,
 }
 
 impl Reconciler for TemplateReconciler {
@@ -78,9 +76,10 @@ impl TemplateReconciler {
     /// Adds or removes the finalizer. False if the template is needed, and is not there or is going.
     pub async fn sync(&self, key: &TemplateKey, writer: &Writer) -> anyhow::Result<bool> {
         let api = writer.api();
-        let Some(kind) = self.locate(api, key).await? else {
+        let Some(kind) = self.context.locate(api, &key.kind).await? else {
             return Ok(!self.is_in_use(key));
         };
+        let kind = kind.within(&key.key.namespace);
         let template: Option<Template> = api.get(&kind, &key.key.name).await?;
         let is_in_use = self.is_in_use(key);
         // An object that is being deleted takes no new finalizer.
@@ -93,15 +92,6 @@ impl TemplateReconciler {
             writer.write(write).await?;
         }
         Ok(true)
-    }
-
-    async fn locate(&self, api: &Api, key: &TemplateKey) -> anyhow::Result<Option<Collection>> {
-        let known = || self.kinds.lock().0.get(&key.kind).cloned();
-        if known().is_none() {
-            let found = Kinds::discover(api, |group| key.kind.group == group).await?;
-            self.kinds.lock().0.extend(found.0);
-        }
-        Ok(known().map(|it| it.within(&key.key.namespace)))
     }
 
     fn report(&self, template: &TemplateKey, problem: Option<String>) {
@@ -148,10 +138,10 @@ impl TemplateReconciler {
         let is_wanted =
             |group: &str| GROUPS.contains(&group) || in_use.iter().any(|it| it.kind.group == group);
         let kinds = Kinds::discover(api, is_wanted).await?;
-        *self.kinds.lock() = kinds.clone();
+        *self.context.kinds.lock() = kinds.clone();
         let mut kept = HashSet::default();
         let mut outcome = Ok(());
-        for (kind, collection) in &kinds.0 {
+        for (kind, collection) in kinds.templates() {
             let note = |key, template: Template| kept.extend(template.is_kept().then_some(key));
             let listed = providers::list(api, kind, self.context.scoped(collection), note).await;
             // One provider's trouble does not stop the others.

@@ -1,4 +1,4 @@
-//! The admission policies of `manifests/rollout-hold.yaml`, and their bindings, as they are installed.
+//! The admission policies of `manifests/safeguards/`, and their bindings, as they are installed.
 
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
@@ -8,7 +8,21 @@ use trimtab_common::{Collection, Key, watch::Source};
 
 /// The label that says which part of the hold an object is. A chart's release gives the objects names of its own.
 const PART: &str = "trimtab.dev/rollout-hold";
-pub const PARTS: [&str; 4] = ["new-sets", "sets", "machines", "growth"];
+pub const PARTS: [&str; 13] = [
+    "new-sets",
+    "sets",
+    "machines",
+    "growth",
+    "clusters",
+    "control-planes",
+    "worker-repair",
+    "control-plane-repair",
+    "protected-clusters",
+    "protected-parts",
+    "protected-namespaces",
+    "protected-deployments",
+    "protected-crds",
+];
 
 /// A policy or a binding.
 #[derive(PartialEq)]

@@ -11,7 +11,7 @@ use trimtab_cluster_api::{
     template::Replacing,
     values::Map,
 };
-use trimtab_common::Text;
+use trimtab_common::{Key, Text};
 
 use super::Meta;
 
@@ -19,7 +19,7 @@ pub struct Deployment {
     pub meta: Meta,
     pub generation: Option<i64>,
     pub labels: Map,
-    /// Trimtab's own, the revision and the pause.
+    /// Trimtab's own, the revision, the pause and the skipped checks.
     pub annotations: Map,
     pub cluster_name: Text,
     pub bounds: Bounds,
@@ -45,7 +45,8 @@ impl From<&MachineDeployment> for Deployment {
     fn from(stored: &MachineDeployment) -> Self {
         let spec = &stored.spec;
         let is_read = |key: &str| {
-            key.starts_with("trimtab.dev/") || [names::REVISION, names::PAUSED].contains(&key)
+            key.starts_with("trimtab.dev/")
+                || [names::REVISION, names::PAUSED, names::SKIP_PREFLIGHT].contains(&key)
         };
         let annotations = stored.annotations().iter().filter(|(key, _)| is_read(key));
         Self {
@@ -93,12 +94,22 @@ impl Deployment {
         conditions::find(&self.conditions, kind)
     }
 
+    pub fn cluster(&self) -> Key {
+        self.meta.key.sibling(&self.cluster_name)
+    }
+
     pub fn is_paused(&self) -> bool {
         self.pause != Pause::Unset
     }
 
     pub fn is_topology_owned(&self) -> bool {
         self.labels.contains_key(names::TOPOLOGY_OWNED)
+    }
+
+    /// Whether its user has lifted `protect`.
+    pub fn allows_deletion(&self) -> bool {
+        let text = self.annotation(names::ALLOW_DELETION);
+        text.is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
     }
 
     /// `rollout.after`, once it has passed.

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
-use trimtab_cluster_api::owners;
+use trimtab_cluster_api::{owners, values::suffix};
 use trimtab_common::{Collection, Key, Text, Write};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +27,11 @@ impl Meta {
     }
 }
 
+/// A short name for some content.
+pub fn fingerprint(content: &Value) -> String {
+    suffix(&content.to_string(), 10)
+}
+
 /// A merge patch of one object, which fails if that has changed since it was read.
 #[derive(Debug)]
 pub struct Patch {
@@ -48,6 +53,13 @@ impl Patch {
     pub fn annotate(&mut self, key: &str, stored: Option<&str>, wanted: Option<&str>) {
         if stored != wanted {
             self.change["metadata"]["annotations"][key] = json!(wanted);
+        }
+    }
+
+    /// The same for a label that is there or not.
+    pub fn label(&mut self, key: &str, is_stored: bool, is_wanted: bool) {
+        if is_stored != is_wanted {
+            self.change["metadata"]["labels"][key] = json!(is_wanted.then_some("true"));
         }
     }
 

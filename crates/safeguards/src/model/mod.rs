@@ -1,20 +1,26 @@
 //! RolloutPolicy, the stored record, and as much of each watched kind as the safeguards read.
 
 pub mod admission;
+pub mod cluster;
+mod control_plane;
 mod deployment;
 pub mod format2;
-mod machine;
+pub mod machine;
 mod meta;
 pub mod policy;
 pub mod providers;
 pub mod record;
+mod revision;
 pub mod set;
 mod surroundings;
 
 pub use self::{
+    cluster::Cluster,
+    control_plane::ControlPlane,
     deployment::Deployment,
     machine::Machine,
-    meta::{Meta, Patch},
+    meta::{Meta, Patch, fingerprint},
+    revision::Revision,
     set::Set,
-    surroundings::{Cluster, Namespace, TemplateKey},
+    surroundings::{Class, Namespace, Pool, TemplateKey},
 };

@@ -11,10 +11,13 @@ use trimtab_common::Collection;
 
 pub static POLICIES: LazyLock<Collection> = LazyLock::new(Collection::of::<RolloutPolicy>);
 
-/// How many deployments the status lists.
+/// How many subjects the status lists.
 pub const LONGEST_QUEUE: usize = 50;
 
 const DURATION: &str = r"^([0-9]{1,9}(\.[0-9]{1,3})?[smhd])+$";
+
+/// What to tell somebody who has given both selectors, or neither.
+pub const ONE_SELECTOR: &str = "give either spec.selector or spec.clusterSelector";
 
 /// What to tell somebody whose `maxMachineAge` is below an hour.
 pub const AGE_TOO_SHORT: &str = "below an hour, Machines would be replaced for ever. Write at least 1h, or 30d for a month: m means minutes";
@@ -32,7 +35,7 @@ fn at_least_an_hour() -> Rule {
     .optional_old_self(true)
 }
 
-/// When the selected MachineDeployments may replace their Machines.
+/// When the selected Clusters or MachineDeployments may replace their Machines.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "trimtab.dev",
@@ -41,8 +44,9 @@ fn at_least_an_hour() -> Rule {
     plural = "rolloutpolicies",
     status = "PolicyStatus",
     derive = "PartialEq",
-    doc = "Holds the rollouts of MachineDeployments until they are approved, inside a window, and at their turn.",
-    validation = Rule::new("has(self.spec)").message("spec.selector is required"),
+    doc = "Holds the rollouts of Clusters or MachineDeployments until they are approved, inside a window, and at their turn.",
+    validation = Rule::new("has(self.spec)").message("spec.selector or spec.clusterSelector is required"),
+    printcolumn(name = "Clusters", type_ = "integer", json_path = ".status.clusters"),
     printcolumn(name = "Deployments", type_ = "integer", json_path = ".status.deployments"),
     printcolumn(name = "Current", type_ = "string", json_path = ".status.current"),
     printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"),
@@ -51,11 +55,18 @@ fn at_least_an_hour() -> Rule {
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
+#[x_kube(validation = Rule::new("has(self.selector) != has(self.clusterSelector)").message(ONE_SELECTOR))]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySpec {
     /// The labels of the MachineDeployments. An empty selector takes them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "selector")]
-    pub selector: LabelSelector,
+    pub selector: Option<LabelSelector>,
+
+    /// In place of `selector`: the labels of Clusters. Each takes its turn whole, with its version, its control plane and its deployments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "selector")]
+    pub cluster_selector: Option<LabelSelector>,
 
     /// The labels of their namespaces. Default: every namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -71,12 +82,22 @@ pub struct PolicySpec {
     #[schemars(length(max = 32))]
     pub windows: Vec<WindowSpec>,
 
-    /// How many deployments may roll or soak at once. Default: no limit, or 1 where there is a soak.
+    /// Dated spans in which nothing starts or goes on. They beat the windows, and `approve --now` too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub freezes: Vec<FreezeSpec>,
+
+    /// Queries that must return nothing before each turn, and all through its soak. They go to `--prometheus-url`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub checks: Vec<CheckSpec>,
+
+    /// How many Clusters or deployments may roll or soak at once. Default: no limit, or 1 where there is a soak.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_concurrent: Option<i32>,
 
-    /// How long a deployment must have been fully available after its rollout before the next takes its place, such as 30m.
+    /// How long one must have been fully available after its rollout before the next takes its place, such as 30m.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub soak: Option<String>,
@@ -91,6 +112,60 @@ pub struct PolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     pub progress_deadline: Option<String>,
+
+    /// Limits the replacement of unhealthy Machines. Default: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<RepairSpec>,
+
+    /// What it selects can be deleted only once that has the annotation `trimtab.dev/allow-deletion: "true"`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protect: bool,
+}
+
+/// A span of time.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("self.from < self.until").message("from must be before until"))]
+pub struct FreezeSpec {
+    /// When it begins, with an offset, such as "2027-11-25T00:00:00Z".
+    #[schemars(length(max = 40), extend("format" = "date-time"))]
+    pub from: String,
+
+    /// When it ends.
+    #[schemars(length(max = 40), extend("format" = "date-time"))]
+    pub until: String,
+
+    /// Shown with each change that it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 200))]
+    pub reason: Option<String>,
+}
+
+/// A query that returns something when there is trouble, as an alert's does.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckSpec {
+    /// Shown when it fails.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+
+    /// PromQL. Inside its strings, `$cluster`, `$namespace` and `$name` stand for the Cluster or the deployment whose turn it is.
+    #[schemars(length(min = 1, max = 4096))]
+    pub query: String,
+}
+
+/// A brake on repair.
+#[derive(KubeSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("has(self.maxConcurrent) || has(self.stopAbovePercent)").message("give maxConcurrent, stopAbovePercent or both"))]
+#[serde(rename_all = "camelCase")]
+pub struct RepairSpec {
+    /// How many Machines may be under repair at once, in all that the policy selects. A repair lasts until the new Machine has a Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_concurrent: Option<i32>,
+
+    /// Nothing is repaired in a cluster where more than this share of the Machines is unhealthy, unless that is a single one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 100))]
+    pub stop_above_percent: Option<i32>,
 }
 
 /// A label selector that the API server checks, as it does those of its own kinds.
@@ -184,11 +259,14 @@ pub struct PolicyStatus {
     /// The generation that this status describes.
     pub observed_generation: Option<i64>,
 
-    /// How many MachineDeployments it selects.
+    /// How many Clusters it selects. Unset without `clusterSelector`.
+    pub clusters: Option<i32>,
+
+    /// How many MachineDeployments it selects, or those Clusters have.
     #[serde(default)]
     pub deployments: i32,
 
-    /// How many of them are allowed to roll now.
+    /// How many Clusters or deployments are allowed to roll now.
     #[serde(default)]
     pub rolling: i32,
 
@@ -207,36 +285,62 @@ pub struct PolicyStatus {
     #[serde(default)]
     pub missing_machines: i32,
 
+    /// How many Machines are under repair. Unset without `repair`.
+    pub repairing: Option<i32>,
+
+    /// How many more the brake keeps from being repaired.
+    pub repairs_held: Option<i32>,
+
+    /// The API groups whose CRDs may not be deleted, since what it protects would go with them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub protected_groups: Vec<String>,
+
     /// Names the admission policies, as they were when Trimtab saw them refuse a change.
     pub admission_checked: Option<String>,
 
-    /// The first deployment that has its turn.
+    /// The first Cluster or deployment that has its turn.
     pub current: Option<String>,
 
-    /// The first deployment whose change is held.
+    /// The first whose change is held.
     pub next: Option<String>,
 
     /// What holds that one: the reason of its condition `RolloutHeld`.
     pub next_reason: Option<String>,
 
-    /// The first 50 deployments that have their turn or wait for it. Those that have it come first.
+    /// The first 50 that have their turn or wait for it. Those that have it come first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub queue: Vec<QueueEntry>,
 
-    /// Ready is true while the policy is valid, has taken charge of all its deployments, and the API server enforces its holds. Stalled names a rollout that has failed.
+    /// Ready is true while the policy is valid, has taken charge of all its deployments, and the API server enforces its holds. Stalled names a rollout or a check that has failed. RepairHeld, HealingBlocked and Uncovered are there only while they are true.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     pub conditions: Vec<Condition>,
 }
 
-/// One deployment.
+impl PolicyStatus {
+    /// How many Clusters it selects, or else deployments.
+    pub fn subjects(&self) -> i32 {
+        self.clusters.unwrap_or(self.deployments)
+    }
+}
+
+/// One Cluster or deployment.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueueEntry {
-    /// Its namespace and name.
+    /// Its namespace and name, with `cluster/` before the name of a Cluster.
     pub deployment: String,
 
     /// Rolling, Stalled, Soaking, Withdrawn, or what holds it.
     pub state: String,
+
+    /// The Kubernetes version that its oldest Machines have.
+    pub version: Option<String>,
+
+    /// The version that it is to have, if that is another.
+    pub target: Option<String>,
+
+    /// When its wait or its soak ends, if time decides that.
+    pub until: Option<Time>,
 }
 
 /// The definition of RolloutPolicy.

@@ -43,7 +43,7 @@ impl Template {
     }
 }
 
-/// The kinds of template in some API groups.
+/// The namespaced kinds in some API groups.
 #[derive(Clone, Default)]
 pub struct Kinds(pub HashMap<GroupKind, Collection>);
 
@@ -56,9 +56,7 @@ impl Kinds {
             for version in &group.versions {
                 let list = api.discover(&version.group_version).await?;
                 let resources = list.into_iter().flat_map(|it| it.resources);
-                for resource in resources.filter(|it| {
-                    it.kind.ends_with("Template") && it.namespaced && !it.name.contains('/')
-                }) {
+                for resource in resources.filter(|it| it.namespaced && !it.name.contains('/')) {
                     let kind = GroupVersionKind::gvk(&group.name, &version.version, &resource.kind);
                     let plural = &resource.name;
                     let collection = ApiResource::from_gvk_with_plural(&kind, plural);
@@ -70,6 +68,12 @@ impl Kinds {
             }
         }
         Ok(kinds)
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = (&GroupKind, &Collection)> {
+        self.0
+            .iter()
+            .filter(|(it, _)| it.kind.ends_with("Template"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::policy::Approval;
+use super::policy::{Approval, RepairSpec};
 
 /// A subject's record. It has one for as long as it is guarded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,12 @@ pub struct Record {
     /// Those of them that have gone, or no longer select it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
+    /// What each of them, and of its Cluster's, last asked for besides the gates. Those that ask for nothing are left out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub safety: BTreeMap<String, Safety>,
+    /// It is a deployment whose Cluster is guarded whole.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follows_cluster: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<Approved>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -23,6 +29,37 @@ pub struct Record {
     /// Set while its change is allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed: Option<Allowed>,
+    /// When its wait or its soak ends, if time decides that. It is only shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+/// The rules of a policy that apply at rest too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Safety {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<RepairSpec>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub protect: bool,
+}
+
+impl Record {
+    /// Whether a policy that has guarded it is missing.
+    pub fn lacks_policy(&self) -> bool {
+        !self.missing.is_empty() || self.policies.is_empty() && !self.follows_cluster
+    }
+
+    /// The limits on repair, by the name of their policy.
+    pub fn brakes(&self) -> impl Iterator<Item = (&str, RepairSpec)> {
+        let all = self.safety.iter();
+        all.filter_map(|(name, safety)| Some((&**name, safety.repair?)))
+    }
+
+    /// Whether a policy of its own protects it.
+    pub fn is_protected(&self) -> bool {
+        self.safety.values().any(|it| it.protect)
+    }
 }
 
 /// Somebody's approval of one change.
@@ -52,6 +89,9 @@ pub struct SetRecord {
     pub has_joined: bool,
     /// Rises to have the manager try an allowed step again: any write to a set ends its backoff.
     pub retry: u32,
+    /// The set's `skip-preflight-checks` is Trimtab's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_checks: bool,
     #[serde(flatten)]
     pub record: Record,
 }
@@ -59,6 +99,27 @@ pub struct SetRecord {
 impl Approved {
     const NOW: &str = "now";
     const WITHOUT_POLICY: &str = "without-policy";
+
+    /// An approval of `change`, for a subject with this annotation and this record. To approve a change again, as
+    /// `--all` does, takes nothing back.
+    pub fn renewed(
+        change: String,
+        now: bool,
+        annotation: Option<&str>,
+        record: Option<&Record>,
+    ) -> Self {
+        let recorded = record.and_then(|it| it.approved.clone());
+        let earlier = [annotation.and_then(Self::parse), recorded]
+            .into_iter()
+            .flatten()
+            .find(|it| it.change == change);
+        Self {
+            now: now || earlier.as_ref().is_some_and(|it| it.now),
+            without_policy: earlier.is_some_and(|it| it.without_policy)
+                || record.is_some_and(Record::lacks_policy),
+            change,
+        }
+    }
 
     /// Reads the annotation: the change, and then a word for each flag.
     pub fn parse(text: &str) -> Option<Self> {
@@ -100,6 +161,9 @@ pub struct Turn {
     /// It was edited after a stall, and holds the others until that edit has rolled out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_correction: bool,
+    /// Why a check has failed in its soak, for as long as it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_check: Option<String>,
     #[serde(flatten)]
     pub phase: Phase,
 }

@@ -22,6 +22,8 @@ pub struct Set {
     pub is_topology_owned: bool,
     /// What its controller says of the Machines that it has yet to make.
     pub scaling_up: Option<String>,
+    /// The names of its Machines whose repair has yet to end.
+    pub repairs: Option<String>,
     pub marks: Marks,
 }
 
@@ -35,6 +37,10 @@ pub struct Marks {
     pub admits: Option<String>,
     pub waits_for: Option<String>,
     pub is_held: bool,
+    pub has_brake: bool,
+    pub is_protected: bool,
+    /// Cluster API's own annotation, whoever has set it.
+    pub skipped_checks: Option<String>,
 }
 
 impl From<&MachineSet> for Set {
@@ -54,6 +60,7 @@ impl From<&MachineSet> for Set {
             template: Replacing::of(&stored.spec.template.spec),
             is_topology_owned: stored.labels().contains_key(names::TOPOLOGY_OWNED),
             scaling_up: scaling_up.map(|it| it.message.clone()),
+            repairs: annotation(names::REPAIRS),
             marks: Marks {
                 policies: annotation(names::POLICIES),
                 record: annotation(names::RECORD)
@@ -61,6 +68,9 @@ impl From<&MachineSet> for Set {
                 admits: annotation(names::ADMITS),
                 waits_for: annotation(names::WAITS_FOR),
                 is_held: stored.labels().contains_key(names::HELD),
+                has_brake: stored.labels().contains_key(names::REPAIR_BRAKE),
+                is_protected: stored.labels().contains_key(names::PROTECTED),
+                skipped_checks: annotation(names::SKIP_PREFLIGHT),
             },
         }
     }

@@ -1,18 +1,14 @@
-//! A deployment's Cluster, its namespace, and its providers' templates.
+//! The kinds of which little is read: namespaces, ClusterClasses, MachinePools and providers' templates.
 
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
+use serde_json::Value;
 use trimtab_cluster_api::{GroupKind, Reference, owners, values::Map};
-use trimtab_common::Key;
+use trimtab_common::{Key, Text};
 
-#[derive(PartialEq, Deserialize)]
-#[serde(from = "Stored")]
-pub struct Cluster {
-    pub key: Key,
-    pub is_paused: bool,
-}
+use super::meta::fingerprint;
 
 #[derive(PartialEq, Deserialize)]
 #[serde(from = "Stored")]
@@ -21,25 +17,26 @@ pub struct Namespace {
     pub labels: Map,
 }
 
-/// As much of either as is read.
+#[derive(PartialEq, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Class {
+    pub key: Key,
+    /// Of its spec. Its generation would not survive `clusterctl move`.
+    pub fingerprint: String,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Pool {
+    pub key: Key,
+    pub cluster_name: Text,
+}
+
 #[derive(Deserialize)]
 struct Stored {
     metadata: ObjectMeta,
-    spec: Option<StoredSpec>,
-}
-
-#[derive(Deserialize)]
-struct StoredSpec {
-    paused: Option<bool>,
-}
-
-impl From<Stored> for Cluster {
-    fn from(stored: Stored) -> Self {
-        Self {
-            key: owners::key(&stored.metadata),
-            is_paused: stored.spec.is_some_and(|it| it.paused == Some(true)),
-        }
-    }
+    #[serde(default)]
+    spec: Value,
 }
 
 impl From<Stored> for Namespace {
@@ -47,6 +44,25 @@ impl From<Stored> for Namespace {
         Self {
             key: owners::key(&stored.metadata),
             labels: stored.metadata.labels.unwrap_or_default(),
+        }
+    }
+}
+
+impl From<Stored> for Class {
+    fn from(stored: Stored) -> Self {
+        Self {
+            key: owners::key(&stored.metadata),
+            fingerprint: fingerprint(&stored.spec),
+        }
+    }
+}
+
+impl From<Stored> for Pool {
+    fn from(stored: Stored) -> Self {
+        let cluster_name = stored.spec["clusterName"].as_str();
+        Self {
+            key: owners::key(&stored.metadata),
+            cluster_name: cluster_name.unwrap_or_default().into(),
         }
     }
 }

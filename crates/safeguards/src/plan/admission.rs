@@ -29,7 +29,7 @@ pub fn installed(
     if let Some(part) = PARTS.into_iter().find(|part| !is_installed(part)) {
         let message = format!(
             "the API server holds nothing without the ValidatingAdmissionPolicy for {part} and its binding: \
-             install the chart, or run `kubectl apply -f manifests/rollout-hold.yaml`"
+             install the chart, or run `kubectl apply -f manifests/safeguards/`"
         );
         return Err(Problem::new(Reason::AdmissionPolicyMissing, message));
     }
@@ -64,12 +64,17 @@ pub fn probe(deployment: &Deployment) -> Value {
     })
 }
 
+/// The same for a guarded Cluster: a patch that takes its mark off.
+pub fn cluster_probe() -> Value {
+    json!({ "metadata": { "labels": { names::GUARDED: null } } })
+}
+
 /// Fails unless the answer to a [`probe`] is the hold's own refusal. `answer` is the error, if there was one.
 pub fn judge(answer: Option<&str>) -> Result<(), Problem> {
     let message = match answer {
         Some(refusal) if refusal.contains(REFUSAL) => return Ok(()),
         Some(other) => format!("the admission policies could not be tried: {other}"),
-        None => "the admission policies are installed, but the API server has admitted the dry run of a set that they \
+        None => "the admission policies are installed, but the API server has admitted a dry run that they \
                  forbid: if this lasts, see that it runs the plugin ValidatingAdmissionPolicy"
             .to_owned(),
     };

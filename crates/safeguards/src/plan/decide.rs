@@ -6,18 +6,19 @@
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use trimtab_common::{Key, conditions::stored_time};
+use trimtab_cluster_api::conditions::Reason;
+use trimtab_common::conditions::stored_time;
 
 use super::{
     gates::InForce,
     policy::Policy,
     queue::{self, Place},
-    standing::Standing,
-    subject::{Decision, Subject, Verdict, Work, earliest},
+    standing::{self, Standing},
+    subject::{Decision, Stage, Subject, SubjectKey, Verdict, Work, earliest},
     turn,
     windows::{self, WindowState},
 };
-use crate::model::record::Allowed;
+use crate::model::record::{Allowed, Phase, Record};
 
 /// `subjects` must include every subject that is in a queue with one of them. `was_allowed` says whether the last
 /// decision allowed a subject's present change.
@@ -26,7 +27,7 @@ pub fn decide<'a>(
     find_policy: impl Fn(&str) -> Option<&'a Policy>,
     was_allowed: impl Fn(&Subject) -> bool,
     now: Timestamp,
-) -> Vec<(Key, Decision)> {
+) -> Vec<(SubjectKey, Decision)> {
     let mut policies: HashMap<&str, Option<InForce>> = HashMap::default();
     for name in subjects.iter().flat_map(|it| it.queues()) {
         policies
@@ -41,8 +42,8 @@ pub fn decide<'a>(
     };
     let mut standings: Vec<_> = subjects.iter().copied().map(stand).collect();
     standings.sort_by(|a, b| (a.order(), &a.subject.key).cmp(&(b.order(), &b.subject.key)));
-    let places = |name: &str| Some(find(name)?.policy.rules.as_ref().ok()?.places);
-    let places = queue::plan(&standings, places, was_allowed, now);
+    let pace = |name: &str| Some(find(name)?.policy.rules.as_ref().ok()?.pace);
+    let places = queue::plan(&standings, pace, was_allowed, now);
     standings
         .into_iter()
         .zip(places)
@@ -65,20 +66,36 @@ fn conclude(standing: Standing, place: Place, now: Timestamp) -> Decision {
         mut hold,
         mut changes_at,
         deadline,
-        ..
+        has_checks,
+        soak_ends,
     } = standing;
+    // Also while the end of a soak has yet to be stored, or its answer would be forgotten too soon.
+    let is_soaking = |it: &Record| matches!(standing::phase(it), Some(Phase::Soaking { .. }));
+    let is_in_soak = is_soaking(&record) || is_soaking(&subject.record);
+    let mut wants_checks = (has_checks && is_in_soak).then_some(Stage::Soak);
     match place {
         Place::Free => {}
         Place::Over => record.turn = None,
         Place::Waiting(wait) => {
-            hold = Some(wait.problem);
             changes_at = earliest(changes_at, wait.until);
+            hold = Some(wait);
+        }
+        Place::Checking(problem) => {
+            wants_checks = Some(Stage::BeforeTurn);
+            hold = Some(problem.into());
         }
     }
+    let until = match &hold {
+        // That is a matter of seconds, and not worth a write.
+        Some(wait) if wait.problem.reason == Reason::Queued => None,
+        Some(wait) => wait.until,
+        None => soak_ends,
+    };
+    record.until = until.map(|it| stored_time(it).0);
     let change = &subject.change;
     let is_under_way = record.turn.as_ref().is_some_and(turn::is_under_way);
     let verdict = match (hold, subject.work) {
-        (Some(problem), _) => Verdict::Hold(problem),
+        (Some(wait), _) => Verdict::Hold(wait.problem),
         (None, Work::Rollout) => {
             record.turn.get_or_insert_with(|| turn::begin(subject));
             Verdict::Allow(describe_allowance(subject))
@@ -105,6 +122,7 @@ fn conclude(standing: Standing, place: Place, now: Timestamp) -> Decision {
         verdict,
         record,
         deadline,
+        wants_checks,
         changes_at,
     }
 }
@@ -114,6 +132,9 @@ fn describe_allowance(subject: &Subject) -> String {
     match subject.approved() {
         Some(approved) if approved.now => {
             format!("change {change} is approved to go now, past the windows and the queue")
+        }
+        _ if subject.policies.is_empty() && subject.parent.is_some() => {
+            format!("it is its Cluster's turn, which covers change {change}")
         }
         _ if subject.policies.is_empty() => format!("change {change} is approved"),
         _ => format!("every policy allows change {change}"),

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use trimtab_cluster_api::{conditions::Reason, problem::Problem};
 
 use super::{
-    membership,
+    freezes, membership,
     policy::Policy,
-    subject::{Subject, Work},
+    subject::{Subject, Wait, Work},
     windows::WindowState,
 };
 use crate::model::{
@@ -26,36 +26,48 @@ pub(super) struct Gates<'a> {
     /// As it should be stored.
     pub record: &'a Record,
     pub policies: &'a [InForce<'a>],
+    pub now: Timestamp,
 }
 
 impl Gates<'_> {
     /// Fails with the first that holds the subject.
-    pub fn pass(&self) -> Result<(), Problem> {
+    pub fn pass(&self) -> Result<(), Wait> {
         let subject = self.subject;
-        match (subject.work, &subject.freeze) {
+        match (subject.work, &subject.pause) {
             (Work::Nothing, _) | (Work::Harmless(_), None) => return Ok(()),
-            (_, Some(freeze)) => return Err(freeze.clone()),
+            (_, Some(pause)) => return Err(pause.clone().into()),
             (Work::Rollout, None) => {}
         }
         self.valid_policies()?;
         self.stall()?;
-        if subject.approved().is_some_and(|it| it.now) {
-            return self.missing_policies();
+        subject.obstacle.clone().map_or(Ok(()), Err)?;
+        let is_urgent = subject.approved().is_some_and(|it| it.now);
+        if !is_urgent {
+            subject.order.clone()?;
+            self.approval()?;
         }
-        subject.order.clone()?;
-        self.approval()?;
         self.missing_policies()?;
-        self.windows()
+        self.freezes()?;
+        if !is_urgent {
+            self.windows()?;
+        }
+        let of_parent = subject.parent.as_ref().and_then(|it| it.hold.clone());
+        of_parent.map_or(Ok(()), |hold| Err(hold.into()))
     }
 
-    /// When a window next opens or closes.
+    /// When a window or a freeze next begins or ends.
     pub fn changes_at(&self) -> Option<Timestamp> {
-        let edge = |it: &InForce| match it.window {
+        let of_window = |it: &InForce| match it.window {
             WindowState::OpenUntil(time) | WindowState::ClosedUntil(time) => Some(time),
             WindowState::Always => None,
         };
-        let first = self.policies.iter().filter_map(edge).min();
-        first.filter(|_| self.subject.work == Work::Rollout)
+        let of_freeze =
+            |it: &InForce| freezes::next_edge(&it.policy.rules.as_ref().ok()?.freezes, self.now);
+        let edges = self
+            .policies
+            .iter()
+            .flat_map(|it| [of_window(it), of_freeze(it)]);
+        (edges.flatten().min()).filter(|_| self.subject.work == Work::Rollout)
     }
 
     fn valid_policies(&self) -> Result<(), Problem> {
@@ -99,17 +111,37 @@ impl Gates<'_> {
         }
     }
 
-    fn windows(&self) -> Result<(), Problem> {
+    fn freezes(&self) -> Result<(), Wait> {
+        let in_force = self.policies.iter().filter_map(|InForce { policy, .. }| {
+            let (freeze, ends) = freezes::in_force(&policy.rules.as_ref().ok()?.freezes, self.now)?;
+            Some((ends, policy.name(), &freeze.reason))
+        });
+        let Some((ends, name, reason)) = in_force.max() else {
+            return Ok(());
+        };
+        let reason = reason.as_ref().map(|it| format!(": {it}"));
+        let message = format!(
+            "RolloutPolicy {name} has a freeze until {ends}{}",
+            reason.unwrap_or_default()
+        );
+        Err(Wait {
+            problem: Problem::new(Reason::Frozen, message),
+            until: Some(ends),
+        })
+    }
+
+    fn windows(&self) -> Result<(), Wait> {
         let closed = self.policies.iter().filter_map(|it| match it.window {
             WindowState::ClosedUntil(opens) => Some((opens, it.policy.name())),
             WindowState::Always | WindowState::OpenUntil(_) => None,
         });
-        match closed.max() {
-            Some((opens, name)) => Err(Problem::new(
-                Reason::OutsideWindow,
-                format!("the next window of RolloutPolicy {name} opens at {opens}"),
-            )),
-            None => Ok(()),
-        }
+        let Some((opens, name)) = closed.max() else {
+            return Ok(());
+        };
+        let message = format!("the next window of RolloutPolicy {name} opens at {opens}");
+        Err(Wait {
+            problem: Problem::new(Reason::OutsideWindow, message),
+            until: Some(opens),
+        })
     }
 }

@@ -4,13 +4,19 @@
 //! it is held or allowed. A kind has a folder that turns its objects into a subject, and a decision into writes.
 
 pub mod admission;
+pub mod checks;
+pub mod cluster;
 pub mod decide;
 pub mod deployment;
+mod freezes;
 pub mod fuzzing;
 mod gates;
 mod membership;
 pub mod policy;
 mod queue;
+pub mod repair;
+pub mod report;
+mod retries;
 mod standing;
 pub mod status;
 pub mod subject;

@@ -7,8 +7,8 @@ use kube::core::{Selector, SelectorExt};
 use trimtab_cluster_api::values::Map;
 use trimtab_common::names::is_label_value;
 
-use super::windows::Window;
-use crate::model::policy::{AGE_TOO_SHORT, PolicySpec, RolloutPolicy};
+use super::{checks::Check, freezes::Freeze, subject::Kind, windows::Window};
+use crate::model::policy::{AGE_TOO_SHORT, ONE_SELECTOR, PolicySpec, RolloutPolicy};
 
 pub const DEFAULT_PROGRESS_DEADLINE: Duration = Duration::from_hours(1);
 
@@ -26,13 +26,23 @@ struct Selection {
 
 pub struct Rules {
     pub windows: Vec<Window>,
-    /// How many may have their turn at once.
-    pub places: Option<usize>,
+    pub freezes: Vec<Freeze>,
+    pub checks: Vec<Check>,
+    pub pace: Pace,
     pub soak: Duration,
     pub max_machine_age: Option<Duration>,
     /// Why `maxMachineAge` is not followed. The other rules stay in force.
     pub refused_age: Option<String>,
     pub progress_deadline: Duration,
+}
+
+/// How a policy gives out turns.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    /// How many may have their turn at once.
+    pub places: Option<usize>,
+    /// No turn begins while one with a lower `rollout-order` has yet to end.
+    pub has_stages: bool,
 }
 
 impl Policy {
@@ -53,10 +63,19 @@ impl Policy {
         self.stored.metadata.name.as_deref().unwrap_or_default()
     }
 
-    /// Whether it selects an object with these labels, in a namespace with those.
-    pub fn selects(&self, labels: &Map, namespace: Option<&Map>) -> bool {
+    /// The kind of its subjects.
+    pub fn kind(&self) -> Kind {
+        match self.stored.spec.cluster_selector {
+            Some(_) => Kind::Cluster,
+            None => Kind::Deployment,
+        }
+    }
+
+    /// Whether it selects an object of this kind with these labels, in a namespace with those.
+    pub fn selects(&self, kind: Kind, labels: &Map, namespace: Option<&Map>) -> bool {
         self.selection.as_ref().is_some_and(|it| {
-            it.subjects.matches(labels)
+            self.kind() == kind
+                && it.subjects.matches(labels)
                 && (it.namespaces.selects_all()
                     || namespace.is_some_and(|labels| it.namespaces.matches(labels)))
         })
@@ -75,7 +94,11 @@ impl Selection {
                 .map_err(|why| format!("spec.{field}: {why}"))
         };
         Ok(Self {
-            subjects: parse("selector", Some(&spec.selector))?,
+            subjects: match (&spec.selector, &spec.cluster_selector) {
+                (Some(selector), None) => parse("selector", Some(selector))?,
+                (None, Some(selector)) => parse("clusterSelector", Some(selector))?,
+                _ => return Err(ONE_SELECTOR.into()),
+            },
             namespaces: parse("namespaceSelector", spec.namespace_selector.as_ref())?,
         })
     }
@@ -104,6 +127,22 @@ fn parse_selector(selector: LabelSelector) -> Result<Selector, String> {
         return Err(format!("{value:?} is not a label's value"));
     }
     Selector::try_from(selector).map_err(|error| error.to_string())
+}
+
+fn parse_each<S, T>(
+    field: &str,
+    specs: &[S],
+    parse: impl Fn(&S) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let parse =
+        |(position, spec)| parse(spec).map_err(|why| format!("spec.{field}[{position}].{why}"));
+    specs.iter().enumerate().map(parse).collect()
+}
+
+/// The least `maxMachineAge` among `policies`, and the name of the one that has it.
+pub fn max_machine_age<'a>(policies: &[&'a Policy]) -> Option<(Duration, &'a str)> {
+    let limit = |it: &&'a Policy| Some((it.rules.as_ref().ok()?.max_machine_age?, it.name()));
+    policies.iter().filter_map(limit).min()
 }
 
 impl Rules {
@@ -136,12 +175,14 @@ impl Rules {
             // With no limit all would start together, and nobody would wait for a soak.
             None => Some(1),
         };
-        let windows = spec.windows.iter().enumerate().map(|(position, window)| {
-            Window::parse(window).map_err(|why| format!("spec.windows[{position}].{why}"))
-        });
         Ok(Self {
-            windows: windows.collect::<Result<_, _>>()?,
-            places,
+            windows: parse_each("windows", &spec.windows, Window::parse)?,
+            freezes: parse_each("freezes", &spec.freezes, Freeze::parse)?,
+            checks: parse_each("checks", &spec.checks, Check::parse)?,
+            pace: Pace {
+                places,
+                has_stages: spec.cluster_selector.is_some(),
+            },
             soak,
             max_machine_age,
             refused_age,

@@ -5,13 +5,13 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use trimtab_cluster_api::{conditions::Reason, problem::Problem};
-use trimtab_common::Key;
 
 use super::{
+    policy::Pace,
     standing::Standing,
-    subject::{Subject, Work},
+    subject::{Stage, Subject, SubjectKey, Wait, Work},
 };
-use crate::model::record::{Phase, Record};
+use crate::model::record::{Phase, Record, Turn};
 
 /// One edit reaches its subjects one by one. No turn begins this soon after the last of them, so that the first in
 /// order is the canary, and not the first that was written.
@@ -24,28 +24,16 @@ pub(super) enum Place {
     /// It has its turn, or needs none.
     Free,
     Waiting(Wait),
+    /// It would have its turn, but its checks have yet to pass.
+    Checking(Problem),
     /// It has withdrawn, and nobody waits behind it any more.
     Over,
-}
-
-pub(super) struct Wait {
-    pub problem: Problem,
-    pub until: Option<Timestamp>,
-}
-
-impl From<Problem> for Wait {
-    fn from(problem: Problem) -> Self {
-        Self {
-            problem,
-            until: None,
-        }
-    }
 }
 
 /// One policy's subjects.
 #[derive(Default)]
 struct Line<'s, 'a> {
-    places: Option<usize>,
+    pace: Pace,
     with_turn: Vec<&'s Standing<'a>>,
     first_failed: Option<&'s Standing<'a>>,
     /// How many have a rollout to make or to finish.
@@ -55,6 +43,8 @@ struct Line<'s, 'a> {
     rolling: usize,
     /// Of those, the first that waits for its turn.
     first_waiting: Option<&'s Standing<'a>>,
+    /// Of those, the one whose checks have yet to pass.
+    checking: Option<&'s Standing<'a>>,
 }
 
 /// What most subjects in a queue are told. It names nobody, or each turn would rewrite the condition of them all.
@@ -65,11 +55,11 @@ fn queued() -> Problem {
     )
 }
 
-/// The place of each of `standings`, which are in the order of their turns. `places` says how many turns the policy of
-/// that name has at once, and is none if there is no such policy.
+/// The place of each of `standings`, which are in the order of their turns. `pace_of` gives that of the policy of that name,
+/// and none if there is no such policy.
 pub(super) fn plan<'s>(
     standings: &'s [Standing],
-    places: impl Fn(&str) -> Option<Option<usize>>,
+    pace_of: impl Fn(&str) -> Option<Pace>,
     was_allowed: impl Fn(&Subject) -> bool,
     now: Timestamp,
 ) -> Vec<Place> {
@@ -80,11 +70,11 @@ pub(super) fn plan<'s>(
     let mut lines: HashMap<&'s str, Line> = HashMap::default();
     for standing in standings {
         for name in standing.subject.queues() {
-            let Some(places) = places(name) else {
+            let Some(found) = pace_of(name) else {
                 continue;
             };
             let line = lines.entry(name).or_default();
-            line.places = places;
+            line.pace = found;
             line.count(standing, has_turn(standing), now);
         }
     }
@@ -95,7 +85,7 @@ pub(super) fn plan<'s>(
         let place = if standing.is_ready_to_roll() && !subject.approved().is_some_and(|it| it.now) {
             own_lines
                 .find_map(|line| line.objection(standing, has_turn, now))
-                .map_or(Place::Free, Place::Waiting)
+                .map_or_else(|| check(standing, has_turn), Place::Waiting)
         } else if standing.phase() == Some(&Phase::Withdrawn)
             && own_lines.all(|line| line.rollouts == 0)
         {
@@ -107,11 +97,24 @@ pub(super) fn plan<'s>(
         for name in subject.queues() {
             if let Some(line) = lines.get_mut(name) {
                 line.pass(standing, has_turn, goes);
+                if matches!(place, Place::Checking(_)) {
+                    line.checking = Some(standing);
+                }
             }
         }
         place
     };
     standings.iter().map(judge).collect()
+}
+
+/// The last gate, so that only the next in line is ever checked.
+fn check(standing: &Standing, has_turn: bool) -> Place {
+    match standing.subject.checked_at(Stage::BeforeTurn) {
+        _ if has_turn || !standing.has_checks => Place::Free,
+        Some(Ok(())) => Place::Free,
+        Some(Err(why)) => Place::Checking(Problem::new(Reason::CheckFailed, why)),
+        None => Place::Checking(queued()),
+    }
 }
 
 impl<'s, 'a> Line<'s, 'a> {
@@ -142,7 +145,10 @@ impl<'s, 'a> Line<'s, 'a> {
     fn objection(&self, standing: &Standing, has_turn: bool, now: Timestamp) -> Option<Wait> {
         if has_turn {
             // The limit may have been lowered since. It never blocks the way out of a failure.
-            let is_full = self.places.is_some_and(|places| self.rolling >= places);
+            let is_full = self
+                .pace
+                .places
+                .is_some_and(|places| self.rolling >= places);
             return if is_full && !standing.has_failed() {
                 Some(queued().into())
             } else {
@@ -153,6 +159,16 @@ impl<'s, 'a> Line<'s, 'a> {
             let message = describe_failure(&failed.subject.key, &failed.record);
             return Some(Problem::new(Reason::EarlierRolloutFailed, message).into());
         }
+        if let Some(Standing { subject, .. }) = self.checking {
+            let problem = match subject.checked_at(Stage::BeforeTurn) {
+                Some(_) => Problem::new(
+                    Reason::CheckFailed,
+                    format!("a check of {}, which is next, does not pass", subject.key),
+                ),
+                None => queued(),
+            };
+            return Some(problem.into());
+        }
         if let Some(first) = self.first_waiting.filter(|it| it.subject.order.is_err()) {
             let message = format!(
                 "{} may be the canary, and its rollout-order is invalid: correct that",
@@ -160,10 +176,21 @@ impl<'s, 'a> Line<'s, 'a> {
             );
             return Some(Problem::new(Reason::Queued, message).into());
         }
-        if self.with_turn.len() >= self.places? {
+        let Pace { places, has_stages } = self.pace;
+        if places.is_none() && !has_stages {
+            return None;
+        }
+        let is_full = places.is_some_and(|places| self.with_turn.len() >= places);
+        if is_full
+            || has_stages
+                && self
+                    .with_turn
+                    .iter()
+                    .any(|it| it.order() < standing.order())
+        {
             return Some(match self.first_waiting {
                 Some(_) => queued().into(),
-                None => self.wait_for_a_place().into(),
+                None => self.wait_for_a_place(),
             });
         }
         // Among equals, one that cannot go is passed. A lower number is not: it is the canary.
@@ -188,16 +215,16 @@ impl<'s, 'a> Line<'s, 'a> {
     }
 
     /// What the next in line is told.
-    fn wait_for_a_place(&self) -> Problem {
+    fn wait_for_a_place(&self) -> Wait {
         let soonest = self
             .with_turn
             .iter()
             .min_by_key(|it| it.soak_ends.unwrap_or(Timestamp::MAX));
         let Some(other) = soonest else {
-            return queued();
+            return queued().into();
         };
         let key = &other.subject.key;
-        match (other.phase(), other.soak_ends) {
+        let problem = match (other.phase(), other.soak_ends) {
             (_, Some(ends)) => {
                 let ends = trimtab_common::conditions::stored_time(ends).0;
                 Problem::new(
@@ -213,12 +240,22 @@ impl<'s, 'a> Line<'s, 'a> {
                 Reason::Queued,
                 format!("it is next, once {key} has finished its rollout"),
             ),
+        };
+        Wait {
+            problem,
+            until: other.soak_ends,
         }
     }
 }
 
-pub(super) fn describe_failure(key: &Key, record: &Record) -> String {
+pub(super) fn describe_failure(key: &SubjectKey, record: &Record) -> String {
     match &record.turn {
+        Some(Turn {
+            failed_check: Some(why),
+            ..
+        }) => {
+            format!("{key} is in its soak, and {why}")
+        }
         Some(turn) if matches!(turn.phase, Phase::Stalled { .. }) => {
             format!("the rollout of {key} has stalled: correct or undo its change")
         }

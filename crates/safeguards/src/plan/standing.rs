@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use trimtab_cluster_api::problem::Problem;
 
 use super::{
+    checks,
     gates::{Gates, InForce},
     membership,
     policy::DEFAULT_PROGRESS_DEADLINE,
-    subject::{Subject, Work, earliest},
+    subject::{Subject, Wait, Work, earliest},
     turn::{self, Limits},
 };
 use crate::model::record::{Phase, Record, Turn};
@@ -19,7 +19,8 @@ pub(super) struct Standing<'a> {
     pub record: Record,
     pub deadline: Duration,
     /// What holds its work, whatever the other subjects do.
-    pub hold: Option<Problem>,
+    pub hold: Option<Wait>,
+    pub has_checks: bool,
     pub soak_ends: Option<Timestamp>,
     pub changes_at: Option<Timestamp>,
 }
@@ -36,14 +37,25 @@ impl<'a> Standing<'a> {
             deadline: subject
                 .deadline
                 .or_else(|| rules().map(|it| it.progress_deadline).min())
+                .or(subject.parent.as_ref().map(|it| it.rules.deadline))
                 .unwrap_or(DEFAULT_PROGRESS_DEADLINE),
             soak: is_soak_known.then_some(rules().map(|it| it.soak).max().unwrap_or_default()),
         };
         let mut turn_changes_at = None;
-        record.turn = record.turn.take().and_then(|turn| {
+        let has_checks = rules().any(|it| !it.checks.is_empty());
+        record.turn = record.turn.take().and_then(|mut turn| {
+            if !has_checks && is_soak_known {
+                turn.failed_check = None;
+            }
+            let may_end = !has_checks || checks::follow_soak(&mut turn, subject, now);
             let advance = turn::advance(subject, &turn, limits, now);
-            turn_changes_at = advance.changes_at;
-            let phase = advance.phase?;
+            turn_changes_at = advance.changes_at.filter(|_| turn.failed_check.is_none());
+            let phase = match (advance.phase, &turn.phase) {
+                (Some(phase), _) => phase,
+                (None, _) if may_end || subject.work == Work::Rollout => return None,
+                (None, soaking @ Phase::Soaking { .. }) => soaking.clone(),
+                (None, _) => Phase::Soaking { finished: now },
+            };
             Some(Turn {
                 is_correction: turn.is_correction && !matches!(phase, Phase::Soaking { .. }),
                 phase,
@@ -54,12 +66,14 @@ impl<'a> Standing<'a> {
             subject,
             record: &record,
             policies: in_force,
+            now,
         };
         let is_soaking = matches!(phase(&record), Some(Phase::Soaking { .. }));
         Self {
             subject,
             deadline: limits.deadline,
             hold: gates.pass().err(),
+            has_checks,
             soak_ends: turn_changes_at.filter(|_| is_soaking),
             changes_at: earliest(turn_changes_at, gates.changes_at()),
             record,

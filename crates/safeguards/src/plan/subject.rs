@@ -1,16 +1,59 @@
 //! What the core is told of one thing that a policy guards, and what it answers.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use trimtab_cluster_api::problem::Problem;
-use trimtab_common::Key;
+use trimtab_cluster_api::{conditions::Reason, names, problem::Problem, values::Map};
+use trimtab_common::{Key, Text};
 
-use crate::model::record::{Approved, Record};
+use crate::model::{
+    policy::Approval,
+    record::{Approved, Record, Safety},
+};
+
+/// What a policy can guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    /// With its control plane and its deployments.
+    Cluster,
+    /// A MachineDeployment.
+    Deployment,
+}
+
+/// Names a subject. A Cluster and a deployment may have the same key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SubjectKey {
+    /// Its namespace and name.
+    pub object: Key,
+    /// Its kind.
+    pub kind: Kind,
+}
+
+impl Kind {
+    /// The subject of this kind that has that key.
+    pub fn key(self, object: &Key) -> SubjectKey {
+        SubjectKey {
+            object: object.clone(),
+            kind: self,
+        }
+    }
+}
+
+/// As the `rollout` subcommands take it.
+impl fmt::Display for SubjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Cluster => write!(f, "{}/cluster/{}", self.object.namespace, self.object.name),
+            Kind::Deployment => self.object.fmt(f),
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
-    pub key: Key,
+    pub key: SubjectKey,
+    /// The subject that it is a part of.
+    pub parent: Option<Parent>,
     /// The names of the policies that select it, sorted.
     pub policies: Vec<String>,
     /// Names what it asks of its Machines: a fingerprint, and after a dash anything that renews them.
@@ -31,11 +74,69 @@ pub struct Subject {
     /// Its own progress deadline, which beats the policies'.
     pub deadline: Option<Duration>,
     /// Why nothing may be done to it for now.
-    pub freeze: Option<Problem>,
+    pub pause: Option<Problem>,
+    /// Why its change could not go ahead, whoever allowed it.
+    pub obstacle: Option<Problem>,
+    /// The last answer to the checks that were wanted of it.
+    pub checked: Option<Checked>,
     /// Why it must stop if it stalls.
     pub stops_if_stalled: Option<Problem>,
     pub held_since: Option<Timestamp>,
     pub shortfall: Shortfall,
+    pub overview: Overview,
+}
+
+/// What a guarded subject means to one of its parts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parent {
+    pub rules: Arc<ParentRules>,
+    /// Why the part may not roll.
+    pub hold: Option<Problem>,
+    /// Only the time, or the order of the parts, holds it. So it may heal on its new template if it cannot on the old.
+    pub may_heal_forward: bool,
+    /// The control plane has been given a version that it is kept from rolling to.
+    pub holds_control_plane_upgrade: bool,
+}
+
+/// What all the parts of a subject take from its policies.
+#[derive(Debug, PartialEq)]
+pub struct ParentRules {
+    pub policies: BTreeMap<String, Approval>,
+    pub safety: BTreeMap<String, Safety>,
+    pub deadline: Duration,
+    /// With the name of its policy.
+    pub max_machine_age: Option<(Duration, String)>,
+}
+
+/// When a subject's checks are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    BeforeTurn,
+    Soak,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checked {
+    pub stage: Stage,
+    /// The error says which check has failed, or could not be made.
+    pub outcome: Result<(), String>,
+}
+
+/// What is only reported of a subject.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overview {
+    pub cluster_name: Text,
+    /// The Kubernetes version of its oldest Machines.
+    pub version: Option<Text>,
+    /// The version that it is to have, if that is another.
+    pub target: Option<Text>,
+    pub deployments: usize,
+    /// The API groups of its providers.
+    pub groups: Vec<Text>,
+    /// Its parts that cannot be held.
+    pub uncovered: Vec<String>,
+    /// It has Machines that nothing can replace on their version, since their control plane is a minor version ahead.
+    pub is_left_behind: bool,
 }
 
 /// What allowing a change would set off.
@@ -82,6 +183,8 @@ pub struct Decision {
     pub record: Record,
     /// The progress deadline that applies.
     pub deadline: Duration,
+    /// Set while its checks have to be made.
+    pub wants_checks: Option<Stage>,
     /// When time alone may change the decision.
     pub changes_at: Option<Timestamp>,
 }
@@ -109,12 +212,33 @@ impl Subject {
         self.policies.iter().chain(former).map(String::as_str)
     }
 
+    /// The answer to its checks at this stage; none until there is one.
+    pub fn checked_at(&self, stage: Stage) -> Option<&Result<(), String>> {
+        let checked = self.checked.as_ref().filter(|it| it.stage == stage);
+        checked.map(|it| &it.outcome)
+    }
+
     /// The approval of its present change.
     pub fn approved(&self) -> Option<&Approved> {
         [&self.approval, &self.record.approved]
             .into_iter()
             .flatten()
             .find(|it| it.change == self.change)
+    }
+}
+
+/// Why a subject waits, and until when if time decides that.
+pub struct Wait {
+    pub problem: Problem,
+    pub until: Option<Timestamp>,
+}
+
+impl From<Problem> for Wait {
+    fn from(problem: Problem) -> Self {
+        Self {
+            problem,
+            until: None,
+        }
     }
 }
 
@@ -126,9 +250,28 @@ impl Verdict {
         }
     }
 
+    /// Whether nobody has a decision left to make about the change.
+    pub fn is_only_a_matter_of_time(&self) -> bool {
+        let timed = [Reason::OutsideWindow, Reason::Frozen, Reason::Queued];
+        self.hold().is_none_or(|it| timed.contains(&it.reason))
+    }
+
     pub fn allows(&self) -> bool {
         matches!(self, Self::Allow(_))
     }
+}
+
+/// The `rollout-order` in a subject's annotations.
+pub fn order(annotations: &Map) -> Result<i64, Problem> {
+    let Some(text) = annotations.get(names::ROLLOUT_ORDER) else {
+        return Ok(0);
+    };
+    text.trim().parse().map_err(|_| {
+        Problem::new(
+            Reason::InvalidAnnotation,
+            format!("{} is {text:?}: give a whole number", names::ROLLOUT_ORDER),
+        )
+    })
 }
 
 pub fn earliest(first: Option<Timestamp>, second: Option<Timestamp>) -> Option<Timestamp> {

@@ -40,6 +40,7 @@ pub(super) fn begin(subject: &Subject) -> Turn {
         gave_up: None,
         is_restarted: false,
         is_correction: false,
+        failed_check: None,
         phase: ROLLING,
     }
 }
@@ -55,13 +56,14 @@ pub(super) fn follow_edit(mut turn: Turn, change: &str) -> Turn {
     }
     let before = fingerprint_in(&turn.change);
     turn.is_correction |= has_failed(&turn);
+    turn.failed_check = None;
     turn.is_restarted = turn.gave_up.is_some() && fingerprint_in(change) == before;
     if fingerprint_in(change) != turn.from {
         turn.gave_up = None;
     } else if before != turn.from {
         turn.gave_up = Some(before.to_owned());
     }
-    if turn.gave_up.is_some() || !matches!(turn.phase, Phase::Soaking { .. }) {
+    if has_failed(&turn) || !matches!(turn.phase, Phase::Soaking { .. }) {
         turn.phase = ROLLING;
     }
     change.clone_into(&mut turn.change);
@@ -70,7 +72,16 @@ pub(super) fn follow_edit(mut turn: Turn, change: &str) -> Turn {
 
 /// Whether it holds those that have not begun.
 pub(super) fn has_failed(turn: &Turn) -> bool {
-    matches!(turn.phase, Phase::Stalled { .. }) || turn.gave_up.is_some() || turn.is_correction
+    matches!(turn.phase, Phase::Stalled { .. })
+        || turn.gave_up.is_some()
+        || turn.is_correction
+        || turn.failed_check.is_some()
+}
+
+/// For a subject of many parts, one of which has gone back to what it had.
+pub(super) fn give_up(turn: &mut Turn) {
+    turn.gave_up = Some(turn.change.clone());
+    turn.phase = ROLLING;
 }
 
 pub(super) fn is_under_way(turn: &Turn) -> bool {
@@ -82,8 +93,8 @@ pub(super) fn advance(subject: &Subject, turn: &Turn, limits: Limits, now: Times
     let unchanged = || Some(turn.phase.clone()).into();
     match (&turn.phase, &subject.progress) {
         // Nobody is rolling it, so its deadline does not run.
-        (Phase::Rolling { .. }, _) if subject.freeze.is_some() => Some(ROLLING).into(),
-        _ if subject.freeze.is_some() => unchanged(),
+        (Phase::Rolling { .. }, _) if subject.pause.is_some() => Some(ROLLING).into(),
+        _ if subject.pause.is_some() => unchanged(),
         // Its next change queues like any other, or it would go before the canary.
         (Phase::Soaking { .. }, _) if work == Work::Rollout => None.into(),
         (Phase::Withdrawn, _) if work == Work::Rollout => Some(ROLLING).into(),

@@ -1,9 +1,10 @@
-//! What `rollout status` says of a deployment.
+//! What `rollout status` says of a deployment, or of a Cluster that is guarded whole.
 
 use kube::ResourceExt;
+use trimtab_cluster_api::values;
 
 use crate::model::{
-    MachineDeployment, conditions,
+    Cluster, MachineDeployment, conditions,
     conditions::{Condition, ConditionType, Reason},
     names,
 };
@@ -24,8 +25,8 @@ pub fn was_rolled_back(before: &MachineDeployment, after: &MachineDeployment) ->
 }
 
 /// An approval is an annotation, so no generation tells whether the controller has seen it.
-fn predates_approval(deployment: &MachineDeployment, held: &Condition) -> bool {
-    let approval = deployment.annotation(names::APPROVED);
+fn predates_approval(object: &impl ResourceExt, held: &Condition) -> bool {
+    let approval = object.annotations().get(names::APPROVED);
     Reason::AwaitingApproval == *held.reason
         && approval
             .and_then(|it| it.split_whitespace().next())
@@ -98,6 +99,41 @@ pub fn progress(deployment: &MachineDeployment) -> (String, Option<Ending>) {
             None,
         ),
     }
+}
+
+/// The same for a Cluster whose topology has `version`. None if it is not guarded.
+pub fn cluster_progress(
+    cluster: &Cluster,
+    version: Option<&str>,
+) -> Option<(String, Option<Ending>)> {
+    cluster.labels().get(names::GUARDED)?;
+    let unseen = |what| {
+        Some((
+            format!("waiting for the controller to see the {what}"),
+            None,
+        ))
+    };
+    let find = |kind| conditions::find(cluster.conditions(), kind);
+    let held = find(ConditionType::RolloutHeld);
+    let Some(held) = held.filter(|it| it.observed_generation >= cluster.metadata.generation) else {
+        return unseen("change");
+    };
+    let target = cluster.annotations().get(names::TARGET_VERSION);
+    let has_target = values::target_version(target.map(String::as_str), version).is_some();
+    let stalled =
+        find(ConditionType::Stalled).filter(|it| Reason::ProgressDeadlineExceeded == *it.reason);
+    let invalid = Some(held).filter(|it| Reason::InvalidTarget == *it.reason);
+    Some(match stalled.or(invalid) {
+        Some(why) => (format!("stalled: {}", why.message), Some(Ending::Stalled)),
+        None if predates_approval(cluster, held) => return unseen("approval"),
+        None if held.status == "True" => (format!("held: {}", held.message), None),
+        None if Reason::Allowed == *held.reason => ("it has its turn".into(), None),
+        None if has_target => return unseen("change"),
+        None => (
+            "done: it has no change to roll out".into(),
+            Some(Ending::Done),
+        ),
+    })
 }
 
 #[cfg(test)]

@@ -193,7 +193,7 @@ pub fn upgrade_from_format_2(fleet: &Fleet, install_admission: impl FnOnce()) {
     fleet.safeguards.start();
     let ready = || condition(&fleet.cluster.get(ROLLOUT_POLICY, "upgrade"), "Ready").clone();
     eventually(|| ready()["reason"].take(), "AdmissionPolicyMissing");
-    assert_has(text(&ready()["message"]), &["manifests/rollout-hold.yaml"]);
+    assert_has(text(&ready()["message"]), &["manifests/safeguards/"]);
     fleet.await_reason("waiting", "TakingCharge");
     install_admission();
     eventually(|| ready()["reason"].take(), "Guarding");

@@ -36,6 +36,10 @@ impl Safeguards {
     }
 
     pub fn start(&self) {
+        self.start_with(&[]);
+    }
+
+    pub fn start_with(&self, more: &[&str]) {
         let args = [
             "--leader-elect=false",
             "--controllers=safeguards",
@@ -45,7 +49,7 @@ impl Safeguards {
         self.process.replace(Some(Controller::spawn(
             crate::BINARY,
             &self.kubeconfig,
-            &args,
+            &[&args, more].concat(),
         )));
     }
 
@@ -72,8 +76,17 @@ pub struct Tier<'a> {
 impl<'a> Fleet<'a> {
     /// Creates the policy, and waits until it is in force.
     pub fn guard(&'a self, name: &'a str, spec: Value) -> Tier<'a> {
+        self.guard_by("selector", name, spec)
+    }
+
+    /// The same for the Clusters that have its name as the label `tier`.
+    pub fn guard_clusters(&'a self, name: &'a str, spec: Value) -> Tier<'a> {
+        self.guard_by("clusterSelector", name, spec)
+    }
+
+    fn guard_by(&'a self, selector: &str, name: &'a str, spec: Value) -> Tier<'a> {
         let selectors = json!({
-            "selector": { "matchLabels": { "tier": name } },
+            selector: { "matchLabels": { "tier": name } },
             "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": self.ns.namespace() } },
         });
         let policy = json!({ "metadata": { "name": name }, "spec": merged(selectors, spec) });
@@ -172,6 +185,31 @@ impl<'a> Fleet<'a> {
         let is_paused = ["PausedBySomebodyElse", "TakingCharge"].contains(&reason);
         eventually(observe, (reason.to_owned(), true, is_paused));
         message
+    }
+
+    /// As [`Self::await_reason`], for a Cluster.
+    #[track_caller]
+    pub fn await_cluster(&self, name: &str, reason: &str) -> String {
+        let observe = || {
+            let cluster = self.ns.get(CLUSTER, name);
+            let held = condition(&cluster, "RolloutHeld");
+            if held["reason"] == reason
+                && held["observedGeneration"] == cluster["metadata"]["generation"]
+            {
+                Ok(text(&held["message"]).to_owned())
+            } else {
+                Err(held.clone())
+            }
+        };
+        // A whole turn may lie before it.
+        poll_for(DEADLINE * 6, observe)
+            .unwrap_or_else(|seen| panic!("{name} is not {reason}: {seen}"))
+    }
+
+    /// What the API server says against the deletion, which is only tried; nothing if it would be admitted.
+    pub fn refusal_to_delete(&self, path: &str) -> String {
+        let answer = self.ns.call("DELETE", path, &json!({ "dryRun": ["All"] }));
+        answer.err().map(|it| it.message).unwrap_or_default()
     }
 
     #[track_caller]
@@ -306,6 +344,19 @@ impl Tier<'_> {
         eventually(ready, Value::Null);
     }
 
+    /// Waits for one of the conditions that are there only while they are true, and returns its message.
+    #[track_caller]
+    pub fn await_trouble(&self, kind: &str, reason: &str) -> String {
+        let mut message = String::new();
+        let observe = || {
+            let found = condition(&self.policy(), kind).clone();
+            text(&found["message"]).clone_into(&mut message);
+            found["reason"].clone()
+        };
+        eventually(observe, reason);
+        message
+    }
+
     pub fn edit(&self, spec: Value) {
         self.fleet.cluster.patch(
             ROLLOUT_POLICY,
@@ -321,6 +372,10 @@ impl Tier<'_> {
 
 pub fn manual() -> Value {
     json!({ "approval": "Manual" })
+}
+
+pub fn tiered(name: &str) -> Value {
+    json!({ "metadata": { "labels": { "tier": name } } })
 }
 
 pub fn annotated(key: &str, value: impl Into<Value>) -> Value {

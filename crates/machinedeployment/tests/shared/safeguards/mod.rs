@@ -4,5 +4,6 @@ mod accidents;
 mod fleet;
 mod gates;
 mod life;
+mod safety;
 
-pub use self::{accidents::*, fleet::*, gates::*, life::*};
+pub use self::{accidents::*, fleet::*, gates::*, life::*, safety::*};

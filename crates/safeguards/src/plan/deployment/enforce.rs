@@ -4,9 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use serde_json::json;
 use trimtab_cluster_api::{
-    conditions::{ConditionType, Reason},
     names,
-    problem::Problem,
     progress::{self, Blocker},
     values::int32,
     writes::Edit,
@@ -18,9 +16,9 @@ use super::{
     view::View,
 };
 use crate::{
-    model::{Machine, Patch, format2, set::Marks},
+    model::{Machine, Patch, format2},
     plan::{
-        membership,
+        report::Notice,
         subject::{Decision, Subject, Verdict, Work, earliest},
     },
 };
@@ -43,17 +41,6 @@ pub struct Plan {
     pub blocker: Option<Blocker>,
     /// When time alone may change the plan.
     pub changes_at: Option<Timestamp>,
-}
-
-/// Something that is worth an Event, and its message.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Notice {
-    Allowed(String),
-    AllowedNow(String),
-    MachineTooOld(String),
-    RolledBack(String),
-    Released,
-    Trouble(Problem),
 }
 
 /// `judged` is none for a deployment that is not guarded. `may_lift_pause` says that admission is in force.
@@ -87,8 +74,8 @@ pub fn enforce(view: &View, judged: Option<(&Subject, &Decision)>, may_lift_paus
         }
     }
     if !view.may_be_stale() {
-        plan.history = upkeep::record_history(view);
-        plan.expired = view.history().expired();
+        (plan.history, plan.expired) =
+            view.with_history(|it| (upkeep::record_history(view, &it), it.expired()));
     }
     let mut trouble = progress::deadline(&deployment.annotations).err();
     if let Some(stall) = stall {
@@ -98,13 +85,14 @@ pub fn enforce(view: &View, judged: Option<(&Subject, &Decision)>, may_lift_paus
     }
     let held = report::rollout_held(view, subject, decision, remark);
     let is_held = decision.verdict.hold().is_some();
-    let conditions = report::conditions(view, Some((is_held, &held)), trouble.as_ref());
-    plan.status = report::patch(view, &conditions);
-    plan.status_notices = announce(view, subject, decision, trouble);
+    plan.status = view
+        .status()
+        .patch(Some((is_held, &held)), trouble.as_ref());
+    plan.status_notices = view.status().announce(subject, decision, trouble);
     plan.deployment = own.unless_empty();
     plan.changes_at = [
         decision.changes_at,
-        marks::next_retry(view, decision),
+        marks::retries(view, decision).and_then(|it| it.next),
         deployment.rollout_after.filter(|it| *it > view.now),
     ]
     .into_iter()
@@ -197,49 +185,6 @@ fn give_up(machine: &Machine) -> Patch {
     patch
 }
 
-/// What the stored conditions do not show yet.
-fn announce(
-    view: &View,
-    subject: &Subject,
-    decision: &Decision,
-    trouble: Option<Problem>,
-) -> Vec<Notice> {
-    let shows = |kind, reason: Reason| {
-        let stored = view.deployment.condition(kind);
-        stored.is_some_and(|it| reason == *it.reason)
-    };
-    let held = view.deployment.condition(ConditionType::RolloutHeld);
-    let mut notices = Vec::new();
-    match &decision.verdict {
-        Verdict::Allow(why) if subject.approved().is_some_and(|it| it.now) => {
-            if held.is_none_or(|it| !it.message.starts_with(why)) {
-                notices.push(Notice::AllowedNow(why.clone()));
-            }
-        }
-        Verdict::Allow(why)
-            if subject.work == Work::Rollout
-                && !shows(ConditionType::RolloutHeld, Reason::Allowed) =>
-        {
-            notices.push(Notice::Allowed(why.clone()));
-        }
-        Verdict::Allow(_) => {}
-        verdict => {
-            let missing = match verdict.hold() {
-                Some(problem) => Some(problem.clone()),
-                None => membership::describe_missing(subject, &decision.record),
-            };
-            let is_new = !shows(ConditionType::RolloutHeld, Reason::PolicyMissing);
-            let missing = missing.filter(|it| it.reason == Reason::PolicyMissing && is_new);
-            notices.extend(missing.map(Notice::Trouble));
-        }
-    }
-    let stored = view.deployment.condition(ConditionType::Stalled);
-    let is_ours = stored.is_none_or(progress::is_about_deadline);
-    let trouble = trouble.filter(|it| is_ours && !shows(ConditionType::Stalled, it.reason));
-    notices.extend(trouble.map(Notice::Trouble));
-    notices
-}
-
 /// Leaves a deployment as it would be had no policy ever selected it, but for its history. `released` is the value for
 /// the annotation that keeps a policy from taking it again.
 pub(super) fn unguard(view: &View, released: Option<&str>) -> Plan {
@@ -254,13 +199,11 @@ pub(super) fn unguard(view: &View, released: Option<&str>) -> Plan {
         deployment.annotation(names::RELEASED),
         released,
     );
-    let unmark = |set| marks::patch(set, &Marks::default()).unless_empty();
-    let has_condition = deployment.condition(ConditionType::RolloutHeld).is_some();
+    let unmark = |set| marks::patch(set, &marks::none(set)).unless_empty();
     Plan {
         sets: view.sets.iter().filter_map(|it| unmark(it.set)).collect(),
         deployment: own.unless_empty(),
-        status: report::patch(view, &report::conditions(view, None, None))
-            .filter(|_| has_condition),
+        status: view.status().clear(),
         ..Plan::default()
     }
 }

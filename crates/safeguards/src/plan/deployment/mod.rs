@@ -5,12 +5,14 @@ mod marks;
 mod observe;
 mod report;
 pub mod requests;
+pub mod reverts;
 mod sizes;
+pub mod skew;
 mod upkeep;
 mod view;
 
 pub use self::{
-    enforce::{Notice, Plan, enforce},
-    observe::observe,
+    enforce::{Plan, enforce},
+    observe::{observe, overview, shortfall},
     view::{Family, View},
 };

@@ -1,38 +1,45 @@
 //! A deployment as a subject of the core.
 
 use trimtab_cluster_api::{
-    conditions::{ConditionType, Reason},
-    names,
-    problem::Problem,
-    progress, rollback,
-    values::int32,
+    conditions::Reason, names, problem::Problem, progress, rollback, values::int32,
 };
+use trimtab_common::Text;
 
-use super::view::{Family, View};
+use super::{
+    skew,
+    view::{Family, View},
+};
 use crate::{
-    model::{
-        format2,
-        record::{Approved, Record},
-    },
-    plan::subject::{Progress, Shortfall, Subject, Work},
+    model::{format2, record::Approved},
+    plan::subject::{self, Kind, Overview, Progress, Shortfall, Subject, Work},
 };
 
 /// None if it is not guarded: no policy has ever selected it, somebody has released it, or it is being deleted.
 pub fn observe(view: &View) -> Option<Subject> {
     let deployment = view.deployment;
     let change = deployment.change(view.now);
-    if deployment.meta.is_deleting || deployment.annotation(names::RELEASED) == Some(&change) {
+    if deployment.meta.is_deleting || view.is_released() {
         return None;
     }
     let record = match view.record() {
-        None if view.policies.is_empty() => return None,
+        None if view.policies.is_empty() && view.parent.is_none() => return None,
         record => record.unwrap_or_default(),
     };
-    let work = view.work(&record);
-    let held = deployment.condition(ConditionType::RolloutHeld);
+    // A canary keeps its place in the queue, although its topology gives the others their version first.
+    let (work, obstacle) = match (view.work(&record), skew::awaited_version(view)) {
+        (Work::Nothing, Some(version)) => {
+            let message = format!("its topology has yet to give it version {version}");
+            (
+                Work::Rollout,
+                Some(Problem::new(Reason::AwaitingVersion, message)),
+            )
+        }
+        (work, _) => (work, None),
+    };
     let most_outdated = view.old().max_by_key(|it| it.machines.len());
     Some(Subject {
-        key: deployment.meta.key.clone(),
+        key: Kind::Deployment.key(&deployment.meta.key),
+        parent: view.parent.cloned(),
         policies: view.policies.iter().map(|it| it.name().into()).collect(),
         change,
         origin: most_outdated
@@ -40,31 +47,44 @@ pub fn observe(view: &View) -> Option<Subject> {
             .unwrap_or_default(),
         work,
         progress: record.turn.as_ref().map(|_| measure(view)),
-        is_recorded: is_recorded(view),
+        is_recorded: view.is_recorded(),
         approval: deployment
             .annotation(names::APPROVED)
             .and_then(Approved::parse),
-        is_rolled_back: is_rolled_back(view, &record),
-        order: order(view),
+        is_rolled_back: view.is_rolled_back(&record),
+        order: subject::order(&deployment.annotations),
         deadline: progress::deadline(&deployment.annotations).ok().flatten(),
-        freeze: freeze(view),
+        pause: pause(view),
+        obstacle,
+        checked: None,
         stops_if_stalled: stops_if_stalled(view),
-        held_since: held
-            .filter(|it| it.status == "True")
-            .map(|it| it.last_transition_time.0),
+        held_since: view.status().held_since(),
         shortfall: match work {
             Work::Nothing => Shortfall::default(),
             Work::Harmless(_) | Work::Rollout => shortfall(view),
         },
+        overview: overview(view),
         record,
     })
 }
 
-/// The deployment's own annotation is written last, so its templates are kept by then too.
-fn is_recorded(view: &View) -> bool {
-    view.deployment.annotation(names::POLICIES).is_some()
-        && view.live_sets().all(|it| it.set.is_guarded())
-        && !format2::is_held_by_pause(view.deployment)
+pub fn overview(view: &View) -> Overview {
+    let template = &view.deployment.template;
+    let target = skew::awaited_version(view).or(template.version.as_deref());
+    Overview {
+        cluster_name: view.deployment.cluster_name.clone(),
+        version: view.version().map(Text::from),
+        target: target
+            .filter(|it| Some(*it) != view.version())
+            .map(Text::from),
+        deployments: 1,
+        groups: template
+            .references()
+            .map(|it| it.api_group.as_str().into())
+            .collect(),
+        uncovered: Vec::new(),
+        is_left_behind: skew::is_left_behind(view),
+    }
 }
 
 fn measure(view: &View) -> Progress {
@@ -90,25 +110,7 @@ fn measure(view: &View) -> Progress {
     }
 }
 
-fn is_rolled_back(view: &View, record: &Record) -> bool {
-    let turn = record.turn.as_ref().filter(|it| !it.is_restarted);
-    let mark = turn.and_then(|it| Some(rollback::mark(it.gave_up.as_ref()?, &it.from)));
-    mark.is_some_and(|mark| view.deployment.annotation(names::ROLLED_BACK) == Some(&mark))
-}
-
-fn order(view: &View) -> Result<i64, Problem> {
-    let Some(text) = view.deployment.annotation(names::ROLLOUT_ORDER) else {
-        return Ok(0);
-    };
-    text.trim().parse().map_err(|_| {
-        Problem::new(
-            Reason::InvalidAnnotation,
-            format!("{} is {text:?}: give a whole number", names::ROLLOUT_ORDER),
-        )
-    })
-}
-
-fn freeze(view: &View) -> Option<Problem> {
+fn pause(view: &View) -> Option<Problem> {
     let deployment = view.deployment;
     let cluster_name = &deployment.cluster_name;
     let (reason, message) = match view.cluster {
@@ -151,7 +153,7 @@ fn stops_if_stalled(view: &View) -> Option<Problem> {
     Some(Problem::new(Reason::ProgressDeadlineExceeded, message))
 }
 
-fn shortfall(view: &View) -> Shortfall {
+pub fn shortfall(view: &View) -> Shortfall {
     let live = || view.sets.iter().flat_map(Family::live);
     let with_node = live().filter(|it| it.has_node).count();
     Shortfall {

@@ -1,19 +1,11 @@
-//! The conditions that the safeguards keep on a deployment: `RolloutHeld`, and `Stalled` for its own reasons.
+//! What a deployment's condition `RolloutHeld` says beyond the decision.
 
-use serde_json::json;
-use trimtab_cluster_api::{
-    conditions::{Condition, ConditionType, Editor, Reason},
-    problem::Problem,
-    progress,
-};
+use trimtab_cluster_api::problem::Problem;
 
 use super::view::{Family, View};
-use crate::{
-    model::Patch,
-    plan::{
-        membership,
-        subject::{Decision, Shortfall, Subject, Verdict},
-    },
+use crate::plan::{
+    report,
+    subject::{Decision, Shortfall, Subject, Verdict},
 };
 
 /// `remark` is added to the message.
@@ -23,12 +15,7 @@ pub(super) fn rollout_held(
     decision: &Decision,
     remark: Option<String>,
 ) -> Problem {
-    let mut problem = match &decision.verdict {
-        Verdict::Hold(problem) => problem.clone(),
-        Verdict::Allow(why) => Problem::new(Reason::Allowed, why),
-        Verdict::Idle => membership::describe_missing(subject, &decision.record)
-            .unwrap_or_else(|| Problem::new(Reason::NoChange, "it has no change to roll out")),
-    };
+    let mut problem = report::rollout_held(subject, decision);
     let shortfall = match decision.verdict {
         Verdict::Hold(_) => describe_shortfall(view, subject.shortfall),
         Verdict::Idle | Verdict::Allow(_) => Vec::new(),
@@ -69,39 +56,4 @@ fn describe_shortfall(view: &View, shortfall: Shortfall) -> Vec<String> {
         ));
     }
     remarks
-}
-
-/// The deployment's conditions with these two; with neither if it is not guarded.
-pub(super) fn conditions(
-    view: &View,
-    held: Option<(bool, &Problem)>,
-    stall: Option<&Problem>,
-) -> Vec<Condition> {
-    let deployment = view.deployment;
-    let mut conditions = deployment.conditions.clone();
-    let mut editor = Editor::new(&mut conditions, deployment.generation, view.now);
-    match held {
-        Some((is_held, Problem { reason, message })) => {
-            editor.set(ConditionType::RolloutHeld, is_held, *reason, message);
-        }
-        None => editor.remove(ConditionType::RolloutHeld),
-    }
-    // Trimtab's own deployment controller sets `Stalled` too, for other reasons. Those come first.
-    let stored = deployment.condition(ConditionType::Stalled);
-    if stored.is_none_or(progress::is_about_deadline) {
-        match stall {
-            Some(it) => editor.set(ConditionType::Stalled, true, it.reason, &it.message),
-            None => editor.remove(ConditionType::Stalled),
-        }
-    }
-    conditions
-}
-
-/// The patch of the deployment's status; none if it has these conditions.
-pub(super) fn patch(view: &View, conditions: &[Condition]) -> Option<Patch> {
-    let mut patch = Patch::new(&view.deployment.meta);
-    if conditions != view.deployment.conditions {
-        patch.change["status"]["conditions"] = json!(Some(conditions).filter(|it| !it.is_empty()));
-    }
-    patch.unless_empty()
 }

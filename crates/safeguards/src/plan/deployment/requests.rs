@@ -24,6 +24,12 @@ pub fn missing_policies(view: &View) -> Vec<String> {
     view.record().map(|it| it.missing).unwrap_or_default()
 }
 
+/// Whether it is guarded only as a part of its Cluster.
+pub fn follows_cluster(view: &View) -> bool {
+    view.record()
+        .is_some_and(|it| it.follows_cluster && it.policies.is_empty())
+}
+
 /// Whether it has a change that replaces working Machines.
 pub fn has_rollout(view: &View) -> bool {
     view.work(&view.record().unwrap_or_default()) == Work::Rollout
@@ -33,24 +39,9 @@ pub fn has_rollout(view: &View) -> bool {
 pub fn approve(view: &View, now: bool) -> Option<Patch> {
     let deployment = view.deployment;
     let record = view.stored_record().map(|it| &it.record);
-    let change = deployment.change(view.now);
-    let annotated = deployment
-        .annotation(names::APPROVED)
-        .and_then(Approved::parse);
-    let recorded = record.and_then(|it| it.approved.clone());
-    // To approve it again, as `--all` does, takes nothing back.
-    let earlier = [annotated, recorded]
-        .into_iter()
-        .flatten()
-        .find(|it| it.change == change);
-    let approved = Approved {
-        now: now || earlier.as_ref().is_some_and(|it| it.now),
-        without_policy: earlier.is_some_and(|it| it.without_policy)
-            || record.is_some_and(|it| !it.missing.is_empty() || it.policies.is_empty()),
-        change,
-    };
-    let mut patch = Patch::new(&deployment.meta);
     let stored = deployment.annotation(names::APPROVED);
+    let approved = Approved::renewed(deployment.change(view.now), now, stored, record);
+    let mut patch = Patch::new(&deployment.meta);
     patch.annotate(names::APPROVED, stored, Some(&approved.to_string()));
     patch.unless_empty()
 }

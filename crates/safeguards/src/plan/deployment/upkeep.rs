@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use serde_json::json;
 use trimtab_cluster_api::{
+    history::History,
     json::difference,
     names,
     problem::Problem,
@@ -17,15 +18,15 @@ use trimtab_common::conditions::stored_time;
 use super::view::View;
 use crate::{
     model::{Patch, record::Phase},
-    plan::subject::Decision,
+    plan::{policy, subject::Decision},
 };
 
 /// The record of the present template, once a set has it.
-pub(super) fn record_history(view: &View) -> Option<Edit<ControllerRevision>> {
+pub(super) fn record_history(view: &View, history: &History) -> Option<Edit<ControllerRevision>> {
     let current = view.current().filter(|_| !view.awaits_first_step())?;
     let number = Some(current.set.revision).filter(|number| *number > 0)?;
     let is_proven = view.is_finished() && view.deployment.bounds.replicas > 0;
-    Some(view.history().record(number, is_proven))
+    Some(history.record(number, is_proven))
 }
 
 pub(super) struct Stall {
@@ -55,13 +56,16 @@ pub(super) fn handle_stall(view: &View, decision: &Decision, patch: &mut Patch) 
     if deployment.is_paused() || view.may_be_stale() {
         return Some(stall);
     }
-    let stalled = rollback::Stalled {
-        history: view.history(),
-        annotations: &deployment.annotations,
-        is_topology_owned: deployment.is_topology_owned(),
-        is_renewal: turn.from == deployment.template.fingerprint(),
-    };
-    match stalled.rollback() {
+    let outcome = view.with_history(|history| {
+        let stalled = rollback::Stalled {
+            history,
+            annotations: &deployment.annotations,
+            is_topology_owned: deployment.is_topology_owned(),
+            is_renewal: turn.from == deployment.template.fingerprint(),
+        };
+        stalled.rollback()
+    });
+    match outcome {
         Ok(None) => {}
         Ok(Some(back)) => {
             // The return is a change like another, and the next plan judges it.
@@ -91,10 +95,11 @@ pub(super) enum Renewal {
 
 pub(super) fn renew_old_machines(view: &View, decision: &Decision, patch: &mut Patch) -> Renewal {
     let deployment = view.deployment;
-    let limits = view
-        .policies
-        .iter()
-        .filter_map(|policy| Some((policy.rules.as_ref().ok()?.max_machine_age?, policy.name())));
+    let inherited = view.parent.and_then(|it| it.rules.max_machine_age.as_ref());
+    let inherited = inherited.map(|(age, policy)| (*age, &**policy));
+    let limits = inherited
+        .into_iter()
+        .chain(policy::max_machine_age(&view.policies));
     let live = view.machines().filter(|it| !it.meta.is_deleting);
     let oldest = live.min_by_key(|it| (it.created, &it.meta.key));
     let Some(((limit, policy), oldest)) = limits.min().zip(oldest) else {

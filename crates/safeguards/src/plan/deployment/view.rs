@@ -3,24 +3,32 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::ControllerRevision;
-use trimtab_cluster_api::{conditions::ConditionType, history::History, names, progress::Blocker};
+use trimtab_cluster_api::{
+    conditions::ConditionType, history::History, names, progress::Blocker, rollback,
+};
 
 use crate::{
     model::{
-        Cluster, Deployment, Machine, Set, format2,
+        Cluster, Deployment, Machine, Revision, Set, format2,
         policy::Approval,
         record::{Record, SetRecord},
     },
-    plan::{policy::Policy, subject::Work, turn},
+    plan::{
+        policy::Policy,
+        report::Status,
+        subject::{Parent, Work},
+        turn,
+    },
 };
 
 pub struct View<'a> {
     pub deployment: &'a Deployment,
     pub cluster: Option<&'a Cluster>,
+    /// Set while its Cluster is guarded whole.
+    pub parent: Option<&'a Parent>,
     /// Its own sets, oldest first.
     pub sets: Vec<Family<'a>>,
-    pub revisions: Vec<&'a ControllerRevision>,
+    pub revisions: Vec<&'a Revision>,
     /// Those that select it, by name.
     pub policies: Vec<&'a Policy>,
     /// Its Cluster, its sets and its Machines can all be read.
@@ -112,6 +120,28 @@ impl<'a> View<'a> {
         let replicas = self.deployment.bounds.replicas;
         let is_full = |it: &Family| it.machines.len() == replicas && it.available() == replicas;
         self.current().is_some_and(is_full) && self.old().next().is_none()
+    }
+
+    pub(in crate::plan) fn status(&self) -> Status<'a> {
+        Status {
+            meta: &self.deployment.meta,
+            generation: self.deployment.generation,
+            conditions: &self.deployment.conditions,
+            now: self.now,
+        }
+    }
+
+    /// Whether somebody has let its present change go unguarded.
+    pub fn is_released(&self) -> bool {
+        let released = self.deployment.annotation(names::RELEASED);
+        released.is_some_and(|it| it == self.deployment.change(self.now))
+    }
+
+    /// The Kubernetes version of its oldest Machines.
+    pub fn version(&self) -> Option<&'a str> {
+        let oldest = self.sets.iter().find(|it| !it.machines.is_empty());
+        let template = oldest.map_or(&self.deployment.template, |it| &it.set.template);
+        template.version.as_deref()
     }
 
     /// The newest copy on any set.
@@ -224,6 +254,20 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The deployment's own annotation is written last, so its templates are kept by then too.
+    pub fn is_recorded(&self) -> bool {
+        self.deployment.annotation(names::POLICIES).is_some()
+            && self.live_sets().all(|it| it.set.is_guarded())
+            && !format2::is_held_by_pause(self.deployment)
+    }
+
+    /// Whether its change is an automatic rollback.
+    pub fn is_rolled_back(&self, record: &Record) -> bool {
+        let turn = record.turn.as_ref().filter(|it| !it.is_restarted);
+        let mark = turn.and_then(|it| Some(rollback::mark(it.gave_up.as_ref()?, &it.from)));
+        mark.is_some_and(|mark| self.deployment.annotation(names::ROLLED_BACK) == Some(&mark))
+    }
+
     /// The Machine that its rollout waits for: a new one that is not available, or else one that has not gone.
     pub fn blocker(&self) -> Option<Blocker> {
         let by_age = |it: &&Machine| (it.created, it.meta.key.clone());
@@ -237,12 +281,13 @@ impl<'a> View<'a> {
         unavailable.or_else(deleting)?.blocker.as_deref().cloned()
     }
 
-    pub fn history(&self) -> History<'_> {
-        History {
+    pub fn with_history<T>(&self, ask: impl FnOnce(History) -> T) -> T {
+        let revisions: Vec<_> = self.revisions.iter().filter_map(|it| it.read()).collect();
+        ask(History {
             deployment: self.deployment.meta.key.clone(),
             uid: &self.deployment.meta.uid,
             present: self.deployment.template.clone(),
-            revisions: &self.revisions,
-        }
+            revisions: &revisions.iter().collect::<Vec<_>>(),
+        })
     }
 }

@@ -8,7 +8,7 @@ use super::{
     life::held_in_mid_rollout,
     manager::{BAD, parse},
 };
-use crate::plan::deployment::Notice;
+use crate::plan::report::Notice;
 
 type Accident = fn(&mut Fleet) -> &mut Fleet;
 

@@ -15,12 +15,15 @@ use trimtab_lab::merged;
 
 use super::manager::{Pool, parse};
 use crate::{
-    model::{Cluster, Deployment, Machine, Patch, Set, policy::PolicyStatus},
+    model::{Cluster, Deployment, Machine, Patch, Revision, Set, policy::PolicyStatus},
     plan::{
         decide::decide,
-        deployment::{Family, Notice, Plan, View, enforce, observe, requests},
+        deployment::{Family, Plan, View, enforce, observe, requests},
         policy::Policy,
-        status::{self, Member},
+        repair::Summary,
+        report::Notice,
+        status::{self, Member, Surroundings},
+        subject::{Kind, Subject},
     },
 };
 
@@ -37,31 +40,52 @@ pub struct Fleet {
 }
 
 /// A deployment as the watches have read it.
-struct Observed {
-    deployment: Deployment,
-    sets: Vec<(Set, Vec<Machine>)>,
+pub struct Observed {
+    pub deployment: Deployment,
+    pub sets: Vec<(Set, Vec<Machine>)>,
+    revisions: Vec<Revision>,
 }
 
 impl Observed {
-    fn of(pool: &Pool) -> Self {
+    /// With no policy and no parent.
+    pub fn view<'a>(&'a self, cluster: &'a Cluster, now: Timestamp) -> View<'a> {
+        let sets = self.sets.iter().map(|(set, machines)| Family {
+            set,
+            machines: machines.iter().collect(),
+        });
+        View {
+            deployment: &self.deployment,
+            cluster: Some(cluster),
+            parent: None,
+            sets: sets.collect(),
+            revisions: self.revisions.iter().collect(),
+            policies: Vec::new(),
+            is_readable: true,
+            template_problem: None,
+            now,
+        }
+    }
+
+    pub fn of(pool: &Pool) -> Self {
         let family = |(set, machines): &(_, Vec<_>)| {
             (Set::from(set), machines.iter().map(Machine::from).collect())
         };
         Self {
             deployment: Deployment::from(&pool.deployment),
             sets: pool.sets.iter().map(family).collect(),
+            revisions: pool.revisions.iter().cloned().map(Revision::from).collect(),
         }
     }
 }
 
-fn apply<K: Resource + Serialize + DeserializeOwned>(object: &mut K, patches: &[Patch]) {
+pub fn apply<K: Resource + Serialize + DeserializeOwned>(object: &mut K, patches: &[Patch]) {
     if let Some(patch) = patches.iter().find(|it| it.target.key == Key::of(object)) {
         *object = parse(merged(json!(object), patch.change.clone()));
     }
 }
 
 /// Says whether there was anything to write.
-fn carry_out(pool: &mut Pool, plan: Plan, notices: &mut Vec<Notice>) -> bool {
+pub fn carry_out(pool: &mut Pool, plan: Plan, notices: &mut Vec<Notice>) -> bool {
     for (set, machines) in &mut pool.sets {
         apply(set, &plan.sets);
         machines.iter_mut().for_each(|it| apply(it, &plan.machines));
@@ -96,10 +120,7 @@ impl Fleet {
                 .map(|it| Pool::new(&format!("md{it}"), now))
                 .collect(),
             policies: Vec::new(),
-            cluster: Cluster {
-                key: Key::new("ns", "c"),
-                is_paused: false,
-            },
+            cluster: Cluster::bare(&Key::new("ns", "c")),
             now,
             is_trimtab_running: true,
             is_admission_in_force: true,
@@ -136,24 +157,19 @@ impl Fleet {
     fn view<'a>(&'a self, pool: &'a Pool, observed: &'a Observed) -> View<'a> {
         let deployment = &observed.deployment;
         let selects = |policy: &&Policy| {
-            policy.selects(&deployment.labels, None)
+            policy.selects(Kind::Deployment, &deployment.labels, None)
                 || policy.has_invalid_selector()
                     && pool.deployment.policies().any(|it| it == policy.name())
         };
-        let sets = observed.sets.iter().map(|(set, machines)| Family {
-            set,
-            machines: machines.iter().collect(),
-        });
         View {
-            deployment,
-            cluster: Some(&self.cluster),
-            sets: sets.collect(),
-            revisions: pool.revisions.iter().collect(),
             policies: self.policies.iter().filter(selects).collect(),
-            is_readable: true,
-            template_problem: None,
-            now: self.now,
+            ..observed.view(&self.cluster, self.now)
         }
+    }
+
+    pub fn subject(&self, position: usize) -> Subject {
+        let pool = &self.pools[position];
+        observe(&self.view(pool, &Observed::of(pool))).unwrap()
     }
 
     /// A plan for each deployment, and a status for each policy.
@@ -187,7 +203,7 @@ impl Fleet {
             status::of(
                 policy,
                 own.copied().map(member).collect(),
-                &Ok(None),
+                &surroundings(),
                 self.now,
             )
         });
@@ -329,6 +345,14 @@ impl Fleet {
 
     pub fn counts(&self) -> Vec<String> {
         self.pools.iter().map(Pool::counts).collect()
+    }
+}
+
+pub fn surroundings() -> Surroundings<'static> {
+    Surroundings {
+        admission: &Ok(None),
+        has_prometheus: true,
+        repairs: Summary::default(),
     }
 }
 

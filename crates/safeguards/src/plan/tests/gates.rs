@@ -7,7 +7,7 @@ use super::{
     fleet::{Fleet, manual},
     manager::{BAD, parse},
 };
-use crate::plan::deployment::Notice;
+use crate::plan::report::Notice;
 
 #[test]
 fn an_approval_is_for_one_change_and_does_not_outlast_it() {

@@ -29,6 +29,8 @@ pub struct Pool {
     pub made: Vec<String>,
     /// How many healthy Machines have been deleted.
     pub lost: usize,
+    /// The sets that fail a preflight check, and so neither heal nor grow.
+    pub blocked: Vec<String>,
 }
 
 fn template_of(set: &MachineSet) -> &str {
@@ -46,6 +48,11 @@ fn is_sick(machine: &Machine) -> bool {
 impl Pool {
     /// Two Machines of the template `a`.
     pub fn new(name: &str, now: Timestamp) -> Self {
+        Self::with(name, json!({}), now)
+    }
+
+    /// The same, with `more` merged into the deployment.
+    pub fn with(name: &str, more: Value, now: Timestamp) -> Self {
         let reference = json!({ "apiGroup": "example.com", "kind": "HostTemplate", "name": "a" });
         let machine = json!({ "clusterName": "c", "bootstrap": { "dataSecretName": "data" }, "infrastructureRef": reference });
         let deployment = json!({
@@ -53,11 +60,12 @@ impl Pool {
             "spec": { "clusterName": "c", "replicas": 2, "template": { "spec": machine } },
         });
         let mut pool = Self {
-            deployment: parse(deployment),
+            deployment: parse(trimtab_lab::merged(deployment, more)),
             sets: Vec::new(),
             revisions: Vec::new(),
             made: Vec::new(),
             lost: 0,
+            blocked: Vec::new(),
         };
         (0..2).for_each(|_| pool.step(now));
         pool.made.clear();
@@ -197,8 +205,11 @@ impl Pool {
                 json!({ "nodeRef": { "name": machine.name_any() }, "conditions": [available] }),
             );
         }
-        if self.deployment.annotation(names::REVISION) == Some(&revision(set).to_string()) {
-            machines.retain(|it| !is_sick(it));
+        let is_blocked = self.blocked.contains(&set.name_any());
+        if !is_blocked
+            && self.deployment.annotation(names::REVISION) == Some(&revision(set).to_string())
+        {
+            machines.retain(|it| !is_sick(it) || !hold::admits_deletion(set, it));
         }
         let is_marked = |it: &Machine| it.annotations().contains_key(names::DELETE_MACHINE);
         machines.sort_by_key(|it| (!is_marked(it), it.is_available()));
@@ -208,7 +219,7 @@ impl Pool {
                 self.lost += usize::from(machines.remove(position).is_available());
             }
         }
-        while machines.len() < set.spec.wanted() && set.may_create() {
+        while machines.len() < set.spec.wanted() && set.may_create() && !is_blocked {
             self.made.push(template_of(set).to_owned());
             let name = format!("{}-{}-{}", set.name_any(), now.as_second(), self.made.len());
             let mut machine = Machine::new(&name, set.spec.template.spec.clone());

@@ -1,5 +1,5 @@
-# How the API server enforces a RolloutPolicy. The chart installs the same; without it, run
-# `kubectl apply -f manifests/rollout-hold.yaml`. Only sets that Trimtab has marked are affected.
+# How the API server holds the rollout of a MachineDeployment. The chart installs the same; without it, run
+# `kubectl apply -f manifests/safeguards/`. Only sets that Trimtab has marked are affected.
 # Deleting these starts every held change at once: use `trimtab-machinedeployment rollout release` first.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

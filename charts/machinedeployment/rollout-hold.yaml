@@ -1,1 +1,0 @@
-../../manifests/rollout-hold.yaml

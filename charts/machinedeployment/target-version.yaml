@@ -1,0 +1,1 @@
+../../manifests/target-version.yaml
