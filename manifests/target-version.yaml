@@ -27,6 +27,11 @@ spec:
       expression: variables.writer == 'trimtab-machinedeployment'
     - name: isEdited
       expression: object.spec.topology.version != oldObject.spec.topology.version
+    # That is left to be refused, as it would be without Trimtab.
+    - name: isLowered
+      expression: >-
+        isSemver(object.spec.topology.version, true) && isSemver(oldObject.spec.topology.version, true)
+        && semver(object.spec.topology.version, true).isLessThan(semver(oldObject.spec.topology.version, true))
     - name: marks
       expression: object.metadata.annotations
     # Such a writer sends the version each time, so the old one means that it has taken its edit back.
@@ -38,7 +43,7 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.isEdited && !variables.isTrimtab ? [
+          variables.isEdited && !variables.isLowered && !variables.isTrimtab ? [
           JSONPatch{op: 'add', path: '/metadata/annotations/trimtab.dev~1target-version', value: object.spec.topology.version},
           JSONPatch{op: 'add', path: '/metadata/annotations/trimtab.dev~1target-version-by', value: variables.writer},
           JSONPatch{op: 'replace', path: '/spec/topology/version', value: oldObject.spec.topology.version}]

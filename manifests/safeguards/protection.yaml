@@ -75,6 +75,13 @@ spec:
         && (request.kind.group == 'cluster.x-k8s.io' && request.kind.kind in ['MachineDeployment', 'MachinePool']
         || ['controlPlaneRef', 'infrastructureRef'].exists(it,
         params.?spec[?it].?kind.orValue('') == request.kind.kind && params.spec[it].name == oldObject.metadata.name))
+    # The edit that took its pool out of the topology has been admitted.
+    - name: still-wanted
+      expression: >-
+        [['deployment-name', 'machineDeployments'], ['pool-name', 'machinePools']].all(it,
+        !('topology.cluster.x-k8s.io/' + it[0] in oldObject.metadata.labels) || !params.?spec.?topology.hasValue()
+        || params.spec.topology.?workers[?it[1]].orValue([])
+        .exists(pool, pool.name == oldObject.metadata.labels['topology.cluster.x-k8s.io/' + it[0]]))
   validations:
     - expression: >-
         has(params.metadata.deletionTimestamp) || has(oldObject.metadata.deletionTimestamp)

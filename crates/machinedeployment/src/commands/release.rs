@@ -1,6 +1,6 @@
 //! `rollout release`: shows what a guard holds, and ends the guard. It needs no running controller.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 use anyhow::Context;
 use serde::Serialize;
@@ -121,16 +121,7 @@ pub async fn run(targets: &Targets, writer: &Writer, namespace: &str) -> anyhow:
             continue;
         };
         let tree = trees.swap_remove(position);
-        let release = async |tree: &DeploymentTree| {
-            let guarded = tree.guarded();
-            anyhow::ensure!(
-                guarded.change() == *change,
-                "it has been edited since it was shown: run this again"
-            );
-            let has_step_left = guarded.release(writer).await?;
-            Ok((!has_step_left).then_some(()))
-        };
-        match until_written(api, tree, release).await {
+        match release_deployment(writer, tree, change).await {
             Ok(()) => say_released(key),
             Err(error) => failures.note(key, &error),
         }
@@ -149,19 +140,47 @@ pub async fn run(targets: &Targets, writer: &Writer, namespace: &str) -> anyhow:
     failures.into_result("released")
 }
 
+async fn release_deployment(
+    writer: &Writer,
+    tree: DeploymentTree,
+    change: &str,
+) -> anyhow::Result<()> {
+    let is_unmarked = Cell::new(false);
+    let release = async |tree: &DeploymentTree| {
+        let guarded = tree.guarded();
+        // A policy that still selects it has taken it again already.
+        if is_unmarked.get() && guarded.is_guarded() {
+            return Ok(Some(()));
+        }
+        anyhow::ensure!(
+            guarded.change() == change,
+            "it has been edited since it was shown: run this again"
+        );
+        let has_step_left = guarded.release(writer).await?;
+        is_unmarked.set(true);
+        Ok((!has_step_left).then_some(()))
+    };
+    until_written(writer.api(), tree, release).await
+}
+
 async fn release_cluster(
     writer: &Writer,
     tree: ClusterTree,
     shown: &Cluster,
 ) -> anyhow::Result<()> {
+    let is_unmarked = Cell::new(false);
     let release = async |tree: &ClusterTree| {
         let guarded = &tree.guarded;
+        if is_unmarked.get() && guarded.is_guarded() {
+            return Ok(Some(()));
+        }
         anyhow::ensure!(
             !guarded.is_guarded()
                 || guarded.change().as_ref() == shown.starts.as_ref().map(|it| &it.change),
             "it has been edited since it was shown: run this again"
         );
         let has_step_left = guarded.release(writer).await?;
+        is_unmarked.set(true);
         Ok((!has_step_left).then_some(()))
     };
     while_guarded(writer.api(), tree, release).await.map(drop)

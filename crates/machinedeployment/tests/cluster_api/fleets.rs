@@ -633,6 +633,7 @@ fn fleets_an_edit_of_the_version_starts_nothing_early() {
         fleet.rollout(&["status", "cluster/c", "--timeout=10m"]);
         await_versions(&cluster, "", &[NEXT_VERSION; 2]);
         if can_mutate {
+            assert_ne!(apply(FIRST_VERSION, &[]).code, 0);
             // The field still has its owner.
             apply("v1.34.4", &[]).succeeded();
             assert_eq!(versions(), [NEXT_VERSION, "v1.34.4"]);

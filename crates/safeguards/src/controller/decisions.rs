@@ -219,6 +219,7 @@ mod tests {
             pause: None,
             obstacle: None,
             checked: None,
+            unknown_work: None,
             overview: Overview::default(),
             stops_if_stalled: None,
             held_since: Some(held_since),

@@ -77,6 +77,7 @@ pub(super) fn on_deployment(state: &mut State, event: Event<Deployment>) {
         }
         state.touch_deployment(key);
     }
+    state.touch_repairs();
 }
 
 pub(super) fn on_set(state: &mut State, event: Event<Set>) {

@@ -152,8 +152,8 @@ fn of_set<'a>(
     let deployment = state
         .deployments
         .find(&Index::Uid(set.meta.owner.clone()))
-        .next();
-    let deployment = deployment.filter(|it| views::covers(state, &it.labels))?;
+        .next()?;
+    let view = views::deployment(state, &deployment.meta.key, Timestamp::now())?;
     let machines = state.machines.find(&Index::Owner(set.meta.uid.clone()));
     Some(Group {
         owner: &set.meta,
@@ -167,6 +167,7 @@ fn of_set<'a>(
             .flat_map(|it| it.record.brakes())
             .collect(),
         cluster: health(deployment.cluster()),
+        is_paused: view.may_be_stale(),
     })
 }
 
@@ -179,6 +180,7 @@ fn of_control_plane<'a>(
     let replicas = view.control_plane().and_then(|it| it.replicas);
     Some(Group {
         owner: &cluster.meta,
+        is_paused: view.is_paused(),
         listed: cluster.annotation(names::REPAIRS),
         replicas: replicas.unwrap_or(view.control_plane_machines.len()),
         machines: view.control_plane_machines,

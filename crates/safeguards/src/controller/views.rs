@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Whether an object with these labels is this process's.
-pub(super) fn covers(state: &State, labels: &Map) -> bool {
+fn covers(state: &State, labels: &Map) -> bool {
     let filter = state.watch_filter.as_ref();
     filter.is_none() || labels.get(names::WATCH_FILTER) == filter
 }

@@ -89,7 +89,7 @@ pub struct Part {
     pub rolls: bool,
     /// Names what its Machines had when the Cluster was last at rest.
     pub origin: Text,
-    /// It has asked for something else since.
+    /// It has had a turn for something else since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_left: bool,
 }

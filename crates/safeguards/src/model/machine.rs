@@ -38,6 +38,8 @@ pub struct Sickness {
     pub is_due_for_replacement: bool,
     /// Its owner does not mean to for now.
     pub is_put_off: bool,
+    /// Its owner has tried, and has met an error such as a refusal.
+    pub is_tried: bool,
     pub message: String,
 }
 
@@ -85,6 +87,7 @@ impl Sickness {
         Some(Self {
             since: check.last_transition_time.0,
             is_due_for_replacement: remediation.is_some(),
+            is_tried: remediation.is_some_and(|it| Reason::InternalError == *it.reason),
             is_put_off: remediation.is_some_and(|it| put_off.iter().any(|why| *why == *it.reason)),
             message: remediation
                 .map_or("its health check has not asked for that", |it| &it.message)

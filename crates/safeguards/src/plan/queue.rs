@@ -137,7 +137,7 @@ impl<'s, 'a> Line<'s, 'a> {
         self.rolling += usize::from(goes);
         if goes && !has_turn {
             self.with_turn.push(standing);
-        } else if !has_turn && standing.subject.work == Work::Rollout {
+        } else if standing.is_waiting(has_turn) {
             self.first_waiting.get_or_insert(standing);
         }
     }
@@ -198,10 +198,16 @@ impl<'s, 'a> Line<'s, 'a> {
             .first_waiting
             .filter(|first| first.order() < standing.order())
         {
-            let message = format!(
-                "{} has a lower rollout-order, and goes first",
-                first.subject.key
-            );
+            let Subject {
+                key,
+                work,
+                unknown_work,
+                ..
+            } = first.subject;
+            let message = match unknown_work.filter(|_| *work != Work::Rollout) {
+                Some(why) => format!("{key} has a lower rollout-order, and goes first: {why}"),
+                None => format!("{key} has a lower rollout-order, and goes first"),
+            };
             return Some(Problem::new(Reason::Queued, message).into());
         }
         let gathered = self.last_arrival?.checked_add(GATHERING).ok()?;

@@ -25,6 +25,7 @@ pub struct Group<'a> {
     /// By the name of their policy.
     pub brakes: Vec<(&'a str, RepairSpec)>,
     pub cluster: Health,
+    pub is_paused: bool,
 }
 
 /// How a whole cluster stands.
@@ -79,16 +80,35 @@ impl<'a> Group<'a> {
         self.names().any(|it| machine.meta.key.name == it)
     }
 
-    /// Whether its owner would delete it. An old set does not repair, but gives up its unhealthy Machines first.
+    fn has_excess(&self) -> bool {
+        self.machines
+            .iter()
+            .filter(|it| !it.meta.is_deleting)
+            .count()
+            > self.replicas
+    }
+
+    /// Whether its owner would delete it. Any other Machine would take a place, and never give it back.
     fn wants_repair(&self, machine: &Machine) -> bool {
-        let live = self.machines.iter().filter(|it| !it.meta.is_deleting);
-        let sickness = machine.sickness.as_ref();
-        !self.brakes.is_empty()
-            && !machine.meta.is_deleting
-            && !machine.is_marked
-            && sickness.is_some_and(|it| {
-                it.is_due_for_replacement && (!it.is_put_off || live.count() > self.replicas)
-            })
+        let Some(sickness) = machine
+            .sickness
+            .as_ref()
+            .filter(|it| it.is_due_for_replacement)
+        else {
+            return false;
+        };
+        // A control plane repairs one Machine at a time, and picks that itself.
+        let is_tried = |it: &&Machine| it.sickness.as_ref().is_some_and(|it| it.is_tried);
+        let is_passed_over = machine.control_plane.is_some()
+            && !sickness.is_tried
+            && self.machines.iter().any(is_tried);
+        // An old set does not repair, but gives up its unhealthy Machines first.
+        let is_put_off = sickness.is_put_off && !self.has_excess();
+        !(self.is_paused
+            || machine.meta.is_deleting
+            || machine.is_marked
+            || is_passed_over
+            || is_put_off)
     }
 
     /// The Machines that have gone, and whose replacements have no Node yet. One that fails is a repair of its own.
@@ -98,11 +118,14 @@ impl<'a> Group<'a> {
         };
         let lacking = (self.replicas).saturating_sub(self.machines.iter().filter(counts).count());
         let has_gone = |name: &&str| self.machines.iter().all(|it| it.meta.key.name != *name);
-        let lacking = if self.brakes.is_empty() { 0 } else { lacking };
         self.names().filter(has_gone).take(lacking).collect()
     }
 
-    fn outage(&self) -> Option<(&'a str, Problem)> {
+    fn outage(&self, machine: &Machine) -> Option<(&'a str, Problem)> {
+        // As when a bad image has been corrected. Nothing runs on it, and nothing replaces it.
+        if !machine.has_node && self.has_excess() {
+            return None;
+        }
         let Health {
             key,
             machines,
@@ -155,12 +178,21 @@ pub fn plan(groups: &[Group], now: Timestamp) -> Plan {
     let mut lists: Vec<Vec<&str>> = Vec::new();
     let mut waiting = Vec::new();
     for (position, group) in groups.iter().enumerate() {
+        if group.brakes.is_empty() {
+            let marked = group
+                .machines
+                .iter()
+                .filter(|it| it.is_repair_allowed && !it.meta.is_deleting);
+            marked.for_each(|it| plan.set_allowed(it, false));
+            lists.push(Vec::new());
+            continue;
+        }
         let mut list = group.replacing();
         for &machine in &group.machines {
             if machine.is_repair_allowed {
                 // It counts until the mark has gone.
                 list.push(&machine.meta.key.name);
-                let is_due = group.wants_repair(machine) && group.outage().is_none();
+                let is_due = group.wants_repair(machine) && group.outage(machine).is_none();
                 if !is_due && !machine.meta.is_deleting {
                     plan.set_allowed(machine, false);
                 }
@@ -181,7 +213,7 @@ pub fn plan(groups: &[Group], now: Timestamp) -> Plan {
         let group = &groups[position];
         let gathered = since.checked_add(GATHERING).ok().filter(|it| *it > now);
         if let Some((policy, why)) =
-            (group.outage()).or_else(|| group.lack_of_room(&plan.summaries))
+            (group.outage(machine)).or_else(|| group.lack_of_room(&plan.summaries))
         {
             let summary = plan.summaries.entry(policy.into()).or_default();
             summary.held += 1;

@@ -95,11 +95,11 @@ impl Status<'_> {
         &self,
         subject: &Subject,
         decision: &Decision,
+        held: Problem,
         stall: Option<Problem>,
     ) -> Vec<Notice> {
         let shows =
             |kind, reason: Reason| self.condition(kind).is_some_and(|it| reason == *it.reason);
-        let held = rollout_held(subject, decision);
         let is_new = !shows(ConditionType::RolloutHeld, held.reason);
         let mut notices = Vec::new();
         match (&decision.verdict, held.reason) {

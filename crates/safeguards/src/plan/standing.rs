@@ -68,14 +68,23 @@ impl<'a> Standing<'a> {
             policies: in_force,
             now,
         };
+        let hold = gates.pass().err();
+        let of_gates = gates.changes_at();
+        // An edit that is held, and perhaps undone, must not cut short the soak that the others wait for.
+        if let Some((turn, ends)) = unfinished_soak(subject, limits, now)
+            .filter(|_| hold.is_some() && record.turn.is_none())
+        {
+            record.turn = Some(turn.clone());
+            turn_changes_at = Some(ends);
+        }
         let is_soaking = matches!(phase(&record), Some(Phase::Soaking { .. }));
         Self {
             subject,
             deadline: limits.deadline,
-            hold: gates.pass().err(),
+            hold,
             has_checks,
             soak_ends: turn_changes_at.filter(|_| is_soaking),
-            changes_at: earliest(turn_changes_at, gates.changes_at()),
+            changes_at: earliest(turn_changes_at, of_gates),
             record,
         }
     }
@@ -93,10 +102,35 @@ impl<'a> Standing<'a> {
         self.record.turn.as_ref().is_some_and(turn::has_failed)
     }
 
+    /// Whether those of a higher order have to let it go first.
+    pub fn is_waiting(&self, has_turn: bool) -> bool {
+        let subject = self.subject;
+        let needs_turn = !has_turn || matches!(self.phase(), Some(Phase::Soaking { .. }));
+        // Its parent may in turn be waiting for one of those.
+        let waits_for_parent = subject.parent.as_ref().is_some_and(|it| it.hold.is_some());
+        needs_turn
+            && !waits_for_parent
+            && (subject.work == Work::Rollout || subject.unknown_work.is_some())
+    }
+
     /// Whether only the queue stands between it and its rollout.
     pub fn is_ready_to_roll(&self) -> bool {
         self.subject.work == Work::Rollout && self.hold.is_none()
     }
+}
+
+/// The stored turn and the end of its soak, if that lies ahead.
+fn unfinished_soak(
+    subject: &Subject,
+    limits: Limits,
+    now: Timestamp,
+) -> Option<(&Turn, Timestamp)> {
+    let turn = subject.record.turn.as_ref()?;
+    let Phase::Soaking { finished } = turn.phase else {
+        return None;
+    };
+    let ends = finished.checked_add(limits.soak?).ok()?;
+    (ends > now).then_some((turn, ends))
 }
 
 pub(super) fn phase(record: &Record) -> Option<&Phase> {

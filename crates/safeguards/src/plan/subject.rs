@@ -77,6 +77,8 @@ pub struct Subject {
     pub pause: Option<Problem>,
     /// Why its change could not go ahead, whoever allowed it.
     pub obstacle: Option<Problem>,
+    /// Why it may have a change that does not show in `work`. It then keeps its place before those of a higher order.
+    pub unknown_work: Option<&'static str>,
     /// The last answer to the checks that were wanted of it.
     pub checked: Option<Checked>,
     /// Why it must stop if it stalls.
@@ -201,7 +203,7 @@ pub enum Verdict {
 impl Subject {
     /// Whether it can hold others, or be held by them.
     pub fn is_in_queue(&self) -> bool {
-        self.work == Work::Rollout || self.record.turn.is_some()
+        self.work == Work::Rollout || self.record.turn.is_some() || self.unknown_work.is_some()
     }
 
     /// The policies that select it or have done. It keeps its place with the latter, or a canary with a mistyped label

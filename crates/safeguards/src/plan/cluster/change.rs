@@ -29,7 +29,7 @@ struct Present {
     version: Option<Text>,
     rest: Text,
     has_rollout: bool,
-    /// Compares with [`Part::origin`]. Empty while a deployment has no set for its template.
+    /// Compares with [`Part::origin`]. Empty while a topology's deployment has no set for its template.
     place: Text,
 }
 
@@ -80,8 +80,10 @@ pub(super) fn follow(view: &View) -> Followed {
             _ if new.has_rollout => Text::default(),
             _ => new.place.clone(),
         };
-        let has_left = !origin.is_empty() && origin != new.place;
-        has_gone_back |= !has_left && old.is_some_and(|it| it.has_left);
+        let was_away = old.is_some_and(|it| it.has_left);
+        let has_left =
+            !origin.is_empty() && origin != new.place && (was_away || view.is_under_way());
+        has_gone_back |= was_away && !has_left;
         let is_covered = stays && old.is_some_and(|old| old.rolls || follows_version(old, new));
         let part = Part {
             version: new.version.clone(),
@@ -150,11 +152,17 @@ fn deployment_part(view: &deployment::View) -> Present {
         version: None,
         ..deployment.template.clone()
     };
-    let current = view.current().map(|it| it.set.meta.key.name.clone());
+    // A topology's revert has new names, and only its set shows it for what it is.
+    let place = if deployment.is_topology_owned() {
+        let current = view.current().map(|it| it.set.meta.key.name.clone());
+        current.unwrap_or_default()
+    } else {
+        deployment.template.fingerprint().into()
+    };
     Present {
         version: deployment.template.version.as_deref().map(Text::from),
         rest: fingerprint(&json!([rest, deployment.due_rollout(view.now)])).into(),
         has_rollout: has_rollout(view),
-        place: current.unwrap_or_default(),
+        place,
     }
 }

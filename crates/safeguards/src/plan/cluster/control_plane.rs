@@ -12,7 +12,7 @@ use crate::model::{machine::ControlPlaneMember, record::Allowed};
 const UPGRADE: &str = "upgrade";
 const NOTHING: &str = "nothing";
 /// An outdated Machine whose certificates expire this soon is not held, whatever its provider gives as the cause.
-const RENEWAL: Duration = Duration::from_hours(30 * 24);
+const RENEWAL: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {

@@ -56,7 +56,7 @@ pub fn enforce(view: &View, judged: Option<(&Subject, &Decision)>, template: Opt
 
     let stall = describe_stall(view, decision);
     let trouble = stall.or(progress::deadline(&cluster.annotations).err());
-    let held = rollout_held(subject, decision);
+    let held = rollout_held(view, subject, decision);
     let is_held = decision.verdict.hold().is_some();
     let (control_plane, next_retry) = retry(view, decision);
     Plan {
@@ -65,7 +65,7 @@ pub fn enforce(view: &View, judged: Option<(&Subject, &Decision)>, template: Opt
         status: view
             .status()
             .patch(Some((is_held, &held)), trouble.as_ref()),
-        notices: view.status().announce(subject, decision, trouble),
+        notices: view.status().announce(subject, decision, held, trouble),
         changes_at: earliest(decision.changes_at, next_retry),
     }
 }
@@ -153,8 +153,18 @@ fn describe_stall(view: &View, decision: &Decision) -> Option<Problem> {
     Some(problem)
 }
 
-fn rollout_held(subject: &Subject, decision: &Decision) -> Problem {
+fn rollout_held(view: &View, subject: &Subject, decision: &Decision) -> Problem {
     let mut problem = report::rollout_held(subject, decision);
+    if let Some(target) = view
+        .outdated_target()
+        .filter(|_| problem.reason == Reason::NoChange)
+    {
+        let message = format!(
+            "{} is {target:?}, which is below its version: remove the annotation",
+            names::TARGET_VERSION
+        );
+        problem = Problem::new(Reason::InvalidTarget, message);
+    }
     let Shortfall { unhealed, missing } = subject.shortfall;
     if decision.verdict.hold().is_some() && unhealed + missing > 0 {
         problem.message = format!(

@@ -1,7 +1,7 @@
 //! A Cluster as a subject of the core.
 
 use trimtab_cluster_api::{
-    conditions::Reason,
+    conditions::{ConditionType, Reason},
     names,
     problem::Problem,
     progress::{self, Blocker},
@@ -12,7 +12,7 @@ use trimtab_common::Text;
 use super::{
     change,
     control_plane::{self, State},
-    view::{View, has_rollout, record_of},
+    view::{View, has_rollout, numbers, record_of},
 };
 use crate::{
     model::{Machine, record::Approved},
@@ -69,6 +69,7 @@ pub fn observe(view: &View) -> Option<Subject> {
         pause: pause(view),
         obstacle: view.target().and_then(|it| judge_target(view, &it).err()),
         checked: None,
+        unknown_work: unknown_work(view),
         stops_if_stalled: None,
         held_since: view.status().held_since(),
         shortfall: if followed.has_work {
@@ -79,6 +80,19 @@ pub fn observe(view: &View) -> Option<Subject> {
         overview: overview(view),
         record,
     })
+}
+
+/// A change of its class would not show in it.
+fn unknown_work(view: &View) -> Option<&'static str> {
+    let reconciled = view.cluster.condition(ConditionType::TopologyReconciled);
+    let has_failed = reconciled.is_some_and(|it| Reason::ReconcileFailed == *it.reason);
+    if view.next_version().is_some() {
+        Some("it has a version to get")
+    } else if view.is_paused() && view.cluster.topology.is_some() {
+        Some("it is paused, and may have a change to come")
+    } else {
+        has_failed.then_some("its topology cannot be reconciled, and may have a change to come")
+    }
 }
 
 /// Whether nothing but automatic rollbacks is left to roll.
@@ -258,10 +272,4 @@ pub(super) fn overview(view: &View) -> Overview {
         uncovered: pools.chain(control_plane).collect(),
         is_left_behind: view.parts().any(skew::is_left_behind),
     }
-}
-
-/// For putting versions in order.
-fn numbers(version: &str) -> Vec<u32> {
-    let pieces = version.split(|it: char| !it.is_ascii_digit());
-    pieces.filter_map(|it| it.parse().ok()).collect()
 }

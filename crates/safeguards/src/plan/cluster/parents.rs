@@ -55,7 +55,7 @@ pub fn parents(view: &View, subject: &Subject, decision: &Decision) -> Vec<(Key,
     let holds_control_plane_upgrade = state == State::Outdated
         && !is_allowed
         && !control_plane::has_begun(view)
-        && running.all(|it| asked.is_some_and(|asked| asked != it));
+        && running.any(|it| asked.is_some_and(|asked| asked != it));
     let parent = |part: &deployment::View| Parent {
         rules: rules.clone(),
         hold: hold(part),

@@ -7,16 +7,13 @@ use trimtab_cluster_api::{
 };
 
 use crate::{
-    model::{
-        Cluster, ControlPlane, Machine,
-        cluster::ClusterRecord,
-        record::{Phase, Record},
-    },
+    model::{Cluster, ControlPlane, Machine, cluster::ClusterRecord, record::Record},
     plan::{
         deployment::{self, skew},
         policy::Policy,
         report::Status,
         subject::Work,
+        turn,
     },
 };
 
@@ -86,27 +83,60 @@ impl<'a> View<'a> {
         self.is_control_plane_behind() || self.parts().any(is_behind) || self.is_topology_busy()
     }
 
+    /// Whether it has its turn, and has yet to finish.
+    pub fn is_under_way(&self) -> bool {
+        let turn = self.stored().and_then(|it| it.record.turn.as_ref());
+        turn.is_some_and(turn::is_under_way)
+    }
+
+    /// Whether that turn is the upgrade to the version of its topology.
+    fn is_in_upgrade(&self) -> bool {
+        let change = self.stored().map(|it| &it.change);
+        self.is_under_way()
+            && change.is_some_and(|it| {
+                it.upgrade_inputs.is_some() && it.version.as_deref() == self.cluster.version()
+            })
+    }
+
     /// Only the topology knows of MachinePools, hooks and hosted control planes. It says the same while a new pool
     /// waits, so its word counts only in the turn of an upgrade.
     fn is_topology_busy(&self) -> bool {
-        let is_in_upgrade = self.stored().is_some_and(|it| {
-            let phase = it.record.turn.as_ref().map(|it| &it.phase);
-            matches!(phase, Some(Phase::Rolling { .. } | Phase::Stalled { .. }))
-                && it.change.upgrade_inputs.is_some()
-                && it.change.version.as_deref() == self.cluster.version()
-        });
         let reconciled = self.cluster.condition(ConditionType::TopologyReconciled);
-        is_in_upgrade
+        self.is_in_upgrade()
             && reconciled.is_some_and(|it| {
                 Reason::ClusterUpgrading == *it.reason
                     || it.observed_generation < self.cluster.generation
             })
     }
 
-    /// The version to write at its turn. Cluster API takes none during an upgrade, so it then waits for the next.
-    pub fn target(&self) -> Option<String> {
-        self.cluster.target().filter(|_| !self.is_upgrading())
+    /// A target below its version. That is a leftover, and must not hold its other changes.
+    pub fn outdated_target(&self) -> Option<String> {
+        let version = numbers(self.cluster.version()?);
+        let is_lower = |target: &String| {
+            let target = numbers(target);
+            target.len() >= 3 && target.iter().take(3).lt(version.iter().take(3))
+        };
+        self.cluster.target().filter(is_lower)
     }
+
+    /// The version that it asks for, now or after the upgrade that is under way.
+    pub fn next_version(&self) -> Option<String> {
+        self.cluster
+            .target()
+            .filter(|_| self.outdated_target().is_none())
+    }
+
+    /// The version to write at its turn. Cluster API takes none during an upgrade, so it then waits for a turn of its own.
+    pub fn target(&self) -> Option<String> {
+        self.next_version()
+            .filter(|_| !self.is_upgrading() && !self.is_in_upgrade())
+    }
+}
+
+/// For putting versions in order.
+pub(super) fn numbers(version: &str) -> Vec<u32> {
+    let pieces = version.split(|it: char| !it.is_ascii_digit());
+    pieces.filter_map(|it| it.parse().ok()).collect()
 }
 
 /// Whether a deployment has a change of its own that replaces working Machines.

@@ -88,7 +88,7 @@ pub fn enforce(view: &View, judged: Option<(&Subject, &Decision)>, may_lift_paus
     plan.status = view
         .status()
         .patch(Some((is_held, &held)), trouble.as_ref());
-    plan.status_notices = view.status().announce(subject, decision, trouble);
+    plan.status_notices = view.status().announce(subject, decision, held, trouble);
     plan.deployment = own.unless_empty();
     plan.changes_at = [
         decision.changes_at,

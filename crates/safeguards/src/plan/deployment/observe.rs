@@ -57,6 +57,7 @@ pub fn observe(view: &View) -> Option<Subject> {
         pause: pause(view),
         obstacle,
         checked: None,
+        unknown_work: None,
         stops_if_stalled: stops_if_stalled(view),
         held_since: view.status().held_since(),
         shortfall: match work {

@@ -80,6 +80,7 @@ impl Read {
                 .flat_map(|it| it.record.brakes())
                 .collect(),
             cluster: health.clone(),
+            is_paused: self.cluster.is_paused,
         })
     }
 }

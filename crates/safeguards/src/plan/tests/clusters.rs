@@ -168,3 +168,54 @@ fn with_no_soak_a_check_is_still_made_after_the_turn_and_never_blocks_the_correc
         ["Allowed", "EarlierRolloutFailed"]
     );
 }
+
+#[test]
+fn a_target_that_is_set_during_an_upgrade_goes_to_the_canary_first() {
+    let mut fleet = ClusterFleet::new(&[0, 1], json!({}));
+    fleet.target("v1.34.0");
+    assert!((0..60).any(|_| fleet.run(1).clusters[1].version() == "v1.34.0"));
+    fleet.troubled = vec![0];
+    fleet.set_policy(checked("0s")).target("v1.35.0").run(60);
+    assert_eq!(fleet.machines(1), NEW);
+    assert_eq!(fleet.reasons(), ["CheckFailed"; 2]);
+}
+
+#[test]
+fn a_target_below_the_version_is_reported_and_holds_nothing() {
+    let mut fleet = ClusterFleet::new(&[0, 1], json!({}));
+    fleet.annotate(0, names::TARGET_VERSION, "v1.9.0").run(1);
+    assert_eq!(
+        (&*fleet.held(0).reason, &*fleet.held(0).status),
+        ("InvalidTarget", "False")
+    );
+    assert_eq!(
+        fleet.edit_class(["a", "b"]).run(40).machines(1),
+        "v1.33.0 a | v1.33.0 b"
+    );
+}
+
+#[test]
+fn a_held_edit_does_not_cut_a_soak_short() {
+    let mut fleet = ClusterFleet::new(&[0, 1], json!({ "approval": "Manual", "soak": "1h" }));
+    fleet.target("v1.34.0").approve_all().run(40);
+    for template in ["b", "a"] {
+        fleet.clusters[0].class[1] = template.into();
+        assert_eq!(fleet.run(9).machines(1), OLD);
+    }
+    assert_eq!(fleet.reasons(), ["NoChange", "Soaking"]);
+    assert_eq!(fleet.wait(3600).reasons(), ["NoChange", "Allowed"]);
+}
+
+#[test]
+fn a_paused_canary_is_not_passed() {
+    let mut fleet = ClusterFleet::new(&[0, 1], json!({}));
+    fleet.clusters[0].patch(json!({ "spec": { "paused": true } }));
+    fleet.clusters[1].class[1] = "b".into();
+    assert_eq!(fleet.run(30).machines(1), OLD);
+    assert!(
+        fleet
+            .held(1)
+            .message
+            .contains("c0 has a lower rollout-order, and goes first: it is paused")
+    );
+}

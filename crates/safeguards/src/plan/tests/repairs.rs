@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{cluster_fleet::ClusterFleet, manager::Pool};
+use super::{
+    cluster_fleet::ClusterFleet,
+    manager::{BAD, Pool},
+};
 
 fn braked(clusters: usize, repair: Value) -> ClusterFleet {
     ClusterFleet::new(&vec![0; clusters], Value::from_iter([("repair", repair)]))
@@ -53,4 +56,28 @@ fn a_brake_outlasts_trimtab_and_its_policy_and_ends_when_the_policy_says_so() {
     fleet.is_trimtab_running = true;
     assert_eq!(sick(fleet.run(9)), [2]);
     assert_eq!(sick(fleet.set_policy(json!({})).run(3)), [0]);
+}
+
+#[test]
+fn a_paused_cluster_takes_no_place() {
+    let mut fleet = braked(2, json!({ "maxConcurrent": 1 }));
+    fleet.clusters[0].patch(json!({ "spec": { "paused": true } }));
+    (0..2).for_each(|cluster| sicken(&mut fleet, cluster, 0));
+    assert_eq!(sick(fleet.run(20)), [1, 0]);
+}
+
+#[test]
+fn the_machines_of_a_bad_image_never_keep_its_correction_out() {
+    let mut fleet = braked(1, json!({ "stopAbovePercent": 10 }));
+    fleet.edit_class(["a", BAD]).run(9);
+    let now = fleet.now;
+    fleet.clusters[0]
+        .pools
+        .iter_mut()
+        .for_each(|it| it.sicken(1, now));
+    assert_eq!(sick(fleet.run(9)), [2]);
+    assert_eq!(
+        fleet.edit_class(["a", "good"]).run(40).machines(0),
+        "v1.33.0 a | v1.33.0 good"
+    );
 }
