@@ -73,6 +73,8 @@ pub const WAITS_FOR: &str = "trimtab.dev/rollout-waits-for";
 pub const HELD: &str = "trimtab.dev/rollout-held";
 /// On a Cluster, by its user: the version that is written to its topology at its turn.
 pub const TARGET_VERSION: &str = "trimtab.dev/target-version";
+/// On a Cluster: the field manager whose edit of the version has become the target.
+pub const TARGET_VERSION_BY: &str = "trimtab.dev/target-version-by";
 /// On a Cluster, for a moment: the target whose turn has come.
 pub const ALLOWED_VERSION: &str = "trimtab.dev/allowed-version";
 /// Label on a Cluster that has a record.

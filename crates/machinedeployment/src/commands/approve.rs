@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use trimtab_common::{Key, Writer};
+use trimtab_common::{Key, Writer, text::one_line};
 use trimtab_safeguards::Kind;
 
 use super::{
@@ -190,6 +190,15 @@ impl fmt::Display for Report {
 impl fmt::Display for Reports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", ByContent(&self.clusters))?;
+        for change in &self.clusters {
+            if let Some(caution) = &change.caution {
+                writeln!(
+                    f,
+                    "{}",
+                    one_line(&format!("Note on {}: {caution}.", change.cluster))
+                )?;
+            }
+        }
         let changes: BTreeSet<_> = self.clusters.iter().map(|it| &*it.change).collect();
         if changes.is_empty() && self.deployments.is_empty() {
             writeln!(

@@ -11,7 +11,10 @@ use trimtab_common::{Text, table::table, text::one_line};
 use trimtab_safeguards::Kind;
 
 use super::{cluster_tree::ClusterTree, templates::Templates, tree::DeploymentTree};
-use crate::plan::{scope, template};
+use crate::{
+    model::conditions::Reason,
+    plan::{scope, template},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,9 +26,17 @@ pub(super) struct ClusterChange {
     replaced_machines: usize,
     /// All but the version. No line names an object, so the Clusters of one class have the same.
     content: BTreeSet<String>,
+    /// What somebody who approves it should know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caution: Option<String>,
 }
 
 impl ClusterChange {
+    /// Whether it changes nothing but the version of the topology.
+    pub(super) fn is_only_a_version(&self) -> bool {
+        self.content.is_empty()
+    }
+
     /// None if it has nothing to roll out.
     pub(super) async fn of(tree: &ClusterTree, templates: &Templates<'_>) -> Option<Self> {
         let guarded = &tree.guarded;
@@ -48,7 +59,13 @@ impl ClusterChange {
             let lines = of_deployment(deployment, namespace, templates).await;
             content.extend(lines.iter().map(|it| format!("workers: {it}")));
         }
+        let caution = if Reason::InvalidTarget == *row.state {
+            row.waits_for
+        } else {
+            guarded.lacks_policy().then_some("a policy of it is missing, so an approval stands in for that one's windows and checks".into())
+        };
         Some(Self {
+            caution,
             cluster: Kind::Cluster.key(guarded.key()).to_string(),
             change,
             version: row.version,

@@ -5,13 +5,13 @@ use std::{
     fmt,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use foldhash::HashMap;
 use kube::ResourceExt;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use trimtab_cluster_api::collections::CLASSES;
-use trimtab_common::{Api, Key, table::table, text::one_line, watch::Source};
+use trimtab_common::{Api, ApiError, Key, table::table, text::one_line, watch::Source};
 
 use super::{
     input::{self, Schemas},
@@ -87,7 +87,10 @@ pub(super) async fn previews(
                         .with_context(|| key.to_string())?;
                     Vec::new()
                 }
-                Some(old) if kind == "Cluster" => vec![(topology::of_cluster(&old, &new), old)],
+                Some(old) if kind == "Cluster" => {
+                    try_cluster(api, &key, &old, &new, objects).await?;
+                    vec![(topology::of_cluster(&old, &new), old)]
+                }
                 Some(old) => {
                     let edit = ClassEdit {
                         key: &key,
@@ -117,6 +120,38 @@ pub(super) async fn previews(
     Ok(previews)
 }
 
+/// Fails if the API server would refuse the topology, now or at the Cluster's turn. A user who may not edit it gets the
+/// plan untried, and so does an edit that needs the class beside it.
+async fn try_cluster(
+    api: &Api,
+    key: &Key,
+    old: &Value,
+    new: &Value,
+    objects: &[Value],
+) -> anyhow::Result<()> {
+    let Some(version) = topology::wanted_version(old, new) else {
+        return Ok(());
+    };
+    if objects.iter().any(|it| it["kind"] == "ClusterClass") {
+        return Ok(());
+    }
+    let mut patch = json!({ "spec": { "topology": new["spec"]["topology"] } });
+    patch["spec"]["topology"]["version"] = version.into();
+    let clusters = CLUSTERS.within(&key.namespace);
+    match api
+        .try_patch(&clusters, &key.name, api.agent(), &patch)
+        .await
+    {
+        Err(ApiError::Refused(it))
+            if it.code == 422 || it.message.contains("denied the request") =>
+        {
+            bail!("Cluster {key} would be refused: {}", it.message)
+        }
+        Err(error) if error.code() != Some(403) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
 struct ClassEdit<'a> {
     key: &'a Key,
     old: &'a Value,
@@ -140,20 +175,29 @@ impl ClassEdit<'_> {
             let found = reader.read(&self.key.namespace, &reference(named)).await?;
             stored.insert(reference(named), found);
         }
+        let given = |wanted: &Reference| {
+            let key = self.key.sibling(&wanted.name);
+            objects
+                .iter()
+                .find(|it| it["kind"] == *wanted.kind && key_of(it, namespace) == key)
+        };
+        for wanted in topology::templates(self.new).into_iter().map(reference) {
+            ensure!(
+                stored[&wanted].is_some() || given(&wanted).is_some(),
+                "ClusterClass {}: {wanted} does not exist, and the input does not create it",
+                self.key
+            );
+        }
         let compare = |old: &Value, new: &Value| {
             let (old, new) = (reference(old), reference(new));
-            let is_it = |it: &&Value| {
-                it["kind"] == *new.kind && key_of(it, namespace) == self.key.sibling(&new.name)
-            };
             let find = |it| stored.get(it).and_then(Option::as_ref);
             let mut lines = Vec::new();
-            match (find(&old), objects.iter().find(is_it).or(find(&new))) {
+            match (find(&old), given(&new).or(find(&new))) {
                 (Some(old), Some(new)) => {
                     template::changes("spec", &old["spec"], &new["spec"], &mut lines);
                 }
                 _ if old == new => {}
-                (_, None) => lines.push(format!("{} does not exist", new.name)),
-                (None, _) => lines.push(format!("{} -> {}", old.name, new.name)),
+                _ => lines.push(format!("{} -> {}", old.name, new.name)),
             }
             lines
                 .iter()

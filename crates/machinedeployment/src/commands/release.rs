@@ -196,7 +196,9 @@ impl fmt::Display for Report {
         }
         for cluster in &self.clusters {
             let key = one_line(&Kind::Cluster.key(&cluster.key).to_string());
-            match &cluster.starts {
+            let waits_for_version =
+                |it: &&ClusterChange| it.is_only_a_version() && cluster.unwritten_version.is_some();
+            match cluster.starts.as_ref().filter(|it| !waits_for_version(it)) {
                 Some(_) => write!(
                     f,
                     "Releasing {key} lets this go:\n{}",
@@ -208,7 +210,7 @@ impl fmt::Display for Report {
                 let version = one_line(version);
                 writeln!(
                     f,
-                    "Nobody will write version {version} then. To upgrade, edit spec.topology.version."
+                    "A release does not write its target {version}. Once no policy selects it, edit spec.topology.version yourself."
                 )?;
             }
         }

@@ -10,7 +10,7 @@ use trimtab_cluster_api::history::{self, History};
 use trimtab_common::{
     ApiError, Key, Writer, cli,
     cli::SharedArgs,
-    command::{Outcome, Output},
+    command::{Leaders, Outcome, Output},
     connection,
 };
 use trimtab_safeguards::Kind;
@@ -102,6 +102,13 @@ impl Command {
             } => {
                 let namespace = if *all_namespaces { "" } else { namespace };
                 output.print(&fleet::read(&api, namespace).await?)?;
+                let leaders =
+                    Leaders::read(&api, NAME, shared.leader_elect_namespace.as_deref()).await;
+                if shared.leader_elect && leaders.is_ok_and(|it| it.is_empty()) {
+                    eprintln!(
+                        "warning: no Trimtab leads, so these states may be old. No turn begins, and no braked repair"
+                    );
+                }
             }
             Self::History(target) => {
                 let tree = DeploymentTree::read(&api, &target.key(namespace)?).await?;

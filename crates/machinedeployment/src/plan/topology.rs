@@ -6,7 +6,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::template::changes;
+use super::{template::changes, values};
 use crate::model::names;
 
 /// Some of a Cluster's Machines.
@@ -89,6 +89,15 @@ fn changed_variables(old: &Value, new: &Value) -> Vec<String> {
         .collect()
 }
 
+/// The version that `new` asks for, by its topology or by its annotation.
+pub fn wanted_version(old: &Value, new: &Value) -> Option<String> {
+    let present = old["spec"]["topology"]["version"].as_str()?;
+    let edited = new["spec"]["topology"]["version"].as_str()?;
+    let annotation = new["metadata"]["annotations"][names::TARGET_VERSION].as_str();
+    let target = values::target_version(annotation, None).filter(|_| edited == present);
+    Some(target.unwrap_or_else(|| edited.to_owned()))
+}
+
 /// What applying `new` would do to the Cluster that is `old`.
 pub fn of_cluster(old: &Value, new: &Value) -> Vec<Effect> {
     let (before, after) = (&old["spec"]["topology"], &new["spec"]["topology"]);
@@ -96,13 +105,11 @@ pub fn of_cluster(old: &Value, new: &Value) -> Vec<Effect> {
     if before.is_null() || after.is_null() {
         return effects.0;
     }
-    let target = new["metadata"]["annotations"].get(names::TARGET_VERSION);
-    let version = Some(&after["version"]).filter(|it| **it != before["version"]);
-    let version = version.or(target).unwrap_or(&before["version"]);
+    let version = wanted_version(old, new).into();
     effects.add_to_all(
         new,
         Fate::Replaced,
-        &differences("version", &before["version"], version),
+        &differences("version", &before["version"], &version),
     );
     let class = differences(
         "classRef.name",

@@ -576,6 +576,13 @@ fn fleets_an_edit_of_the_version_starts_nothing_early() {
             &renamed.unwrap_err().message,
             &["would delete its pool pool"],
         );
+        let mut skipping = cluster.get(CLUSTER);
+        skipping["spec"]["topology"]["version"] = "v1.36.0".into();
+        let file = scratch_dir().join("skipping.json");
+        std::fs::write(&file, skipping.to_string()).unwrap();
+        fleet
+            .command(&["plan", "-f", file.to_str().unwrap()])
+            .refused("version cannot be increased");
         let references = cluster.get(CLUSTER)["spec"].take();
         for (kind, field) in [
             (KUBEADM_CONTROL_PLANE, "controlPlaneRef"),

@@ -126,6 +126,14 @@ impl GuardedCluster {
         self.cluster.record.is_some()
     }
 
+    /// Whether a policy that guarded it has gone, or no longer selects it.
+    pub fn lacks_policy(&self) -> bool {
+        self.cluster
+            .record
+            .as_ref()
+            .is_some_and(|it| it.record.lacks_policy())
+    }
+
     /// Names its present change; none if it has nothing to roll out.
     pub fn change(&self) -> Option<String> {
         requests::change(&self.view())

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use trimtab_cluster_api::{
-    conditions::{self, Condition, ConditionType},
+    conditions::{self, Condition, ConditionType, Reason},
     values::Map,
 };
 use trimtab_common::Text;
@@ -55,7 +55,12 @@ impl Row {
         let is_in_queue = held.is_some() || record.turn.is_some();
         let at_rest = conditions::find(conditions, ConditionType::RolloutHeld);
         let failed_check = record.turn.as_ref().and_then(|it| it.failed_check.clone());
-        let trouble = is_true(ConditionType::Stalled).or(held);
+        let is_well = |it: &&Condition| {
+            [Reason::NoChange, Reason::Allowed]
+                .iter()
+                .any(|well| *well == *it.reason)
+        };
+        let trouble = is_true(ConditionType::Stalled).or(at_rest.filter(|it| !is_well(it)));
         Self {
             subject: key.to_string(),
             policies: record.policies.keys().cloned().collect(),

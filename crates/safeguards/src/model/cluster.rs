@@ -204,6 +204,26 @@ impl Cluster {
         values::target_version(self.annotation(names::TARGET_VERSION), self.version())
     }
 
+    /// One under `trimtab.dev` that means nothing on a Cluster.
+    pub fn unknown_annotation(&self) -> Option<&str> {
+        let known = [
+            names::ALLOW_DELETION,
+            names::ALLOWED_VERSION,
+            names::APPROVED,
+            names::CONTROL_PLANE_ADMITS,
+            names::PROGRESS_DEADLINE,
+            names::RAISED_CONCURRENCY,
+            names::RELEASED,
+            names::REPAIRS,
+            names::ROLLOUT_ORDER,
+            names::TARGET_VERSION,
+            names::TARGET_VERSION_BY,
+            names::WAITS_FOR,
+        ];
+        let mut keys = self.annotations.keys().map(String::as_str);
+        keys.find(|it| it.starts_with("trimtab.dev/") && !known.contains(it))
+    }
+
     /// Whether the safeguards have left anything on it.
     pub fn has_marks(&self) -> bool {
         self.record.is_some()

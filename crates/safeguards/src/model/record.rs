@@ -45,6 +45,11 @@ pub struct Safety {
 }
 
 impl Record {
+    /// What becomes of the annotation `stored`, from which the approval may have come.
+    pub fn approval_annotation(&self, stored: Option<&str>) -> Option<String> {
+        stored.and(self.approved.as_ref()).map(Approved::to_string)
+    }
+
     /// Whether a policy that has guarded it is missing.
     pub fn lacks_policy(&self) -> bool {
         !self.missing.is_empty() || self.policies.is_empty() && !self.follows_cluster

@@ -38,7 +38,11 @@ pub fn decide<'a>(
     let stand = |subject| {
         let Subject { policies, .. }: &Subject = subject;
         let own: Vec<_> = policies.iter().filter_map(|name| find(name)).collect();
-        Standing::of(subject, &own, now)
+        let in_queues: Vec<_> = subject
+            .queues()
+            .filter_map(|name| Some(find(name)?.policy))
+            .collect();
+        Standing::of(subject, &own, &in_queues, now)
     };
     let mut standings: Vec<_> = subjects.iter().copied().map(stand).collect();
     standings.sort_by(|a, b| (a.order(), &a.subject.key).cmp(&(b.order(), &b.subject.key)));
@@ -118,6 +122,11 @@ fn conclude(standing: Standing, place: Place, now: Timestamp) -> Decision {
         .approved()
         .filter(|_| verdict != Verdict::Idle)
         .cloned();
+    // One that stood in for a missing policy must not do so again when the next goes.
+    let lacks_policy = record.lacks_policy() || subject.record.lacks_policy();
+    if let Some(approved) = &mut record.approved {
+        approved.without_policy &= lacks_policy;
+    }
     Decision {
         verdict,
         record,

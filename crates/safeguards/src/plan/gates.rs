@@ -26,6 +26,8 @@ pub(super) struct Gates<'a> {
     /// As it should be stored.
     pub record: &'a Record,
     pub policies: &'a [InForce<'a>],
+    /// Also those that only used to select it. A mistyped label must not get it past their freezes.
+    pub known: &'a [&'a Policy],
     pub now: Timestamp,
 }
 
@@ -62,12 +64,12 @@ impl Gates<'_> {
             WindowState::Always => None,
         };
         let of_freeze =
-            |it: &InForce| freezes::next_edge(&it.policy.rules.as_ref().ok()?.freezes, self.now);
-        let edges = self
-            .policies
-            .iter()
-            .flat_map(|it| [of_window(it), of_freeze(it)]);
-        (edges.flatten().min()).filter(|_| self.subject.work == Work::Rollout)
+            |it: &&Policy| freezes::next_edge(&it.rules.as_ref().ok()?.freezes, self.now);
+        let of_windows = self.policies.iter().filter_map(of_window);
+        let first = of_windows
+            .chain(self.known.iter().filter_map(of_freeze))
+            .min();
+        first.filter(|_| self.subject.work == Work::Rollout)
     }
 
     fn valid_policies(&self) -> Result<(), Problem> {
@@ -112,7 +114,7 @@ impl Gates<'_> {
     }
 
     fn freezes(&self) -> Result<(), Wait> {
-        let in_force = self.policies.iter().filter_map(|InForce { policy, .. }| {
+        let in_force = self.known.iter().filter_map(|policy| {
             let (freeze, ends) = freezes::in_force(&policy.rules.as_ref().ok()?.freezes, self.now)?;
             Some((ends, policy.name(), &freeze.reason))
         });

@@ -112,7 +112,9 @@ impl Status<'_> {
             (Verdict::Allow(why), _) if subject.work == Work::Rollout && is_new => {
                 notices.push(Notice::Allowed(why.clone()));
             }
-            (_, Reason::PolicyMissing | Reason::InvalidTarget) if is_new => {
+            (_, Reason::PolicyMissing | Reason::InvalidTarget | Reason::InvalidAnnotation)
+                if is_new =>
+            {
                 notices.push(Notice::Trouble(held));
             }
             _ => {}

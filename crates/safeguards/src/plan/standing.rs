@@ -8,7 +8,7 @@ use super::{
     checks,
     gates::{Gates, InForce},
     membership,
-    policy::DEFAULT_PROGRESS_DEADLINE,
+    policy::{DEFAULT_PROGRESS_DEADLINE, Policy},
     subject::{Subject, Wait, Work, earliest},
     turn::{self, Limits},
 };
@@ -26,8 +26,13 @@ pub(super) struct Standing<'a> {
 }
 
 impl<'a> Standing<'a> {
-    /// `in_force` are the policies that select it.
-    pub fn of(subject: &'a Subject, in_force: &[InForce], now: Timestamp) -> Self {
+    /// `in_force` are the policies that select it. `known` has those too that only used to.
+    pub fn of(
+        subject: &'a Subject,
+        in_force: &[InForce],
+        known: &[&Policy],
+        now: Timestamp,
+    ) -> Self {
         let policies: Vec<_> = in_force.iter().map(|it| it.policy).collect();
         let rules = || policies.iter().filter_map(|it| it.rules.as_ref().ok());
         let mut record = subject.record.clone();
@@ -66,6 +71,7 @@ impl<'a> Standing<'a> {
             subject,
             record: &record,
             policies: in_force,
+            known,
             now,
         };
         let hold = gates.pass().err();

@@ -82,13 +82,12 @@ fn mark(view: &View, decision: &Decision, template: Option<&str>, own: &mut Patc
         own.change["metadata"]["annotations"][names::RECORD] = json!(json!(record).to_string());
     }
     let admits = control_plane::mark(view, decision.verdict.allows());
+    let approval = (decision.record).approval_annotation(cluster.annotation(names::APPROVED));
     let waits_for = decision.verdict.hold().map(|it| one_line(&it.message));
     let mut annotate = |key, wanted| own.annotate(key, cluster.annotation(key), wanted);
     annotate(names::CONTROL_PLANE_ADMITS, admits.as_deref());
     annotate(names::WAITS_FOR, waits_for.as_deref());
-    if decision.record.approved.is_none() {
-        annotate(names::APPROVED, None);
-    }
+    annotate(names::APPROVED, approval.as_deref());
     let mut label = |key, wanted| own.label(key, cluster.labels.contains_key(key), wanted);
     label(names::GUARDED, true);
     label(
@@ -164,6 +163,14 @@ fn rollout_held(view: &View, subject: &Subject, decision: &Decision) -> Problem 
             names::TARGET_VERSION
         );
         problem = Problem::new(Reason::InvalidTarget, message);
+    }
+    if let Some(key) = view.cluster.unknown_annotation() {
+        let remark =
+            format!("it has the annotation {key}, which Trimtab does not know: is that mistyped?");
+        problem = match problem.reason {
+            Reason::NoChange => Problem::new(Reason::InvalidAnnotation, remark),
+            reason => Problem::new(reason, format!("{}; {remark}", problem.message)),
+        };
     }
     let Shortfall { unhealed, missing } = subject.shortfall;
     if decision.verdict.hold().is_some() && unhealed + missing > 0 {

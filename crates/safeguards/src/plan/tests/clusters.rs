@@ -219,3 +219,30 @@ fn a_paused_canary_is_not_passed() {
             .contains("c0 has a lower rollout-order, and goes first: it is paused")
     );
 }
+
+#[test]
+fn an_approval_stands_in_for_a_missing_policy_once_and_never_for_its_freeze() {
+    let label = |fleet: &mut ClusterFleet, tier| {
+        fleet.clusters[0].patch(json!({ "metadata": { "labels": { "tier": tier } } }));
+    };
+    let frozen =
+        json!({ "freezes": [{ "from": "2026-01-01T00:00:00Z", "until": "2027-01-01T00:00:00Z" }] });
+    let mut fleet = ClusterFleet::new(&[0], frozen);
+    label(&mut fleet, "mistyped");
+    assert_eq!(fleet.target("v1.34.0").run(1).reasons(), ["PolicyMissing"]);
+    assert_eq!(fleet.approve_all().run(9).reasons(), ["Frozen"]);
+    label(&mut fleet, "w");
+    fleet.run(1).policy = None;
+    assert_eq!(fleet.run(9).reasons(), ["PolicyMissing"]);
+    assert_eq!(fleet.machines(0), OLD);
+}
+
+#[test]
+fn a_mistyped_annotation_is_named() {
+    let mut fleet = ClusterFleet::new(&[0], json!({}));
+    fleet
+        .annotate(0, "trimtab.dev/target-verison", "v1.34.0")
+        .run(1);
+    assert_eq!(fleet.reasons(), ["InvalidAnnotation"]);
+    assert!(fleet.held(0).message.contains("target-verison"));
+}
