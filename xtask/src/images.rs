@@ -105,7 +105,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 fn compile(workspace: &Path, target_dir: &Path, target: &str) -> anyhow::Result<()> {
     let cargo_home = env::var_os("CARGO_HOME").context("run this by `cargo xtask`")?;
     // Panic messages name each dependency's source file, which would tie the bytes to the builder's home.
-    let flags = [
+    let mut flags = vec![
         "-Ctarget-feature=+crt-static".to_owned(),
         "-Cstrip=symbols".to_owned(),
         format!(
@@ -114,6 +114,10 @@ fn compile(workspace: &Path, target_dir: &Path, target: &str) -> anyhow::Result<
         ),
         format!("--remap-path-prefix={}=target", target_dir.display()),
     ];
+    // Rust links this target with LLD, which can merge the functions that generics have made alike.
+    if target.starts_with("x86_64") {
+        flags.push("-Clink-arg=-Wl,--icf=all".to_owned());
+    }
     let mut build = cargo::command(&["build", "--release", "--locked", "--target", target]);
     build.args(CONTROLLERS.map(|controller| format!("--package=trimtab-{controller}")));
     build
