@@ -57,7 +57,9 @@ args:
 {{- $providers := printf `%s, apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io], resources: ["*"]` $scope -}}
 - { {{ $own }}, resources: [machinedeployments, machinesets, machines, clusters, machinepools], verbs: [list, watch]}
 # For the finalizer that keeps a template in use from being pruned. RBAC has no pattern for "every kind of template".
-- { {{ $providers }}, verbs: [get, list, watch{{ if not .Values.dryRun }}, patch{{ end }}]}
+- { {{ $providers }}, verbs: [get, list{{ if not .Values.dryRun }}, patch{{ end }}]}
+# Some hosted control planes are in this group.
+- { {{ $scope }}, apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [watch]}
 # The patch is an annotation, which has a provider try again once its rollout is allowed.
 - { {{ $scope }}, apiGroups: [controlplane.cluster.x-k8s.io], resources: ["*"], verbs: [list, watch{{ if not .Values.dryRun }}, patch{{ end }}]}
 - { {{ $scope }}, apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}

@@ -86,6 +86,8 @@ pub const HEALTH_CHECK: Kind = Kind::new(
     "MachineHealthCheck",
     "machinehealthchecks",
 );
+pub const CLUSTER_CLASS: Kind =
+    Kind::new("cluster.x-k8s.io/v1beta2", "ClusterClass", "clusterclasses");
 pub const MACHINE_POOL: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "MachinePool", "machinepools");
 pub const RESOURCE_SET: Kind = Kind::new(
     "addons.cluster.x-k8s.io/v1beta2",

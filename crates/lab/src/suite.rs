@@ -113,11 +113,16 @@ pub fn exercise(cluster: &Cluster, folder: &Path) -> [Controller; 4] {
             .1
             .contains("policy_unhealed_machines{")
     });
-    let spec = json!({ "selector": {}, "approval": "Manual", "repair": { "maxConcurrent": 1 } });
+    // A deployment of its own, since a policy over the stalled one would take its stall over.
+    let fleet = cluster.within("fleet");
+    let labels = json!({ "tier": "held" });
+    let spec = json!({ "selector": { "matchLabels": labels }, "repair": { "maxConcurrent": 1 } });
     cluster.create(
         ROLLOUT_POLICY,
         json!({ "metadata": { "name": "holding" }, "spec": spec }),
     );
+    let paused = json!({ "metadata": { "labels": labels }, "spec": { "paused": true } });
+    fleet.create(DEPLOYMENT, merged(provider::deployment("held", 1), paused));
     wait_until("the queue's series", || {
         let page = running[3].get("/metrics").1;
         page.contains("policy_queue_place{") && page.contains("policy_repairs{")

@@ -28,6 +28,7 @@ fn machinedeployment_rolls_machines_that_outlive_it() {
         release.upgrade(&json!({ "clusterController": true, "watchNamespace": cluster.new_namespace("narrow").namespace(), "clusterNames": ["c", "hosted"] }));
         roll_machines(&release, "narrow", Scope::Clusters);
 
+        cluster.create(CRD, crd(CLUSTER_CLASS));
         release.upgrade(&json!({ "allControllers": true, "clusterController": false, "crds": { "install": true }, "watchNamespace": cluster.new_namespace("whole").namespace(), "clusterNames": [] }));
         cluster.wait_for_crds();
         cluster.wait_for_hold();
@@ -268,6 +269,7 @@ fn the_safeguards_need_few_rights_and_their_hold_outlasts_the_chart() {
     in_private_network(|| {
         let cluster = Cluster::start();
         install(&cluster, "crds/cluster-api");
+        cluster.create(CRD, crd(CLUSTER_CLASS));
         // As `--reuse-values` brings it.
         let values = json!({ "safeguardsOnly": true, "admissionPolicy": false, "crds": { "install": true } });
         let release = Release::install(&cluster, "machinedeployment", &values);
@@ -315,10 +317,47 @@ fn the_safeguards_need_few_rights_and_their_hold_outlasts_the_chart() {
         ns.patch(DEPLOYMENT, "md", json!({ "spec": { "replicas": 0 } }));
         eventually(|| ns.list(MACHINE).len(), 0);
 
+        guard_control_planes(&ns);
         audit.expect(&["update machinedeployments/finalizers"]);
         assert!(trimtab.terminate().success());
         release.uninstall();
         cluster.wait_for_hold();
+    });
+}
+
+/// Guards a Cluster with a hosted control plane, and one whose held control plane has to be prompted to grow.
+fn guard_control_planes(ns: &Client) {
+    for (name, kind) in [("hosted", SITE), ("growing", CONTROL_PLANE)] {
+        ns.create(
+            kind,
+            json!({ "metadata": { "name": name }, "spec": { "replicas": 3 } }),
+        );
+        ns.create(CLUSTER, json!({ "metadata": { "name": name }, "spec": { "controlPlaneRef": reference(kind, name) } }));
+    }
+    let metadata = json!({
+        "name": "member",
+        "labels": { "cluster.x-k8s.io/control-plane": "" },
+        "annotations": { "cluster.x-k8s.io/paused": "" },
+    });
+    let spec = deployment_in("growing", "", 0)["spec"]["template"]["spec"].take();
+    ns.create(MACHINE, json!({ "metadata": metadata, "spec": spec }));
+    let report = |kind: &str, status: &str| json!([{ "type": kind, "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z" }]);
+    let outdated =
+        json!({ "nodeRef": { "name": "member" }, "conditions": report("UpToDate", "False") });
+    ns.patch(MACHINE, "member/status", json!({ "status": outdated }));
+    ns.patch(
+        CLUSTER,
+        "growing/status",
+        json!({ "status": { "conditions": report("ScalingUp", "True") } }),
+    );
+    let spec = json!({ "clusterSelector": {}, "approval": "Manual" });
+    ns.within("").create(
+        ROLLOUT_POLICY,
+        json!({ "metadata": { "name": "clusters" }, "spec": spec }),
+    );
+    wait_until("the prompt", || {
+        ns.get(CONTROL_PLANE, "growing")["metadata"]["annotations"]["trimtab.dev/rollout-retry"]
+            .is_string()
     });
 }
 

@@ -43,6 +43,7 @@ const FLAGS_OF_SOME_BINARY: &[&str] = &[
     "additional-sync-machine-annotations",
     "additional-sync-machine-labels",
     "namespace",
+    "prometheus-url",
     "upstream-manager",
     "watch-filter",
 ];

@@ -34,9 +34,6 @@ pub const KUBEADM_CONTROL_PLANE: Kind = Kind::new(
     "kubeadmcontrolplanes",
 );
 
-/// A ClusterClass.
-pub const CLUSTER_CLASS: Kind =
-    Kind::new("cluster.x-k8s.io/v1beta2", "ClusterClass", "clusterclasses");
 const DEV_CLUSTER_TEMPLATE: Kind =
     Kind::new(INFRASTRUCTURE, "DevClusterTemplate", "devclustertemplates");
 const CONTROL_PLANE_TEMPLATE: Kind = Kind::new(

@@ -77,7 +77,9 @@ fn update(state: &mut State, now: Timestamp) -> HashSet<Key> {
     let find = |name: &str| policies.get(&Key::global(name)).map(|it| &**it);
     let changed = state.decisions.update(find, now);
     for name in changed.policies {
-        (state.policy_queue).add_after(Key::global(&name), BATCH_PERIOD);
+        state
+            .policy_queue
+            .add_after(Key::global(&name), BATCH_PERIOD);
     }
     let mut clusters = HashSet::default();
     for key in changed.subjects {

@@ -47,7 +47,9 @@ impl From<Stored> for ControlPlane {
         let annotations = stored.metadata.annotations.as_ref();
         Self {
             meta: Meta::of(&stored.metadata),
-            version: (version.as_str()).map(|it| format!("v{}", it.trim_start_matches('v')).into()),
+            version: version
+                .as_str()
+                .map(|it| format!("v{}", it.trim_start_matches('v')).into()),
             fingerprint: fingerprint(&stored.spec.into()).into(),
             replicas: replicas.as_u64().and_then(|it| it.try_into().ok()),
             machine_template,

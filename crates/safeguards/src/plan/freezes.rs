@@ -16,7 +16,8 @@ impl Freeze {
     pub fn parse(spec: &FreezeSpec) -> Result<Self, String> {
         let time = |field: &str, text: &str| {
             let wanted = "give a time with its offset, such as 2027-11-25T00:00:00Z";
-            (text.parse()).map_err(|_| format!("{field} is {text:?}: {wanted}"))
+            text.parse()
+                .map_err(|_| format!("{field} is {text:?}: {wanted}"))
         };
         let from: Timestamp = time("from", &spec.from)?;
         let until = time("until", &spec.until)?;

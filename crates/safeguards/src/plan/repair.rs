@@ -116,7 +116,9 @@ impl<'a> Group<'a> {
         let counts = |it: &&&Machine| {
             it.is_repair_allowed || !it.meta.is_deleting && (it.has_node || it.sickness.is_some())
         };
-        let lacking = (self.replicas).saturating_sub(self.machines.iter().filter(counts).count());
+        let lacking = self
+            .replicas
+            .saturating_sub(self.machines.iter().filter(counts).count());
         let has_gone = |name: &&str| self.machines.iter().all(|it| it.meta.key.name != *name);
         self.names().filter(has_gone).take(lacking).collect()
     }
@@ -212,8 +214,9 @@ pub fn plan(groups: &[Group], now: Timestamp) -> Plan {
     for (position, machine, since) in waiting {
         let group = &groups[position];
         let gathered = since.checked_add(GATHERING).ok().filter(|it| *it > now);
-        if let Some((policy, why)) =
-            (group.outage(machine)).or_else(|| group.lack_of_room(&plan.summaries))
+        if let Some((policy, why)) = group
+            .outage(machine)
+            .or_else(|| group.lack_of_room(&plan.summaries))
         {
             let summary = plan.summaries.entry(policy.into()).or_default();
             summary.held += 1;

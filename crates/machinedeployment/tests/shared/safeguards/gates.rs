@@ -77,10 +77,22 @@ pub fn order_and_soak(fleet: &Fleet) {
         || [fleet.sets("omega"), fleet.sets("alpha")],
         [["large 1/1"], ["small 1/1"]],
     );
-    let entry = |name, state| json!({ "deployment": format!("{}/{name}", fleet.ns.namespace()), "state": state });
+    let queue = || {
+        let describe = |it: &Value| {
+            format!(
+                "{} {} {}",
+                text(&it["deployment"]),
+                text(&it["state"]),
+                it["until"].is_string()
+            )
+        };
+        items(&tier.policy()["status"]["queue"])
+            .map(describe)
+            .collect::<Vec<_>>()
+    };
     eventually(
-        || tier.policy()["status"]["queue"].take(),
-        json!([entry("omega", "Soaking"), entry("alpha", "Soaking")]),
+        queue,
+        ["omega", "alpha"].map(|name| format!("{}/{name} Soaking true", fleet.ns.namespace())),
     );
     tier.edit(json!({ "soak": "5s" }));
     fleet.await_rest("alpha", "large 1/1");

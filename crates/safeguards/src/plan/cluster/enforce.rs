@@ -82,7 +82,9 @@ fn mark(view: &View, decision: &Decision, template: Option<&str>, own: &mut Patc
         own.change["metadata"]["annotations"][names::RECORD] = json!(json!(record).to_string());
     }
     let admits = control_plane::mark(view, decision.verdict.allows());
-    let approval = (decision.record).approval_annotation(cluster.annotation(names::APPROVED));
+    let approval = decision
+        .record
+        .approval_annotation(cluster.annotation(names::APPROVED));
     let waits_for = decision.verdict.hold().map(|it| one_line(&it.message));
     let mut annotate = |key, wanted| own.annotate(key, cluster.annotation(key), wanted);
     annotate(names::CONTROL_PLANE_ADMITS, admits.as_deref());

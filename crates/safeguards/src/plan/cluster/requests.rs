@@ -73,7 +73,11 @@ pub fn release(view: &View) -> Plan {
 /// Ends the turn of a Cluster that has gone back on its change, so that the others may try.
 pub fn end_withdrawn_turn(view: &View) -> Option<Patch> {
     let mut record = view.stored()?.clone();
-    (record.record.turn.take()).filter(|it| it.phase == Phase::Withdrawn)?;
+    record
+        .record
+        .turn
+        .take()
+        .filter(|it| it.phase == Phase::Withdrawn)?;
     let mut patch = Patch::new(&view.cluster.meta);
     patch.change["metadata"]["annotations"][names::RECORD] = json!(json!(record).to_string());
     patch.because("letting the other Clusters go on");

@@ -101,8 +101,9 @@ pub fn enforce(view: &View, judged: Option<(&Subject, &Decision)>, may_lift_paus
 }
 
 fn annotate(view: &View, decision: &Decision, own: &mut Patch) {
-    let approval =
-        (decision.record).approval_annotation(view.deployment.annotation(names::APPROVED));
+    let approval = decision
+        .record
+        .approval_annotation(view.deployment.annotation(names::APPROVED));
     let mut set = |key, wanted| own.annotate(key, view.deployment.annotation(key), wanted);
     // The manager copies this to each set that it makes, so a set is guarded from its first moment.
     let policies: Vec<_> = decision.record.policies.keys().cloned().collect();
