@@ -45,15 +45,19 @@ pub fn play(namespace: &str, scenario: impl FnOnce(&Fleet)) {
             successor.count("trimtab_writes_total", &[]) == 0
         });
     });
-    // They obey the marks, and never leave it to admission.
+    // They obey the marks, and never leave it to admission. The API server's own cache may have yet to see a mark, so
+    // an allowed set can be refused just before it is made.
     let requests = GUARDED.requests(namespace);
     assert!(!requests.is_empty());
-    assert_eq!(
-        requests
-            .iter()
-            .find(|it| it.code == 422 && it.verb == "create"),
-        None
-    );
+    let mut refused = Vec::new();
+    for request in requests.iter().filter(|it| it.verb == "create") {
+        match request.code {
+            422 => refused.push(&request.name),
+            201 => refused.retain(|name| **name != request.name),
+            _ => {}
+        }
+    }
+    assert_eq!(refused, Vec::<&String>::new());
 }
 
 #[test]
