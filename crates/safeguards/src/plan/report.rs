@@ -78,8 +78,8 @@ impl Status<'_> {
         }
         let mut patch = Patch::new(self.meta);
         if conditions != self.conditions {
-            patch.change["status"]["conditions"] =
-                json!(Some(conditions).filter(|it| !it.is_empty()));
+            // An empty list and not a null, since Cluster API's CRDs refuse a status with no field.
+            patch.change["status"]["conditions"] = json!(conditions);
         }
         patch.unless_empty()
     }
