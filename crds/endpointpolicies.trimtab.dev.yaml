@@ -15,6 +15,9 @@ spec:
     - jsonPath: .status.activeBackend
       name: Active
       type: string
+    - jsonPath: .status.activePod
+      name: Pod
+      type: string
     - jsonPath: .status.readyEndpoints
       name: Endpoints
       type: integer
@@ -55,6 +58,24 @@ spec:
                               maximum: 100.0
                               minimum: 1.0
                               type: integer
+                            grpc:
+                              description: Passes if the gRPC health service says SERVING. As in a probe, it uses no TLS.
+                              nullable: true
+                              properties:
+                                port:
+                                  description: 'The port to connect to: a number, or the name of a Pod''s TCP port.'
+                                  maxLength: 15
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  x-kubernetes-int-or-string: true
+                                service:
+                                  description: 'The service to ask about. Default: the server as a whole.'
+                                  maxLength: 256
+                                  type: string
+                              required:
+                              - port
+                              type: object
                             httpGet:
                               description: Passes on a status from 200 to 399. It sends no credentials, follows no redirect and reads no body.
                               nullable: true
@@ -66,11 +87,12 @@ spec:
                                   pattern: ^/[!-~]*$
                                   type: string
                                 port:
-                                  description: The port to connect to.
-                                  format: int32
+                                  description: 'The port to connect to: a number, or the name of a Pod''s TCP port.'
+                                  maxLength: 15
                                   maximum: 65535.0
                                   minimum: 1.0
-                                  type: integer
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  x-kubernetes-int-or-string: true
                                 scheme:
                                   default: HTTP
                                   description: As in a probe, HTTPS verifies no certificate.
@@ -96,18 +118,32 @@ spec:
                               minimum: 1.0
                               type: integer
                             tcpSocket:
-                              description: Passes if a connection opens.
+                              description: Passes if a connection opens, and the reply has what is expected.
                               nullable: true
                               properties:
+                                expect:
+                                  description: Text that the first 16 KiB of the reply must contain. A lower-case word does not count within a host name.
+                                  maxLength: 256
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
                                 port:
-                                  description: The port to connect to.
-                                  format: int32
+                                  description: 'The port to connect to: a number, or the name of a Pod''s TCP port.'
+                                  maxLength: 15
                                   maximum: 65535.0
                                   minimum: 1.0
-                                  type: integer
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  x-kubernetes-int-or-string: true
+                                send:
+                                  description: Text to send. Whoever can read the policy or its Service's endpoints can read this, so keep secrets out.
+                                  maxLength: 1024
+                                  type: string
                               required:
                               - port
                               type: object
+                              x-kubernetes-validations:
+                              - message: send needs expect, or any reply would pass
+                                rule: '!has(self.send) || has(self.expect)'
                             timeoutSeconds:
                               default: 1
                               description: A check that takes longer has failed.
@@ -117,8 +153,10 @@ spec:
                               type: integer
                           type: object
                           x-kubernetes-validations:
-                          - message: a check has either tcpSocket or httpGet
-                            rule: has(self.tcpSocket) != has(self.httpGet)
+                          - message: a check has one of tcpSocket, httpGet and grpc
+                            rule: '[has(self.tcpSocket), has(self.httpGet), has(self.grpc)].exists_one(given, given)'
+                          - message: 'an outside host has no named ports: give a number'
+                            rule: (!has(self.tcpSocket) || type(self.tcpSocket.port) == int) && (!has(self.httpGet) || type(self.httpGet.port) == int) && (!has(self.grpc) || type(self.grpc.port) == int)
                         hosts:
                           description: IP addresses or DNS names. A name is resolved every 5 s, and gives at most 8 addresses of each family.
                           items:
@@ -174,6 +212,114 @@ spec:
                       description: Pods of the policy's namespace.
                       nullable: true
                       properties:
+                        check:
+                          description: A Pod takes traffic only while it passes this too. If every Pod falls silent at once, those that take traffic stay.
+                          nullable: true
+                          properties:
+                            failureThreshold:
+                              default: 2
+                              description: So many failures in a row make an address unready.
+                              format: int32
+                              maximum: 100.0
+                              minimum: 1.0
+                              type: integer
+                            grpc:
+                              description: Passes if the gRPC health service says SERVING. As in a probe, it uses no TLS.
+                              nullable: true
+                              properties:
+                                port:
+                                  description: 'The port to connect to: a number, or the name of a Pod''s TCP port.'
+                                  maxLength: 15
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  x-kubernetes-int-or-string: true
+                                service:
+                                  description: 'The service to ask about. Default: the server as a whole.'
+                                  maxLength: 256
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              description: Passes on a status from 200 to 399. It sends no credentials, follows no redirect and reads no body.
+                              nullable: true
+                              properties:
+                                path:
+                                  default: /
+                                  description: The path, with any query. It begins with a slash.
+                                  maxLength: 1024
+                                  pattern: ^/[!-~]*$
+                                  type: string
+                                port:
+                                  description: 'The port to connect to: a number, or the name of a Pod''s TCP port.'
+                                  maxLength: 15
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  default: HTTP
+                                  description: As in a probe, HTTPS verifies no certificate.
+                                  enum:
+                                  - HTTP
+                                  - HTTPS
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            periodSeconds:
+                              default: 2
+                              description: The time from one check to the next.
+                              format: int32
+                              maximum: 3600.0
+                              minimum: 1.0
+                              type: integer
+                            successThreshold:
+                              default: 1
+                              description: So many passes in a row make it ready.
+                              format: int32
+                              maximum: 100.0
+                              minimum: 1.0
+                              type: integer
+                            tcpSocket:
+                              description: Passes if a connection opens, and the reply has what is expected.
+                              nullable: true
+                              properties:
+                                expect:
+                                  description: Text that the first 16 KiB of the reply must contain. A lower-case word does not count within a host name.
+                                  maxLength: 256
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                port:
+                                  description: 'The port to connect to: a number, or the name of a Pod''s TCP port.'
+                                  maxLength: 15
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  x-kubernetes-int-or-string: true
+                                send:
+                                  description: Text to send. Whoever can read the policy or its Service's endpoints can read this, so keep secrets out.
+                                  maxLength: 1024
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                              x-kubernetes-validations:
+                              - message: send needs expect, or any reply would pass
+                                rule: '!has(self.send) || has(self.expect)'
+                            timeoutSeconds:
+                              default: 1
+                              description: A check that takes longer has failed.
+                              format: int32
+                              maximum: 60.0
+                              minimum: 1.0
+                              type: integer
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a check has one of tcpSocket, httpGet and grpc
+                            rule: '[has(self.tcpSocket), has(self.httpGet), has(self.grpc)].exists_one(given, given)'
                         leaderLease:
                           description: |-
                             Only the Pod that holds this Lease, which is in the same namespace. The holder must name exactly one selected Pod,
@@ -297,6 +443,10 @@ spec:
                 description: The backend whose endpoints are published.
                 nullable: true
                 type: string
+              activePod:
+                description: The Pod that takes the traffic, while it is the only one.
+                nullable: true
+                type: string
               backends:
                 description: Each backend of the spec that is in force, in its order.
                 items:
@@ -337,6 +487,29 @@ spec:
                     name:
                       description: Its name.
                       type: string
+                    pods:
+                      description: What its check has found of each Pod. It lists at most 32, those that pass first.
+                      items:
+                        description: One Pod of a backend that has a check.
+                        properties:
+                          message:
+                            description: Why it does not pass.
+                            nullable: true
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          passes:
+                            description: Whether it passes its check.
+                            type: boolean
+                          rival:
+                            description: It passes and is ready, but the one Pod that maxActive allows passes too.
+                            type: boolean
+                        required:
+                        - name
+                        - passes
+                        type: object
+                      type: array
                     ready:
                       description: The Pods or addresses that take traffic while it is active.
                       format: int64

@@ -118,6 +118,24 @@ tests:
       - expr: count by (job) (ALERTS{alertname="TrimtabNodeOutageGuardHolds", alertstate="firing"})
         eval_time: 89m
         exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabNodeCheckSuspended
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_node_check_suspended{job="trimtab-faulty"}', values: 0x88 1x1}
+      - {series: 'trimtab_endpoints_node_check_suspended{job="trimtab-well"}', values: 1x5 0x84}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabNodeCheckSuspended", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
+  - name: TrimtabNodesUnchecked
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_endpoints_checked_nodes{job="trimtab-faulty", state="unjudged"}', values: 2x90}
+      - {series: 'trimtab_endpoints_checked_nodes{job="trimtab-well", state="unjudged"}', values: 0x80 1x9}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="TrimtabNodesUnchecked", alertstate="firing"})
+        eval_time: 89m
+        exp_samples: [{labels: '{job="trimtab-faulty"}', value: 1}]
   - name: TrimtabEndpointsUpstreamRunning
     interval: 1m
     input_series:

@@ -32,7 +32,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Allow the user namespaces that the tests' private networks need
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends nftables prometheus skopeo
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends nftables prometheus skopeo patroni postgresql python3-etcd redis-server
       - run: ${{ matrix.run }}
         env:
           TRIMTAB_TEST_KUBERNETES: ${{ matrix.kubernetes }}

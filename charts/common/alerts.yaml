@@ -109,6 +109,20 @@ groups:
         annotations:
           summary: "So many Nodes are silent that their Pods are kept published unchecked."
           runbook: docs/runbook.md#trimtabnodeoutageguardholds
+      - alert: TrimtabNodeCheckSuspended
+        expr: max by (namespace, job) (trimtab_endpoints_node_check_suspended{job=~"trimtab-.*"}) > 0
+        for: 0m
+        labels: {severity: critical}
+        annotations:
+          summary: "So many Nodes are silent that the Node check suspects its own network, and withdraws nothing new."
+          runbook: docs/runbook.md#trimtabnodechecksuspended
+      - alert: TrimtabNodesUnchecked
+        expr: max by (namespace, job) (trimtab_endpoints_checked_nodes{job=~"trimtab-.*", state="unjudged"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Node check cannot reach some Ready Nodes, so it would not notice their death."
+          runbook: docs/runbook.md#trimtabnodesunchecked
       - alert: TrimtabEndpointsUpstreamRunning
         expr: max by (namespace, job, controller) (trimtab_endpoints_upstream_running{job=~"trimtab-.*"}) > 0
         for: 1h

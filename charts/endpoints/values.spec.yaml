@@ -32,6 +32,10 @@ nodeOutageGuard.timeout:
   description: The longest that the guard holds.
   default: 15m
   pattern: ^([0-9]+[smh])+$
+nodeCheck.enabled:
+  guards: ^--node-check$
+  description: Withdraws a dead Node's Pods within 3 s. The Pods must be able to reach each kubelet's port.
+  default: false
 admissionPolicies:
   optional: true
   description: Outside a dry run, refuses the return of a selector that would end an EndpointPolicy, and an uninstall while Services depend on Trimtab.

@@ -21,6 +21,10 @@ nodeOutageGuard:
   # The longest that the guard holds.
   timeout: 15m
 
+# nodeCheck:
+  # Withdraws a dead Node's Pods within 3 s. The Pods must be able to reach each kubelet's port. An upgrade that forgets it is refused.
+  # enabled: false
+
 # Outside a dry run, refuses the return of a selector that would end an EndpointPolicy, and an uninstall while Services depend on Trimtab.
 admissionPolicies: true
 

@@ -21,9 +21,10 @@ const SHOWS_OUTPUT: [&str; 4] = ["--nocapture", "--no-capture", "--show-output",
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One controller's cluster tests, or the charts'. Three run only when named: `release`, for images and
+    /// One controller's cluster tests, or the charts'. Four run only when named: `databases`, on real
+    /// PostgreSQL and Redis; `release`, for images and
     /// `cargo install`; `node`, on an emulated Node; and `cluster-api`, with the real programs in the folder that `TRIMTAB_TEST_CAPI` names
-    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "release", "node", "cluster-api"])))]
+    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "databases", "release", "node", "cluster-api"])))]
     only: Option<String>,
     /// For the test harness: names to filter by, --nocapture, ...
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]

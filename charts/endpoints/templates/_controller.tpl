@@ -19,6 +19,9 @@ args:
   {{- range .Values.externalCIDRs }}
   - {{ print "--external-cidr=" . | quote }}
   {{- end }}
+  {{- if (.Values.nodeCheck).enabled }}
+  - --node-check
+  {{- end }}
   {{- with .Values.nodeOutageGuard }}
   {{- if .percent }}
   - --node-outage-guard={{ int .percent }}
@@ -32,17 +35,20 @@ args:
 {{- $controllers := include "trimtab-endpoints.controllers" . | splitList "," }}
 {{- $endpoints := has "endpoints" $controllers }}
 {{- $slices := has "endpointslice" $controllers }}
+{{- $nodeCheck := (.Values.nodeCheck).enabled }}
 {{- $mirroring := and (has "mirroring" $controllers) (ne $mode "annotated") -}}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 {{- if or $endpoints $slices }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
-{{- if or $slices (.Values.nodeOutageGuard).percent }}
+{{- if or $slices $nodeCheck (.Values.nodeOutageGuard).percent }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 {{- end }}
 {{- if $slices }}
 - {apiGroups: [trimtab.dev], resources: [endpointpolicies], verbs: [list, watch]}
-# Only those that a policy names are read.
+{{- end }}
+{{- if or $slices $nodeCheck }}
+# Only those that a policy names are read, and the Nodes' while one is silent.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 {{- end }}
 {{- if or $endpoints $mirroring }}
@@ -72,6 +78,9 @@ args:
 # For the condition and the Lease that the admission policies read.
 - {apiGroups: [""], resources: [services/status], verbs: [patch]}
 - {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab-endpoints-in-use], verbs: [get, patch]}
+{{- end }}
+{{- if $nodeCheck }}
+- {namespace: {{ quote .Release.Namespace }}, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab-endpoints-node-check], verbs: [get, patch]}
 {{- end }}
 # For clusters that police owner references.
 {{- if $slices }}

@@ -2,7 +2,10 @@
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
-use clap::{Args, Parser, builder::RangedU64ValueParser};
+use clap::{
+    ArgAction, Args, Parser,
+    builder::{BoolishValueParser, RangedU64ValueParser},
+};
 use ipnet::IpNet;
 use trimtab_common::{
     cli,
@@ -60,6 +63,12 @@ pub(crate) struct Options {
     /// The longest that the Node outage guard holds
     #[arg(long, global = true, value_name = "DURATION", default_value = "15m", value_parser = cli::duration)]
     node_outage_timeout: Duration,
+
+    /// Check each Node's kubelet port, and withdraw the Pods of a Node that falls silent within 3 s
+    #[arg(long, global = true, value_name = "true|false", default_value = "false", num_args = 0..=1,
+          require_equals = true, default_missing_value = "true", action = ArgAction::Set,
+          value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    node_check: bool,
 
     /// Services in progress at once, for each controller, from 1 to 1000
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = up_to_1000())]
@@ -162,6 +171,7 @@ impl Program for Cli {
                     controllers: options.controllers(),
                     settings: options.settings(),
                     guard: options.guard(),
+                    checks_nodes: options.node_check,
                     allowed: AllowedRanges(options.external_cidr.clone()),
                     workers: WorkerOptions {
                         workers: options.workers(),

@@ -10,6 +10,7 @@ mod child;
 mod client;
 mod cluster;
 mod controller;
+pub mod databases;
 pub mod etcd;
 pub mod fixtures;
 mod helm;

@@ -10,9 +10,11 @@ mod hard_cases;
 mod leader_death;
 mod lost_requests;
 mod machinedeployment;
+mod node_death;
 mod planner;
 mod policies;
 mod population;
+mod primary;
 mod rates;
 mod safeguards;
 mod servicecidr;
@@ -52,6 +54,10 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Benchmark {
+    /// Requests lost as a Node is cut off, beside stock kube-controller-manager; and the cost of checking 5,000 Nodes
+    NodeDeath,
+    /// The time for writes to reach a new primary of Patroni and of Redis, beside HAProxy. It needs those installed
+    Primary,
     /// All of kube-controller-manager, beside the rest of it with Trimtab
     ControlPlane,
     /// Delay against the rate of change. It draws docs/images/delay.svg
@@ -107,6 +113,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     for benchmark in chosen {
         match benchmark {
+            Benchmark::NodeDeath if network::is_private() => node_death::run(args.runs),
+            Benchmark::NodeDeath => in_private_network("node-death", args)?,
+            Benchmark::Primary if network::is_private() => primary::run(args.runs),
+            Benchmark::Primary => in_private_network("primary", args)?,
             Benchmark::ControlPlane => control_plane::run(args)?,
             Benchmark::Rates => rates::run(args.runs)?,
             Benchmark::LostRequests if network::is_private() => lost_requests::run(args.runs)?,

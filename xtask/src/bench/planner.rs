@@ -80,7 +80,7 @@ fn load(population: &Population) -> anyhow::Result<Cluster> {
             zone,
             millicores: 4000,
             counted: true,
-            fault: None,
+            ..Node::default()
         }));
     }
     for first in population.firsts() {

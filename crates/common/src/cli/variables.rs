@@ -16,6 +16,7 @@ const FLAGS_OF_SOME_BINARY: &[&str] = &[
     "external-cidr",
     "max-endpoints-per-slice",
     "mirroring-max-endpoints-per-subset",
+    "node-check",
     "node-outage-guard",
     "node-outage-timeout",
     "resync-period",

@@ -23,16 +23,25 @@ struct Leader {
     upstream: Option<String>,
 }
 
+/// The Leases called `name` in `namespace`, or wherever the user may look.
+pub async fn find_leases(
+    api: &Api,
+    name: &str,
+    namespace: Option<&str>,
+) -> Result<Vec<Lease>, ApiError> {
+    let leases = Collection::of::<Lease>().named(name);
+    match api.list(&leases.within(namespace.unwrap_or(""))).await {
+        Err(error) if namespace.is_none() && error.code() == Some(403) => {
+            api.list(&leases.within(api.namespace())).await
+        }
+        outcome => outcome,
+    }
+}
+
 impl Leaders {
-    /// Reads the Leases called `name` in `namespace`, or wherever the user may look.
+    /// Reads them as [`find_leases`] does.
     pub async fn read(api: &Api, name: &str, namespace: Option<&str>) -> Result<Self, ApiError> {
-        let leases = Collection::of::<Lease>().named(name);
-        let found: Vec<Lease> = match api.list(&leases.within(namespace.unwrap_or(""))).await {
-            Err(error) if namespace.is_none() && error.code() == Some(403) => {
-                api.list(&leases.within(api.namespace())).await?
-            }
-            outcome => outcome?,
-        };
+        let found = find_leases(api, name, namespace).await?;
         let now = Timestamp::now();
         Ok(Self(
             found.iter().filter_map(|it| Leader::of(it, now)).collect(),

@@ -5,7 +5,7 @@ mod output;
 mod target;
 
 pub use self::{
-    leaders::Leaders,
+    leaders::{Leaders, find_leases},
     output::{Outcome, Outcomes, Output},
     target::{Namespaces, ObjectName},
 };

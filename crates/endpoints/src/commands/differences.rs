@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use md5::{Digest, Md5};
 use serde::Serialize;
 use trimtab_common::Text;
 
 use crate::{
-    model::{Address, Endpoint, Endpoints, Meta, Slice, Target},
+    model::{Address, Endpoint, Endpoints, Meta, Slice, Target, names},
     plan::{Edit, Plan},
 };
 
@@ -83,10 +84,14 @@ fn meta_facts(meta: &Meta, what: &str) -> Vec<String> {
         .labels
         .iter()
         .map(|(key, value)| format!("{name}: label {key}={value}"));
-    let annotations = meta
-        .annotations
-        .iter()
-        .map(|(key, value)| format!("{name}: annotation {key}={value}"));
+    let annotations = meta.annotations.iter().map(|(key, value)| match &**key {
+        // A spec is long, and its `send` may hold a password.
+        names::LAST_POLICY => {
+            let digest = Md5::digest(value.as_bytes());
+            format!("{name}: annotation {key}, the spec with the digest {digest:.8x}")
+        }
+        _ => format!("{name}: annotation {key}={value}"),
+    });
     let owners = meta
         .owners
         .iter()

@@ -13,7 +13,8 @@ use crate::{
     model::{Cluster, Service, collections::LEASES, lease::Lease, policy::Rules},
     plan::policy::{
         self, AllowedRanges, Decision, Now, Versions,
-        observed::{CheckKey, CheckResults, Observed},
+        checks::{CheckKey, CheckResults, Subject},
+        observed::Observed,
         published::Published,
         status::{Effect, missing_policy},
     },
@@ -45,7 +46,11 @@ impl Policies {
         // The status and the slices have only the addresses that the controller's own --external-cidr allows.
         let checked = known
             .values()
-            .flat_map(|it| it.checks.keys().map(|it| it.ip));
+            .flat_map(|it| it.checks.keys())
+            .filter_map(|key| match key.subject {
+                Subject::Host(ip) => Some(ip),
+                Subject::Pod(_) => None,
+            });
         let published = cluster
             .service(key)
             .map(|it| Published::of(cluster, it).hosts);
@@ -104,13 +109,21 @@ fn restore(cluster: &Cluster, service: &Service, rules: &Rules) -> Observed {
         .declared(key)
         .map_or(&[][..], |it| &it.status.backends);
     let mut observed = Observed::restore(rules, status, &published);
+    for backend in status {
+        for entry in &backend.pods {
+            let Some(pod) = cluster.pod(&key.sibling(&entry.name)) else {
+                continue;
+            };
+            let key = CheckKey::pod(&backend.name.as_str().into(), &pod.target);
+            let failure = entry.message.as_deref().unwrap_or_default();
+            let assumed = CheckResults::assumed(Some(entry.passes), failure);
+            observed.checks.entry(key).or_insert(assumed);
+        }
+    }
     // A deleted policy has no status, so its slices have to do.
     if let Some(backend) = published.backend {
         for host in published.hosts.values() {
-            let key = CheckKey {
-                backend: backend.clone(),
-                ip: host.ip,
-            };
+            let key = CheckKey::host(backend, host.ip);
             let assumed = CheckResults::assumed(Some(host.ready), "it fails its check");
             observed.checks.entry(key).or_insert(assumed);
         }

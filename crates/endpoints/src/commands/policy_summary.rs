@@ -9,7 +9,7 @@ use crate::{
     model::{
         Cluster,
         policy::{Policy, READY},
-        policy_resource::BackendStatus,
+        policy_status::BackendStatus,
     },
     plan::policy::{
         published::Published,
@@ -133,6 +133,18 @@ impl fmt::Display for PolicySummary {
                 backend.name, backend.ready
             );
             writeln!(f, "Backend:  {}", one_line(&line))?;
+            for pod in &backend.pods {
+                let state = match &pod.message {
+                    Some(failure) => failure,
+                    None if pod.rival => "passes its check, as a rival of the active Pod",
+                    None => "passes its check",
+                };
+                writeln!(
+                    f,
+                    "          {}",
+                    one_line(&format!("{}: {state}", pod.name))
+                )?;
+            }
             for host in &backend.hosts {
                 let Some(address) = &host.address else {
                     continue;

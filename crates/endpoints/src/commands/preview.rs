@@ -19,15 +19,16 @@ use crate::{
         Cluster, Family, PodSource, Service,
         collections::{POLICIES, SERVICES},
         policy::Rules,
-        policy_resource::EndpointPolicyStatus,
+        policy_status::EndpointPolicyStatus,
     },
     plan::{
         Controller,
         needs::NeededKinds,
         outage::GuardSettings,
         policy::{
-            self, AllowedRanges, Now, Versions, View,
-            observed::{CheckResults, LookupFailure, Observed},
+            self, AllowedRanges, LastResort, Now, Versions, View,
+            checks::CheckResults,
+            observed::{LookupFailure, Observed},
             published::Published,
             status::Readiness,
         },
@@ -163,6 +164,7 @@ async fn preview(
             now: Now::read(),
             is_trial: true,
             last_good: in_force.as_deref(),
+            last_resort: LastResort::None,
         };
         policy::evaluate(view, rules, &EndpointPolicyStatus::default(), allowed)
     };

@@ -1,6 +1,8 @@
 //! Reads the cluster once.
 
-use trimtab_common::{Api, ApiError, Collection, watch::Source};
+use std::collections::BTreeSet;
+
+use trimtab_common::{Api, ApiError, Collection, Text, command::find_leases, watch::Source};
 
 use super::policies::Policies;
 use crate::{
@@ -8,6 +10,7 @@ use crate::{
         Cluster, Endpoints, Node, Pod, Service, Slice,
         collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
         policy::Policy,
+        silent_nodes,
     },
     plan::{
         needs::NeededKinds,
@@ -15,7 +18,7 @@ use crate::{
     },
 };
 
-/// A cluster with the policies and the outage guard applied, as the controller would apply them.
+/// A cluster with the policies, the outage guard and the Node check applied, as the controller would apply them.
 pub struct Snapshot {
     pub cluster: Cluster,
     pub policies: Policies,
@@ -43,9 +46,23 @@ impl Snapshot {
                 Guard::default().next(&cluster, settings, jiff::Timestamp::now().as_second());
             cluster.set_guarded_nodes(guard.nodes());
         }
+        cluster.set_silent_nodes(read_silent_nodes(api).await?.into_iter().collect());
         let policies = Policies::route(api, &mut cluster).await?;
         Ok(Self { cluster, policies })
     }
+}
+
+/// The Nodes that a running Node check has withdrawn. None for a user who may not read its Lease.
+pub async fn read_silent_nodes(api: &Api) -> Result<BTreeSet<Text>, ApiError> {
+    let leases = match find_leases(api, silent_nodes::LEASE, None).await {
+        Err(error) if error.code() == Some(403) => Vec::new(),
+        outcome => outcome?,
+    };
+    let now = jiff::Timestamp::now();
+    Ok(leases
+        .iter()
+        .flat_map(|it| silent_nodes::listed(it, now))
+        .collect())
 }
 
 /// Reads the Nodes and each of `namespaces` once, consistently. The namespace "" stands for all.

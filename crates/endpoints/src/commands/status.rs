@@ -1,13 +1,13 @@
 //! `status`: who leads, which Services are adopted or differ, and what each policy has chosen.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 use trimtab_common::{
-    Api, Key, cli::SharedArgs, command::Leaders, table::table, text::one_line, watch::Event,
+    Api, Key, Text, cli::SharedArgs, command::Leaders, table::table, text::one_line, watch::Event,
 };
 
-use super::{adopted, adopted::Adopted, diff, in_use, policy_summary::PolicySummary};
+use super::{adopted, adopted::Adopted, diff, in_use, policy_summary::PolicySummary, snapshot};
 use crate::{
     NAME,
     model::{
@@ -17,13 +17,16 @@ use crate::{
     plan::{Controller, Settings, outage::GuardSettings},
 };
 
-const SERVICES_SHOWN: usize = 20;
+const NAMES_SHOWN: usize = 20;
 
 #[derive(Serialize)]
 pub struct Report {
     leaders: Leaders,
     /// None while a Trimtab leads, or nothing needs one.
     pub unkept: Option<Unkept>,
+    /// Those that the Node check has withdrawn.
+    #[serde(rename = "silentNodes")]
+    silent_nodes: BTreeSet<Text>,
     adopted: Vec<Adopted>,
     policies: Vec<PolicySummary>,
     differing: diff::Report,
@@ -72,6 +75,7 @@ pub async fn run(
     Ok(Report {
         leaders,
         unkept,
+        silent_nodes: snapshot::read_silent_nodes(api).await?,
         adopted: adopted::list(&cluster),
         policies,
         differing: diff::run(api, namespace, controllers, settings, guard).await?,
@@ -96,15 +100,15 @@ impl fmt::Display for Unkept {
     }
 }
 
-fn write_some<'a>(
+fn write_some(
     f: &mut fmt::Formatter<'_>,
-    services: impl IntoIterator<Item = &'a Key>,
+    names: impl IntoIterator<Item = impl fmt::Display>,
 ) -> fmt::Result {
-    let mut services = services.into_iter();
-    for key in services.by_ref().take(SERVICES_SHOWN) {
-        writeln!(f, "           {key}")?;
+    let mut names = names.into_iter();
+    for name in names.by_ref().take(NAMES_SHOWN) {
+        writeln!(f, "           {name}")?;
     }
-    match services.count() {
+    match names.count() {
         0 => Ok(()),
         more => writeln!(f, "           and {more} more, which -o json lists"),
     }
@@ -115,6 +119,13 @@ impl fmt::Display for Report {
         write!(f, "{}", self.leaders)?;
         if let Some(unkept) = &self.unkept {
             write!(f, "{unkept}")?;
+        }
+        if !self.silent_nodes.is_empty() {
+            writeln!(
+                f,
+                "Silent:    the Node check withdraws the Pods of these Nodes"
+            )?;
+            write_some(f, self.silent_nodes.iter().map(|it| one_line(it)))?;
         }
         writeln!(f, "Adopted:   {}", self.adopted.len())?;
         writeln!(f, "Policies:  {}", self.policies.len())?;

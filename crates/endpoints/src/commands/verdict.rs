@@ -9,7 +9,11 @@ use trimtab_common::{Text, table::table};
 use super::published::{Entry, Listed};
 use crate::{
     model::{Cluster, Pod, Requirement, Selector, Service, TargetPort, routing::Routing},
-    plan::{members::Member, membership, policy::pods::PodBackend},
+    plan::{
+        members::{Member, Members},
+        membership,
+        policy::pods::PodBackend,
+    },
 };
 
 const NEAR_MISSES_SHOWN: usize = 20;
@@ -109,9 +113,16 @@ pub fn by_the_selector(
     selector: &Selector,
     listed: &Listed,
 ) -> Vec<Verdict> {
+    let members = Members::selected(cluster, service, selector).pods;
+    let ready: HashSet<_> = members
+        .iter()
+        .filter(|it| it.ready)
+        .map(|it| &it.pod.key)
+        .collect();
     let mut verdicts = Vec::new();
     for pod in cluster.pods_in(&service.key.namespace) {
-        let mut verdict = by_the_rules(cluster, service, selector, pod);
+        let ready = ready.contains(&pod.key);
+        let mut verdict = by_the_rules(cluster, service, selector, Member { pod, ready });
         verdict.compare_with(&listed.for_pod(pod));
         if verdict.selected || verdict.published || is_near(selector, pod) {
             verdicts.push(verdict);
@@ -122,7 +133,13 @@ pub fn by_the_selector(
 }
 
 /// What the slices should say of a Pod.
-fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: &Pod) -> Verdict {
+fn by_the_rules(
+    cluster: &Cluster,
+    service: &Service,
+    selector: &Selector,
+    member: Member,
+) -> Verdict {
+    let pod = member.pod;
     let missed = missed_by(pod, selector);
     let name = pod.key.name.clone();
     let selected = missed.is_empty();
@@ -151,10 +168,7 @@ fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: 
     for &family in &service.families {
         match membership::endpoint(
             service,
-            Member {
-                pod,
-                ready: cluster.is_ready(pod),
-            },
+            member,
             pod.node.as_ref().and_then(cluster.nodes()),
             family,
         ) {
@@ -183,6 +197,16 @@ fn by_the_rules(cluster: &Cluster, service: &Service, selector: &Selector, pod: 
                 "not ready"
             }
         ));
+    }
+    if verdict.published && pod.ready && cluster.is_on_silent_node(pod) {
+        let anyway = if member.ready {
+            ", but the Service needs it"
+        } else {
+            ""
+        };
+        verdict
+            .reasons
+            .push(format!("its Node does not answer the Node check{anyway}"));
     }
     let unresolved: Vec<_> = service
         .ports

@@ -13,6 +13,7 @@ use crate::{
     model::{Distribution, Service},
     plan::{
         Controller, Tally,
+        node_check::Summary,
         policy::{
             Switch,
             status::{Readiness, Report},
@@ -51,6 +52,16 @@ pub static GUARD_HOLDS: LazyLock<IntGauge> = LazyLock::new(|| {
         "1 while the Node outage guard keeps the Pods of silent Nodes published.",
     )
 });
+static CHECKED_NODES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Ready Nodes under --node-check, by state: answering, withdrawn, or unjudged: never heard from, or silent but taken to be alive.";
+    gauge("trimtab_endpoints_checked_nodes", help, &["state"])
+});
+static NODE_CHECK_SUSPENDED: LazyLock<IntGauge> = LazyLock::new(|| {
+    plain_gauge(
+        "trimtab_endpoints_node_check_suspended",
+        "1 while so many Nodes are silent that the Node check withdraws nothing new.",
+    )
+});
 static POLICIES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let help = "EndpointPolicies, by state: serving from the first backend, failed_over to another, unready, or missing: deleted but still in force.";
     gauge("trimtab_endpoints_policies", help, &["state"])
@@ -62,7 +73,7 @@ static SWITCHES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 static CHECKS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter(
         "trimtab_endpoints_checks_total",
-        "Checks of outside addresses, by result.",
+        "Checks of Pods and outside addresses for EndpointPolicies, by result.",
         &["result"],
     )
 });
@@ -192,6 +203,7 @@ pub fn declare(controller: Controller) {
     set_upstream_running(controller, false);
     LazyLock::force(&GUARD_HOLDS);
     LazyLock::force(&UNKEPT);
+    count_nodes(Summary::default());
     SliceMetrics::of(controller);
     match controller {
         Controller::Slices => {
@@ -231,6 +243,17 @@ pub fn count_policies(reports: &[&Report], missing: usize) {
         let count = reports.iter().filter(|it| state_of(it) == state).count();
         POLICIES.with_label_values(&[state]).set(level(count));
     }
+}
+
+pub fn count_nodes(summary: Summary) {
+    for (state, count) in [
+        ("answering", summary.answering),
+        ("withdrawn", summary.withdrawn),
+        ("unjudged", summary.unjudged),
+    ] {
+        CHECKED_NODES.with_label_values(&[state]).set(level(count));
+    }
+    NODE_CHECK_SUSPENDED.set(summary.is_suspended.into());
 }
 
 pub fn count_switch(switch: &Switch) {

@@ -4,11 +4,13 @@ mod confirm;
 mod controller_state;
 mod in_use;
 mod metrics;
+mod node_check;
 mod policy;
 mod policy_record;
 mod reconciler;
 mod start;
 mod state;
+mod thread;
 mod unkept;
 mod write;
 

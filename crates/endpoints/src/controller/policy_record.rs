@@ -1,13 +1,15 @@
 //! What is kept for each Service that has a policy, between reconciles.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use trimtab_common::{Text, process::WatchHandle};
 
 use crate::{
     model::routing::Routing,
-    plan::policy::{CheckJob, observed::Observed, places::Claim, status::Report},
+    plan::policy::{checks::CheckJob, observed::Observed, places::Claim, status::Report},
 };
 
 pub type Task = AbortOnDropHandle<Option<()>>;
@@ -35,10 +37,17 @@ pub struct Observation {
     pub lookups: Vec<Task>,
     pub wanted_checks: Vec<CheckJob>,
     /// Those of them that have a place.
-    pub running_checks: Vec<(CheckJob, Task)>,
+    pub running_checks: Vec<(CheckJob, RunningCheck)>,
     pub is_trial: bool,
     /// When its policy was created, in Unix seconds.
     pub created: Option<i64>,
+}
+
+/// Dropping it ends the check.
+pub struct RunningCheck {
+    pub hurry: Arc<Notify>,
+    #[expect(dead_code, reason = "held, so that it goes on")]
+    pub task: Task,
 }
 
 impl PolicyRecord {
@@ -49,6 +58,16 @@ impl PolicyRecord {
 }
 
 impl Observation {
+    /// Has the checks that the last decision waits for run now.
+    pub fn hurry_awaited_checks(&self) {
+        let awaited = &self.observed.timers.awaited_checks;
+        for (job, running) in &self.running_checks {
+            if awaited.contains(&job.key) {
+                running.hurry.notify_one();
+            }
+        }
+    }
+
     pub fn claim(&self) -> Claim {
         Claim {
             is_trial: self.is_trial,

@@ -12,7 +12,7 @@ use trimtab_common::{
 
 use super::{
     in_use::InUseReconciler,
-    metrics,
+    metrics, node_check,
     policy::{Observers, Router, StatusReconciler},
     reconciler::ServiceReconciler,
     state::State,
@@ -35,6 +35,7 @@ pub struct Config {
     pub controllers: Vec<Controller>,
     pub settings: Settings,
     pub guard: Option<GuardSettings>,
+    pub checks_nodes: bool,
     pub allowed: AllowedRanges,
     pub workers: WorkerOptions,
     pub batch_period: Duration,
@@ -52,57 +53,8 @@ pub fn set_up(process: &Process, config: &Config) -> anyhow::Result<()> {
         config.dry_run,
     )));
     let needs = NeededKinds(controllers);
-    if needs.pods() {
-        process.watch(
-            Source::protobuf(PODS.clone(), Pod::decode).allow_stale_start(),
-            &state,
-            State::on_pod,
-        );
-    }
-    process.watch(
-        Source::protobuf(SERVICES.clone(), Service::decode),
-        &state,
-        State::on_service,
-    );
-    if needs.nodes() || config.guard.is_some() {
-        process.watch(
-            Source::protobuf(NODES.clone(), Node::decode),
-            &state,
-            State::on_node,
-        );
-    }
-    if needs.endpoints() {
-        let known = state.clone();
-        let decode = move |object: &[u8]| {
-            Endpoints::decode_beside(object, |key| known.lock().cluster.endpoints(key).cloned())
-        };
-        process.watch(
-            Source::protobuf(ENDPOINTS.clone(), decode),
-            &state,
-            State::on_endpoints,
-        );
-    }
-    if needs.slices() {
-        let known = state.clone();
-        let decode = move |object: &[u8]| {
-            Slice::decode_beside(object, |key| known.lock().cluster.slice(key).cloned())
-        };
-        process.watch(
-            Source::protobuf(SLICES.clone(), decode),
-            &state,
-            State::on_slice,
-        );
-        process.require(permissions::on(&SLICES, &["create", "update", "delete"]));
-    }
-    if controllers.contains(&Controller::Endpoints) {
-        process.require(permissions::on(&ENDPOINTS, &["create", "update", "delete"]));
-    }
-    if needs.pods() {
-        process.require(permissions::on(&PODS, &["get"]));
-        process.require(permissions::on(&SERVICES, &["get"]));
-    }
-    process.require(permissions::for_events(""));
-
+    watch_kinds(process, &state, config);
+    raise_file_limit();
     let observers =
         Observers::new(process, &state).context("cannot start the thread for lookups")?;
     if needs.policies() {
@@ -112,6 +64,11 @@ pub fn set_up(process: &Process, config: &Config) -> anyhow::Result<()> {
         process.spawn(unkept::report(process.api().clone(), state.clone()));
     } else if needs.policies() && config.is_elected {
         guard_uninstall(process, &state, config);
+    }
+    if config.checks_nodes {
+        let workers = Some(config.workers).filter(|_| !config.dry_run);
+        node_check::start(process, &state, config.guard, workers)
+            .context("cannot start the thread for the Node check")?;
     }
     process.let_standbys_stand_in();
 
@@ -144,6 +101,62 @@ pub fn set_up(process: &Process, config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Also requires the rights that go with each kind.
+fn watch_kinds(process: &Process, state: &Arc<Mutex<State>>, config: &Config) {
+    let controllers = &config.controllers;
+    let needs = NeededKinds(controllers);
+    if needs.pods() {
+        process.watch(
+            Source::protobuf(PODS.clone(), Pod::decode).allow_stale_start(),
+            state,
+            State::on_pod,
+        );
+    }
+    process.watch(
+        Source::protobuf(SERVICES.clone(), Service::decode),
+        state,
+        State::on_service,
+    );
+    if needs.nodes() || config.guard.is_some() || config.checks_nodes {
+        process.watch(
+            Source::protobuf(NODES.clone(), Node::decode),
+            state,
+            State::on_node,
+        );
+    }
+    if needs.endpoints() {
+        let known = state.clone();
+        let decode = move |object: &[u8]| {
+            Endpoints::decode_beside(object, |key| known.lock().cluster.endpoints(key).cloned())
+        };
+        process.watch(
+            Source::protobuf(ENDPOINTS.clone(), decode),
+            state,
+            State::on_endpoints,
+        );
+    }
+    if needs.slices() {
+        let known = state.clone();
+        let decode = move |object: &[u8]| {
+            Slice::decode_beside(object, |key| known.lock().cluster.slice(key).cloned())
+        };
+        process.watch(
+            Source::protobuf(SLICES.clone(), decode),
+            state,
+            State::on_slice,
+        );
+        process.require(permissions::on(&SLICES, &["create", "update", "delete"]));
+    }
+    if controllers.contains(&Controller::Endpoints) {
+        process.require(permissions::on(&ENDPOINTS, &["create", "update", "delete"]));
+    }
+    if needs.pods() {
+        process.require(permissions::on(&PODS, &["get"]));
+        process.require(permissions::on(&SERVICES, &["get"]));
+    }
+    process.require(permissions::for_events(""));
+}
+
 impl Config {
     /// The flags that the subcommands need to know of the leader.
     fn mode(&self) -> String {
@@ -157,6 +170,7 @@ impl Config {
                 .iter()
                 .map(|range| format!("--external-cidr={range}")),
         );
+        flags.extend(self.checks_nodes.then_some("--node-check".into()));
         flags.join(" ")
     }
 }
@@ -195,7 +209,10 @@ fn keep_policies(
         let reports: Vec<_> = records.filter_map(|(_, it)| it.report.as_ref()).collect();
         metrics::count_policies(&reports, missing.count());
     });
-    // Each check in flight holds a socket, and the usual soft limit is 1,024.
+}
+
+/// Each check in flight holds a socket, and the usual soft limit is 1,024.
+fn raise_file_limit() {
     let files = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(
         Resource::Nofile,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use tracing::{info, warn};
-use trimtab_common::{Delta, Key, Queue, Role, watch::Event};
+use trimtab_common::{Delta, Key, Queue, Role, Text, watch::Event};
 
 use super::{controller_state::ControllerState, metrics, policy_record::PolicyRecord};
 use crate::{
@@ -38,8 +38,8 @@ pub struct State {
     pub in_use_queue: Queue<Key>,
     /// As last seen. None while the reconcilers rest.
     pub role: Option<Role>,
+    pub is_listing_nodes: bool,
     guard: Guard,
-    is_listing_nodes: bool,
     guard_settings: Option<GuardSettings>,
     batch_period: Duration,
     /// Only a process that writes upstream's objects can conflict with upstream.
@@ -356,6 +356,11 @@ impl State {
         }
     }
 
+    pub fn enqueue_services_on(&self, node: &Text) {
+        let pods = self.cluster.pods_on(node);
+        pods.for_each(|pod| self.enqueue_services_of(pod));
+    }
+
     fn enqueue_services_of(&self, pod: &Pod) {
         for service in selecting(&self.cluster, pod) {
             self.enqueue(Controller::Slices, service);
@@ -436,9 +441,7 @@ impl State {
         }
         metrics::GUARD_HOLDS.set((next.phase == Phase::Holding).into());
         for node in self.cluster.set_guarded_nodes(next.nodes()) {
-            self.cluster
-                .pods_on(&node)
-                .for_each(|pod| self.enqueue_services_of(pod));
+            self.enqueue_services_on(&node);
         }
         self.guard = next;
     }

@@ -28,6 +28,8 @@ pub struct Cluster {
     capacity: Capacity,
     /// The Nodes whose Pods the outage guard keeps.
     guarded_nodes: HashSet<Text>,
+    /// The Nodes whose Pods the Node check withdraws.
+    silent_nodes: HashSet<Text>,
     pub(crate) policies: PolicyStore,
     /// How the cluster's release orders an Endpoints.
     pub order: Order,
@@ -70,6 +72,7 @@ impl Default for Cluster {
             selector_faults: HashMap::default(),
             capacity: Capacity::default(),
             guarded_nodes: HashSet::default(),
+            silent_nodes: HashSet::default(),
             policies: PolicyStore::default(),
             order: Order::default(),
         }
@@ -157,12 +160,12 @@ impl Cluster {
 
     /// Returns the Nodes for which that is a change.
     pub(crate) fn set_guarded_nodes(&mut self, nodes: HashSet<Text>) -> Vec<Text> {
-        let changed = nodes
-            .symmetric_difference(&self.guarded_nodes)
-            .cloned()
-            .collect();
-        self.guarded_nodes = nodes;
-        changed
+        replace_set(&mut self.guarded_nodes, nodes)
+    }
+
+    /// Returns the Nodes for which that is a change.
+    pub(crate) fn set_silent_nodes(&mut self, nodes: HashSet<Text>) -> Vec<Text> {
+        replace_set(&mut self.silent_nodes, nodes)
     }
 
     /// Takes in a Node event.
@@ -248,6 +251,10 @@ impl Cluster {
         })
     }
 
+    pub(crate) fn all_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.all()
+    }
+
     pub(crate) fn faulty_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.nodes.find(&HasFault)
     }
@@ -267,6 +274,17 @@ impl Cluster {
                 .node
                 .as_ref()
                 .is_some_and(|node| self.guarded_nodes.contains(node))
+    }
+
+    pub(crate) fn silent_nodes(&self) -> &HashSet<Text> {
+        &self.silent_nodes
+    }
+
+    /// Whether the Node check has found the Pod's Node silent. The outage guard overrules that.
+    pub(crate) fn is_on_silent_node(&self, pod: &Pod) -> bool {
+        pod.node.as_ref().is_some_and(|node| {
+            self.silent_nodes.contains(node) && !self.guarded_nodes.contains(node)
+        })
     }
 
     /// The Pod's condition, unless the outage guard overrules it.
@@ -404,6 +422,12 @@ impl Cluster {
             .chain(mirrored.map(|(key, _)| key));
         keys.collect::<HashSet<_>>().into_iter().collect()
     }
+}
+
+fn replace_set(old: &mut HashSet<Text>, new: HashSet<Text>) -> Vec<Text> {
+    let changed = new.symmetric_difference(old).cloned().collect();
+    *old = new;
+    changed
 }
 
 fn without_no_ops<T: PartialEq>(mut deltas: Vec<Delta<T>>) -> Vec<Delta<T>> {

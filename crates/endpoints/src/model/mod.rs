@@ -3,6 +3,7 @@
 //! Repeated values are interned, so a Pod, its endpoint and its address share their strings, and
 //! comparing two records compares pointers and allocates nothing.
 
+pub(crate) mod check;
 mod cluster;
 pub(crate) mod collections;
 mod endpoints;
@@ -23,11 +24,14 @@ mod pod;
 mod pod_index;
 pub(crate) mod policy;
 pub(crate) mod policy_resource;
+pub(crate) mod policy_status;
 mod policy_store;
+mod ranges;
 pub(crate) mod routing;
 mod selector;
 pub(crate) mod selector_fault;
 mod service;
+pub(crate) mod silent_nodes;
 mod slice;
 mod subset;
 

@@ -47,6 +47,8 @@ pub const BACKEND: &str = "trimtab.dev/backend";
 pub const ADOPTING: &str = "trimtab.dev/adopting";
 /// Annotation: the spec of the EndpointPolicy from which Trimtab made this slice or Endpoints.
 pub const LAST_POLICY: &str = "trimtab.dev/last-policy";
+/// Annotation or label: no policy chooses this Pod while another can serve.
+pub const DRAIN: &str = "trimtab.dev/drain";
 /// Annotation: Trimtab may replace an Endpoints of this Service that somebody else wrote.
 pub const TAKE_OVER: &str = "trimtab.dev/take-over";
 

@@ -1,8 +1,13 @@
 //! What matters of a Node.
 
+use std::net::SocketAddr;
+
 use trimtab_common::{Text, proto, proto::Malformed};
 
-use super::{NodeFault, interning::non_empty, names};
+use super::{NodeFault, interning::non_empty, names, parse_ip};
+
+/// For a Node whose status names no port.
+const KUBELET_PORT: u16 = 10250;
 
 /// A Node. Its heartbeats leave the record equal.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +22,8 @@ pub struct Node {
     pub counted: bool,
     /// What is wrong, if its condition `Ready` says that something is.
     pub fault: Option<NodeFault>,
+    /// Where its kubelet listens: at its first internal address, or else its first external one.
+    pub kubelet: Option<SocketAddr>,
 }
 
 impl Node {
@@ -41,7 +48,9 @@ impl Node {
                 _ => {}
             }
         }
-        for field in proto::fields(proto::message_at(message, 3)?) {
+        let status = proto::message_at(message, 3)?;
+        node.kubelet = kubelet_address(status)?;
+        for field in proto::fields(status) {
             let field = field?;
             match field.number {
                 2 if proto::string_at(field.bytes()?, 1)? == "cpu" => {
@@ -64,6 +73,30 @@ impl Node {
         }
         Ok(node)
     }
+}
+
+fn kubelet_address(status: &[u8]) -> Result<Option<SocketAddr>, Malformed> {
+    let mut internal = None;
+    let mut external = None;
+    let mut port = None;
+    for field in proto::fields(status) {
+        let field = field?;
+        match field.number {
+            5 => match field.pair()? {
+                ("InternalIP", ip) => internal = internal.or(parse_ip(ip).ok()),
+                ("ExternalIP", ip) => external = external.or(parse_ip(ip).ok()),
+                _ => {}
+            },
+            6 => {
+                let endpoint = proto::message_at(field.bytes()?, 1)?;
+                let number = proto::find(endpoint, 1)?.map_or(Ok(0), |it| it.int32())?;
+                port = u16::try_from(number).ok().filter(|it| *it != 0);
+            }
+            _ => {}
+        }
+    }
+    let port = port.unwrap_or(KUBELET_PORT);
+    Ok(internal.or(external).map(|ip| SocketAddr::new(ip, port)))
 }
 
 /// Thousandths of a quantity. The server has already rounded a Node's to those.

@@ -5,7 +5,7 @@ use trimtab_common::{Key, Text, proto, proto::Malformed};
 
 use super::{
     BadIp, Family, Labels, PodHealth, Shared, Target, health::HealthReader, interning::non_empty,
-    parse_ip,
+    names, parse_ip,
 };
 
 /// A Pod, with nothing that cannot change an endpoint: two equal records need no reconcile.
@@ -45,6 +45,8 @@ pub struct Pod {
     pub terminating: bool,
     /// The phase is `Succeeded` or `Failed`.
     pub finished: bool,
+    /// It has the annotation or the label `trimtab.dev/drain`, set to true.
+    pub drained: bool,
     /// What the kubelet has last reported.
     pub health: Shared<PodHealth>,
     /// Since when each container of `health` runs, in Unix seconds, or 0. It is kept apart so that Pods share that.
@@ -115,9 +117,14 @@ impl Pod {
                 8 => self.created = field.seconds()?.unwrap_or_default(),
                 9 => self.terminating = true,
                 11 => labels.push(field.pair()?),
+                // Other annotations may be large, and their values are not read.
+                12 if proto::string_at(field.bytes()?, 1)? == names::DRAIN => {
+                    self.drained |= is_drain(&field.pair()?);
+                }
                 _ => {}
             }
         }
+        self.drained |= labels.iter().any(is_drain);
         self.labels = labels.into_iter().collect();
         self.target = Target::pod(&self.key, uid);
         Ok(())
@@ -189,6 +196,10 @@ impl Pod {
             Err(why) => self.bad_ip = Some(Box::new((text.chars().take(64).collect(), why))),
         }
     }
+}
+
+fn is_drain(&(key, value): &(&str, &str)) -> bool {
+    key == names::DRAIN && value.trim().eq_ignore_ascii_case("true")
 }
 
 fn read_named_ports(container: &[u8], ports: &mut Vec<NamedPort>) -> Result<(), Malformed> {

@@ -4,21 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use trimtab_common::{
-    Key, Text, conditions,
-    hosts::Host,
-    names::is_object_name,
-    probe::{Probe, Schedule},
-    text::one_line,
-    watch::Source,
+    Key, Text, conditions, hosts::Host, names::is_object_name, text::one_line, watch::Source,
 };
 
 use super::{
     Selector,
+    check::{Check, CheckPort},
     collections::POLICIES,
-    policy_resource::{
-        BackendSpec, CheckSpec, EndpointPolicy, EndpointPolicySpec, EndpointPolicyStatus,
-        ExternalSpec, PodsSpec, Scheme,
-    },
+    policy_resource::{BackendSpec, EndpointPolicy, EndpointPolicySpec, ExternalSpec, PodsSpec},
+    policy_status::EndpointPolicyStatus,
+    ranges::{at_least, port, seconds},
 };
 
 /// The CRD has the same limit.
@@ -81,6 +76,7 @@ pub struct PodRules {
     pub max_active: Option<usize>,
     pub ready_containers: Vec<Text>,
     pub min_ready_time: Duration,
+    pub check: Option<Check>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,15 +85,6 @@ pub struct ExternalRules {
     /// By the name of the Service's port.
     pub ports: Vec<(Text, i32)>,
     pub check: Option<Check>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Check {
-    pub probe: Probe,
-    pub port: u16,
-    pub schedule: Schedule,
-    pub failure_threshold: usize,
-    pub success_threshold: usize,
 }
 
 impl Default for Validity {
@@ -223,6 +210,10 @@ impl Backend {
         }
     }
 
+    pub fn checks_pods(&self) -> bool {
+        matches!(&self.source, BackendSource::Pods(rules) if rules.check.is_some())
+    }
+
     fn from_spec(spec: &BackendSpec) -> anyhow::Result<Self> {
         let source = match (&spec.pods, &spec.external) {
             (Some(pods), None) => BackendSource::Pods(PodRules::from_spec(pods)?),
@@ -258,6 +249,7 @@ impl PodRules {
                 .map(|name| name.as_str().into())
                 .collect(),
             min_ready_time: seconds("minReadySeconds", spec.min_ready_seconds, 0)?,
+            check: Check::if_any(spec.check.as_ref())?,
         })
     }
 
@@ -286,55 +278,14 @@ impl ExternalRules {
             .ports
             .iter()
             .map(|it| Ok((it.name.as_str().into(), port(it.port)?.into())));
+        let check = Check::if_any(spec.check.as_ref())?;
+        if let Some(CheckPort::Name(name)) = check.as_ref().map(|it| &it.port) {
+            bail!("check: the port is called {name}, and an outside host has no named ports");
+        }
         Ok(Self {
             hosts,
             ports: ports.collect::<anyhow::Result<_>>()?,
-            check: spec
-                .check
-                .as_ref()
-                .map(Check::from_spec)
-                .transpose()
-                .context("check")?,
+            check,
         })
     }
-}
-
-impl Check {
-    fn from_spec(spec: &CheckSpec) -> anyhow::Result<Self> {
-        let (probe, number) = match (&spec.tcp_socket, &spec.http_get) {
-            (Some(tcp), None) => (Probe::Tcp, tcp.port),
-            (None, Some(get)) => {
-                let path = get.path.parse().ok().filter(|_| get.path.starts_with('/'));
-                let path =
-                    path.with_context(|| format!("{:?} is not the path of a URL", get.path))?;
-                let tls = get.scheme == Scheme::Https;
-                (Probe::Http { path, tls }, get.port)
-            }
-            _ => bail!("it needs either tcpSocket or httpGet"),
-        };
-        Ok(Self {
-            probe,
-            port: port(number)?,
-            schedule: Schedule {
-                period: seconds("periodSeconds", spec.period_seconds, 1)?,
-                deadline: seconds("timeoutSeconds", spec.timeout_seconds, 1)?,
-            },
-            failure_threshold: at_least("failureThreshold", spec.failure_threshold, 1)?,
-            success_threshold: at_least("successThreshold", spec.success_threshold, 1)?,
-        })
-    }
-}
-
-fn at_least(field: &str, value: i32, least: usize) -> anyhow::Result<usize> {
-    let allowed = usize::try_from(value).ok().filter(|value| *value >= least);
-    allowed.with_context(|| format!("{field} is {value}, but must be at least {least}"))
-}
-
-fn seconds(field: &str, value: i32, least: usize) -> anyhow::Result<Duration> {
-    Ok(Duration::from_secs(at_least(field, value, least)? as u64))
-}
-
-fn port(number: i32) -> anyhow::Result<u16> {
-    let allowed = u16::try_from(number).ok().filter(|number| *number != 0);
-    allowed.with_context(|| format!("{number} is not a port"))
 }

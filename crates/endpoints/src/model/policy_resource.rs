@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab_common::conditions::Condition;
+
+use super::policy_status::EndpointPolicyStatus;
 
 /// Where the Service of the same name sends its traffic. That Service has no selector.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +22,7 @@ use trimtab_common::conditions::Condition;
     validation = Rule::new("has(self.spec)").message("spec.backends is required"),
     validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')").message("a policy is named like its Service: at most 63 characters, and no dots"),
     printcolumn(name = "Active", type_ = "string", json_path = ".status.activeBackend"),
+    printcolumn(name = "Pod", type_ = "string", json_path = ".status.activePod"),
     printcolumn(name = "Endpoints", type_ = "integer", json_path = ".status.readyEndpoints"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
@@ -104,6 +107,10 @@ pub struct PodsSpec {
     #[serde(default)]
     #[schemars(range(min = 0, max = 86400))]
     pub min_ready_seconds: i32,
+
+    /// A Pod takes traffic only while it passes this too. If every Pod falls silent at once, those that take traffic stay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckSpec>,
 }
 
 /// A label selector that is not empty.
@@ -168,6 +175,7 @@ pub struct ExternalSpec {
 
     /// How each address is checked. With no check, every address is ready.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("(!has(self.tcpSocket) || type(self.tcpSocket.port) == int) && (!has(self.httpGet) || type(self.httpGet.port) == int) && (!has(self.grpc) || type(self.grpc.port) == int)").message("an outside host has no named ports: give a number"))]
     pub check: Option<CheckSpec>,
 }
 
@@ -187,15 +195,19 @@ pub struct ExternalPort {
 /// A check, as in a container's probe.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("has(self.tcpSocket) != has(self.httpGet)").message("a check has either tcpSocket or httpGet"))]
+#[x_kube(validation = Rule::new("[has(self.tcpSocket), has(self.httpGet), has(self.grpc)].exists_one(given, given)").message("a check has one of tcpSocket, httpGet and grpc"))]
 pub struct CheckSpec {
-    /// Passes if a connection opens.
+    /// Passes if a connection opens, and the reply has what is expected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tcp_socket: Option<TcpSocket>,
 
     /// Passes on a status from 200 to 399. It sends no credentials, follows no redirect and reads no body.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_get: Option<HttpGet>,
+
+    /// Passes if the gRPC health service says SERVING. As in a probe, it uses no TLS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grpc: Option<Grpc>,
 
     /// The time from one check to the next.
     #[serde(default = "number::<2>")]
@@ -220,18 +232,42 @@ pub struct CheckSpec {
 
 /// A TCP check.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("!has(self.send) || has(self.expect)").message("send needs expect, or any reply would pass"))]
 pub struct TcpSocket {
-    /// The port to connect to.
-    #[schemars(range(min = 1, max = 65535))]
-    pub port: i32,
+    /// The port to connect to: a number, or the name of a Pod's TCP port.
+    #[schemars(schema_with = "port_or_name")]
+    pub port: IntOrString,
+
+    /// Text to send. Whoever can read the policy or its Service's endpoints can read this, so keep secrets out.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub send: String,
+
+    /// Text that the first 16 KiB of the reply must contain. A lower-case word does not count within a host name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub expect: Option<String>,
+}
+
+/// A gRPC check.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grpc {
+    /// The port to connect to: a number, or the name of a Pod's TCP port.
+    #[schemars(schema_with = "port_or_name")]
+    pub port: IntOrString,
+
+    /// The service to ask about. Default: the server as a whole.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub service: String,
 }
 
 /// An HTTP check.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HttpGet {
-    /// The port to connect to.
-    #[schemars(range(min = 1, max = 65535))]
-    pub port: i32,
+    /// The port to connect to: a number, or the name of a Pod's TCP port.
+    #[schemars(schema_with = "port_or_name")]
+    pub port: IntOrString,
 
     /// The path, with any query. It begins with a slash.
     #[serde(default = "root_path")]
@@ -255,89 +291,18 @@ fn number<const N: i32>() -> i32 {
     N
 }
 
+fn port_or_name(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "minimum": 1,
+        "maximum": 65535,
+        "maxLength": 15,
+        "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+    })
+}
+
 fn root_path() -> String {
     "/".into()
-}
-
-/// What Trimtab has made of the policy.
-#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct EndpointPolicyStatus {
-    /// The generation that this status describes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
-
-    /// The backend whose endpoints are published.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub active_backend: Option<String>,
-
-    /// How many Pods or addresses are published as ready.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ready_endpoints: Option<i64>,
-
-    /// Each backend of the spec that is in force, in its order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub backends: Vec<BackendStatus>,
-
-    /// Ready is true while the Service gets traffic as the present spec says. Activated is true once the policy has been in force.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
-    pub conditions: Vec<Condition>,
-}
-
-impl EndpointPolicyStatus {
-    /// The renewals that count no longer.
-    pub fn expired_leases(&self) -> impl Iterator<Item = &String> {
-        self.backends
-            .iter()
-            .filter_map(|it| it.expired_lease.as_ref())
-    }
-}
-
-/// One backend, active or not.
-#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BackendStatus {
-    /// Its name.
-    pub name: String,
-
-    /// The Pods or addresses that take traffic while it is active.
-    pub ready: i64,
-
-    /// The Pods that are ready too, but do not hold the Lease or are beyond maxActive.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub standby: Option<i64>,
-
-    /// What is wrong with it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-
-    /// The holder and the renewal that Trimtab has seen run out, so that a restart does not take them for new.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expired_lease: Option<String>,
-
-    /// Each address of each host. A restart goes on from these.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub hosts: Vec<HostStatus>,
-}
-
-/// One address of a host, or why the host has none.
-#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct HostStatus {
-    /// The host, as the spec names it.
-    pub host: String,
-
-    /// An address that may be published.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub address: Option<String>,
-
-    /// Whether it passes its check. Absent until that is known.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ready: Option<bool>,
-
-    /// Why it is not ready, or has no address.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
 }
 
 /// The definition of EndpointPolicy.

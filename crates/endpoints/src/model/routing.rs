@@ -43,6 +43,12 @@ impl Routing {
         pods.count() + self.hosts.iter().filter(|it| it.ready).count()
     }
 
+    /// The Pod that takes the traffic, if it is the only one.
+    pub fn only_pod(&self) -> Option<&Pod> {
+        let first = self.pods.iter().find(|it| it.takes_traffic())?;
+        Some(&*first.pod).filter(|_| self.count_ready() == 1)
+    }
+
     pub fn has_ready_in(&self, family: Family) -> bool {
         let mut pods = self.pods.iter().filter(|it| it.takes_traffic());
         let mut hosts = self.hosts.iter().filter(|it| it.ready);

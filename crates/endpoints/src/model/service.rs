@@ -7,7 +7,7 @@ use trimtab_common::{
     proto::{self, Malformed},
 };
 
-use super::{Family, Labels, Meta, Owner, Selector, SelectorError, names};
+use super::{Family, Labels, Meta, Owner, Pod, Selector, SelectorError, names};
 
 /// A Service, with nothing that cannot change its endpoints.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,6 +116,20 @@ impl Distribution {
             Self::PreferClose => "PreferClose",
             Self::PreferSameZone => "PreferSameZone",
             Self::PreferSameNode => "PreferSameNode",
+        }
+    }
+}
+
+impl ServicePort {
+    /// Where it leads on `pod`; nowhere if the Pod has no port of that name and protocol.
+    pub(crate) fn number_on(&self, pod: &Pod) -> Option<i32> {
+        match &self.target {
+            TargetPort::Number(number) => Some(*number),
+            TargetPort::Name(name) => {
+                let mut ports = pod.ports.iter();
+                let own = ports.find(|it| it.name == *name && it.protocol == self.protocol)?;
+                Some(own.number)
+            }
         }
     }
 }

@@ -1,7 +1,10 @@
 //! What a Service is to publish, whether a selector or a policy has chosen it.
 
+use foldhash::HashSet;
+use trimtab_common::Text;
+
 use crate::model::{
-    Cluster, Labels, Pod, Selector, Service, names,
+    Cluster, Family, Labels, Pod, Selector, Service, names,
     routing::{RoutedHost, Routing},
 };
 
@@ -30,15 +33,15 @@ pub enum Origin<'a> {
 impl<'a> Members<'a> {
     pub fn selected(cluster: &'a Cluster, service: &Service, selector: &Selector) -> Self {
         let pods = cluster.select(&service.key.namespace, selector).into_iter();
-        Self {
-            pods: pods
-                .map(|pod| Member {
-                    pod,
-                    ready: cluster.is_ready(pod),
-                })
-                .collect(),
-            hosts: &[],
+        let member = |pod| Member {
+            pod,
+            ready: cluster.is_ready(pod),
+        };
+        let mut pods: Vec<_> = pods.map(member).collect();
+        if !cluster.silent_nodes().is_empty() {
+            withdraw_from_silent_nodes(cluster, service, &mut pods);
         }
+        Self { pods, hosts: &[] }
     }
 
     pub fn routed(routing: &'a Routing) -> Self {
@@ -54,6 +57,47 @@ impl<'a> Members<'a> {
             hosts: &routing.hosts,
         }
     }
+}
+
+/// Withdraws each Pod of a silent Node, unless that would leave a port without a ready endpoint in some IP family.
+fn withdraw_from_silent_nodes(cluster: &Cluster, service: &Service, members: &mut [Member]) {
+    // The first has asked for its unready Pods. The second sends only a Node's own clients to that Node's Pods.
+    if service.publish_not_ready || service.is_internally_local {
+        return;
+    }
+    let is_suspect = |it: &Member| it.ready && cluster.is_on_silent_node(it.pod);
+    if !members.iter().any(is_suspect) {
+        return;
+    }
+    let node_named = cluster.nodes();
+    let takes_traffic = |it: &&Member| {
+        let has_node = it.pod.node.as_ref().and_then(&node_named).is_some();
+        it.ready && has_node && !it.pod.terminating && !it.pod.finished
+    };
+    let others = members
+        .iter()
+        .filter(|it| !is_suspect(it))
+        .filter(takes_traffic);
+    let covered: HashSet<_> = others.flat_map(|it| routes(service, it.pod)).collect();
+    for member in members.iter_mut().filter(|it| is_suspect(it)) {
+        member.ready = !routes(service, member.pod).all(|it| covered.contains(&it));
+    }
+}
+
+/// Each IP family in which a Pod has an address, alone and with each port of the Service that leads to the Pod.
+fn routes<'a>(
+    service: &'a Service,
+    pod: &'a Pod,
+) -> impl Iterator<Item = (Family, Option<&'a Text>)> {
+    let families = service.families.iter().filter(|&&it| pod.ip(it).is_some());
+    families.flat_map(move |&family| {
+        let ports = service
+            .ports
+            .iter()
+            .filter(|port| port.number_on(pod).is_some());
+        let names = ports.map(|port| Some(&port.name));
+        names.chain([None]).map(move |name| (family, name))
+    })
 }
 
 impl Origin<'_> {

@@ -7,7 +7,7 @@ use trimtab_common::Text;
 use super::{changes::Plan, members::Member, reason::Reason};
 use crate::model::{
     Address, BadIp, Conditions, Endpoint, Family, NamedPort, Node, Pod, Port, Ports, Service,
-    ServicePort, Shared, TargetPort, routing::RoutedHost,
+    ServicePort, Shared, routing::RoutedHost,
 };
 
 /// Why a selected Pod is left out.
@@ -110,15 +110,7 @@ pub(super) fn host_endpoint(host: &RoutedHost) -> Endpoint {
 
 /// Where `port` leads on `pod`; nowhere if the Pod has no port of that name and protocol.
 pub fn resolve(port: &ServicePort, pod: &Pod) -> Option<Port> {
-    let number = match &port.target {
-        TargetPort::Number(number) => *number,
-        TargetPort::Name(name) => {
-            pod.ports
-                .iter()
-                .find(|own| own.name == *name && own.protocol == port.protocol)?
-                .number
-        }
-    };
+    let number = port.number_on(pod)?;
     Some(Port {
         name: port.name.clone(),
         number: Some(number),

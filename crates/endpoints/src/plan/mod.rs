@@ -8,6 +8,7 @@ pub(crate) mod members;
 pub(crate) mod membership;
 mod mirror;
 pub(crate) mod needs;
+pub(crate) mod node_check;
 pub(crate) mod outage;
 mod packing;
 mod planner;

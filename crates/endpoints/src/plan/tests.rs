@@ -57,7 +57,7 @@ fn node(number: usize, cores: u64) -> Node {
         zone: Some(format!("zone-{number}").into()),
         millicores: cores * 1000,
         counted: true,
-        fault: None,
+        ..Node::default()
     }
 }
 

@@ -78,6 +78,7 @@ fn expected_pod(json: &Value) -> model::Pod {
         ready: condition(json, "Ready")["status"] == "True",
         ready_changed: seconds(&condition(json, "Ready")["lastTransitionTime"]),
         terminating: !meta["deletionTimestamp"].is_null(),
+        drained: meta["annotations"]["trimtab.dev/drain"] == "true",
         finished: ["Failed", "Succeeded"].contains(&text(&status["phase"])),
         health: Shared::new(expected_health(json)),
         running_since: items(&status["containerStatuses"])
@@ -176,6 +177,15 @@ fn expected_node(json: &Value) -> model::Node {
             ))),
             _ => None,
         },
+        kubelet: items(&json["status"]["addresses"])
+            .find(|it| it["type"] == "InternalIP")
+            .map(|it| {
+                (
+                    text(&it["address"]).parse::<std::net::IpAddr>().unwrap(),
+                    10250,
+                )
+                    .into()
+            }),
     }
 }
 

@@ -8,7 +8,7 @@ use trimtab_lab::{
 use super::{policies::follow_lease, traffic::Site, *};
 
 /// Longer than any deadline of a test, so that only standing in can publish a change.
-const LONG_LEASE: [&str; 2] = [
+pub const LONG_LEASE: [&str; 2] = [
     "--leader-elect-lease-duration=10m",
     "--leader-elect-renew-deadline=9m",
 ];

@@ -4,10 +4,12 @@ use std::{
     collections::BTreeMap,
     io::{self, Read, Write},
     net::{SocketAddr, TcpStream},
-    sync::mpsc,
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use crate::wait_until;
 
@@ -36,21 +38,47 @@ impl Requests {
     /// Waits for a first answer from `address`, and then counts.
     #[track_caller]
     pub fn start(address: SocketAddr) -> Self {
+        Self::send(address, move |tally| {
+            let sent = Instant::now();
+            let outcome = ask(address, PATIENCE);
+            tally.lock().add(sent, outcome);
+            None
+        })
+    }
+
+    /// The same where a backend may fall silent. No request waits for another, and one that takes a second is lost.
+    #[track_caller]
+    pub fn start_overlapping(address: SocketAddr) -> Self {
+        Self::send(address, move |tally| {
+            let tally = tally.clone();
+            Some(thread::spawn(move || {
+                let sent = Instant::now();
+                let outcome = ask(address, Duration::from_secs(1));
+                tally.lock().add(sent, outcome);
+            }))
+        })
+    }
+
+    /// `request` returns its thread, if it has one.
+    #[track_caller]
+    fn send(
+        address: SocketAddr,
+        request: impl Fn(&Arc<Mutex<Tally>>) -> Option<JoinHandle<()>> + Send + 'static,
+    ) -> Self {
         wait_until(&format!("{address} to answer"), || {
             ask(address, Duration::from_secs(1)).is_ok()
         });
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
-            let mut tally = Tally::default();
+            let tally = Arc::default();
+            let mut open = Vec::new();
             while stopped.recv_timeout(PAUSE) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let sent = Instant::now();
-                tally.sent += 1;
-                match ask(address, PATIENCE) {
-                    Ok(answer) => *tally.answers.entry(answer).or_default() += 1,
-                    Err(error) => tally.lost.push((sent, error.to_string())),
-                }
+                open.retain(|it: &JoinHandle<()>| !it.is_finished());
+                open.extend(request(&tally));
             }
-            tally
+            open.into_iter()
+                .for_each(|it| it.join().expect("a request"));
+            std::mem::take(&mut *tally.lock())
         });
         Self { stop, thread }
     }
@@ -78,6 +106,14 @@ impl Requests {
 }
 
 impl Tally {
+    fn add(&mut self, sent: Instant, outcome: io::Result<String>) {
+        self.sent += 1;
+        match outcome {
+            Ok(answer) => *self.answers.entry(answer).or_default() += 1,
+            Err(error) => self.lost.push((sent, error.to_string())),
+        }
+    }
+
     #[track_caller]
     fn assert_none_lost(&self) {
         let Self { sent, lost, .. } = self;

@@ -1,10 +1,13 @@
-//! The tasks that tell a policy of its Leases, names and hosts. A standby runs them too, so that it can stand in.
+//! The tasks that tell a policy of its Leases, names and checks. A standby runs them too, so that it can stand in.
 
-use std::{future::pending, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 use trimtab_common::{
     Key, Process, Text,
     hosts::Host,
@@ -17,13 +20,13 @@ use super::resolver::Resolver;
 use crate::{
     controller::{
         metrics,
-        policy_record::{Observation, Task},
+        policy_record::{Observation, RunningCheck, Task},
         state::State,
     },
     model::{Family, collections::LEASES, lease::Lease, policy::Rules},
     plan::{
         Controller,
-        policy::{CheckJob, observed::Observed, places},
+        policy::{checks::CheckJob, observed::Observed, places},
     },
 };
 
@@ -191,19 +194,25 @@ impl Observers {
         })
     }
 
-    fn check(&self, recipient: Recipient, job: CheckJob) -> Task {
-        let CheckJob { key, host, check } = job;
-        self.process.spawn_while_held(async move {
-            let record = |outcome: Result<(), String>| {
-                metrics::count_check(outcome.is_ok());
-                recipient.observe(|observed| {
-                    let results = observed.checks.entry(key.clone()).or_default();
-                    results.observe(outcome, &check)
-                });
+    fn check(&self, recipient: Recipient, job: CheckJob) -> RunningCheck {
+        let hurry = Arc::new(Notify::new());
+        let hurried = hurry.clone();
+        let task = self.process.spawn_while_held(async move {
+            let schedule = job.check.schedule;
+            let began = Mutex::new(Instant::now());
+            let once = || {
+                *began.lock() = Instant::now();
+                job.check
+                    .probe
+                    .run(&job.host, job.address, schedule.deadline)
             };
-            let address = SocketAddr::new(key.ip, check.port);
-            let once = || check.probe.run(&host, address, check.schedule.deadline);
-            check.schedule.repeat(once, pending::<()>, record).await;
-        })
+            let record = |outcome: Result<(), _>| {
+                metrics::count_check(outcome.is_ok());
+                let began = *began.lock();
+                recipient.observe(|it| it.see_check(&job, outcome, began, Instant::now()));
+            };
+            schedule.repeat(once, || hurried.notified(), record).await;
+        });
+        RunningCheck { hurry, task }
     }
 }

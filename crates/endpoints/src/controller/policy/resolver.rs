@@ -3,7 +3,7 @@
 //! All lookups share one thread of their own. Thousands of silent names keep it busy with retries, and on the
 //! controller's thread they would starve the watches.
 
-use std::{future::pending, io, net::IpAddr, sync::Arc, thread, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use hickory_resolver::{
     TokioResolver,
@@ -15,7 +15,7 @@ use tokio::{runtime, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use trimtab_common::text::one_line;
 
-use crate::{model::Family, plan::policy::observed::LookupFailure};
+use crate::{controller::thread, model::Family, plan::policy::observed::LookupFailure};
 
 /// How long `/etc/resolv.conf` and `/etc/hosts` are taken to be unchanged.
 const CONFIGURATION_LASTS: Duration = Duration::from_secs(1);
@@ -28,18 +28,11 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    /// The thread lasts as long as the process.
     pub fn start() -> io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let resolver = Self {
-            thread: runtime.handle().clone(),
+        Ok(Self {
+            thread: thread::start("lookups")?,
             configured: Arc::default(),
-        };
-        let thread = thread::Builder::new().name("lookups".into());
-        thread.spawn(move || runtime.block_on(pending::<()>()))?;
-        Ok(resolver)
+        })
     }
 
     /// The addresses are in ascending order.

@@ -12,8 +12,8 @@ use crate::{
     model::{
         Cluster, Manager, Service,
         collections::{POLICIES, SERVICES},
-        policy::{Policy, Rules},
-        policy_resource::EndpointPolicyStatus,
+        policy::{Backend, Policy, Rules},
+        policy_status::EndpointPolicyStatus,
     },
     plan::{
         Controller,
@@ -66,6 +66,7 @@ impl Router {
                 wants_other_checks |= own.wanted_checks != followup.checks;
                 own.wanted_checks = followup.checks;
                 own.observed.timers = followup.timers;
+                own.hurry_awaited_checks();
             }
         }
         let routed = Routed {
@@ -153,7 +154,13 @@ fn defer_to_rival(
         && (record.has_new_slices || was_overruled)
     {
         let published = Published::of(cluster, service);
-        if ours.spec.as_ref() != Some(&rules.text) || published.has_other_hosts_than(ours) {
+        let checks_pods = rules
+            .backend(&ours.backend)
+            .is_some_and(Backend::checks_pods);
+        if ours.spec.as_ref() != Some(&rules.text)
+            || published.has_other_hosts_than(ours)
+            || (checks_pods && published.has_other_pods_than(ours))
+        {
             own.observed.defer_to(rules, &published);
         }
     }

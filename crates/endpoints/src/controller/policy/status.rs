@@ -16,6 +16,7 @@ use crate::{
         collections::{POLICIES, SERVICES},
         names,
         policy::{Policy, READY},
+        policy_status::BackendStatus,
     },
     plan::{policy::status::Report, reason::Reason},
 };
@@ -95,6 +96,7 @@ impl StatusReconciler {
         let patch = json!({ "status": {
             "observedGeneration": status.observed_generation,
             "activeBackend": status.active_backend,
+            "activePod": status.active_pod,
             "readyEndpoints": status.ready_endpoints,
             "backends": status.backends,
             "conditions": status.conditions,
@@ -102,6 +104,7 @@ impl StatusReconciler {
         let write = Write::patch(&POLICIES, key, &policy.revision, patch, report.message());
         writer.write(write.subresource("status").routine()).await?;
         warn_of_news(&policy, &report, writer);
+        warn_of_rivals(&policy, &report, writer);
         Ok(())
     }
 
@@ -141,5 +144,23 @@ fn warn_of_news(old: &Policy, report: &Report, writer: &Writer) {
                 message,
             ));
         }
+    }
+}
+
+fn warn_of_rivals(old: &Policy, report: &Report, writer: &Writer) {
+    fn rivals(backends: &[BackendStatus]) -> Vec<&str> {
+        let pods = backends.iter().flat_map(|it| &it.pods);
+        pods.filter(|it| it.rival).map(|it| &*it.name).collect()
+    }
+    let known = rivals(&old.status.backends);
+    let mut new = rivals(&report.backends);
+    new.retain(|it| !known.contains(it));
+    if let (Some(active), false) = (&report.active_pod, new.is_empty()) {
+        let subject = events::reference(&POLICIES, &old.key, &old.uid);
+        let message = format!(
+            "Pod {} passes the check too, and the traffic stays with {active}",
+            new.join(", ")
+        );
+        writer.record(Event::warning(subject, Reason::RivalPod.as_str(), message));
     }
 }

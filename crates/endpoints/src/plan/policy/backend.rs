@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     policy::{Backend, BackendSource},
-    policy_resource::BackendStatus,
+    policy_status::BackendStatus,
     routing::Routing,
 };
 
@@ -40,6 +40,10 @@ impl<'a> Evaluated<'a> {
             Self::Pods(it) => !it.is_assumed,
             Self::External(it) => it.is_confirmed,
         }
+    }
+
+    pub fn avoids_any(&self) -> bool {
+        matches!(self, Self::Pods(it) if it.avoids_any())
     }
 
     pub fn count_ready(&self) -> usize {
@@ -94,6 +98,7 @@ impl<'a> Evaluated<'a> {
                 standby: backend.limit().map(|_| count(it.count_standby())),
                 message: it.problem.clone(),
                 expired_lease: it.expired_lease.clone(),
+                pods: it.checked.pods.clone(),
                 ..status
             },
             Self::External(it) => BackendStatus {

@@ -6,19 +6,20 @@ use tokio::time::Instant;
 use trimtab_common::{Key, Text};
 
 use super::{
+    checks::CheckJob,
     evaluation::{Evaluation, Switch, evaluate},
-    external::{AllowedRanges, CheckJob},
+    external::AllowedRanges,
     observed::{Observed, Timers},
     pods::PodBackend,
     published::Published,
     status::{Effect, Readiness, Report},
     versions::Versions,
-    view::{Now, View, earliest},
+    view::{LastResort, Now, View, earliest},
 };
 use crate::model::{
     Cluster, Pod, Service,
     policy::{Policy, Rules, Validity},
-    policy_resource::EndpointPolicyStatus,
+    policy_status::EndpointPolicyStatus,
     routing::Routing,
 };
 
@@ -74,6 +75,7 @@ pub fn decide<'a, 'b>(
             now,
             is_trial,
             last_good: versions.in_force.as_deref(),
+            last_resort: LastResort::None,
         };
         let status = declared.map_or(&no_status, |it| &it.status);
         let mut evaluation = evaluate(view, rules, status, allowed);
@@ -180,6 +182,7 @@ impl<'a> Decision<'a> {
             report: Report {
                 generation: declared.and_then(|it| it.generation),
                 active_backend: None,
+                active_pod: None,
                 ready_endpoints: None,
                 backends: Vec::new(),
                 readiness,

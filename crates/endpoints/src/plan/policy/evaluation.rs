@@ -7,19 +7,20 @@ use trimtab_common::Text;
 
 use super::{
     backend::Evaluated,
+    checks::CheckJob,
     choice::{self, Choice, Standing},
     conflicts,
-    external::{AllowedRanges, CheckJob},
+    external::AllowedRanges,
     observed::Timers,
     pods::PodBackend,
     published::Published,
     status::Readiness,
-    view::{View, earliest},
+    view::{LastResort, View, earliest},
 };
 use crate::model::{
     Pod,
     policy::{Backend, BackendSource, Rules},
-    policy_resource::{BackendStatus, EndpointPolicyStatus},
+    policy_status::{BackendStatus, EndpointPolicyStatus},
     routing::Routing,
 };
 
@@ -59,12 +60,7 @@ pub fn evaluate<'a>(
     status: &EndpointPolicyStatus,
     allowed: &AllowedRanges,
 ) -> Evaluation<'a> {
-    let mut timers = Timers::default();
-    let entries: Vec<_> = rules
-        .backends
-        .iter()
-        .map(|backend| Entry::of(view, backend, status, allowed, &mut timers))
-        .collect();
+    let (entries, mut timers) = evaluate_backends(view, rules, status, allowed);
     let standings: Vec<_> = entries
         .iter()
         .map(|it| it.standing(view, &mut timers))
@@ -119,7 +115,8 @@ pub fn evaluate<'a>(
     for entry in entries {
         evaluation.backends.push(entry.status);
         match entry.found {
-            Evaluated::Pods(pods) => {
+            Evaluated::Pods(mut pods) => {
+                evaluation.checks.append(&mut pods.checked.jobs);
                 evaluation.changes_at = earliest(evaluation.changes_at, pods.changes_at);
                 evaluation.pods.push((entry.rules.name.clone(), pods));
             }
@@ -127,6 +124,33 @@ pub fn evaluate<'a>(
         }
     }
     evaluation
+}
+
+/// Drained Pods count only if nothing is ready without them, and after those the Pods of silent Nodes.
+fn evaluate_backends<'a, 'b>(
+    view: View<'a, '_>,
+    rules: &'b Rules,
+    status: &EndpointPolicyStatus,
+    allowed: &AllowedRanges,
+) -> (Vec<Entry<'a, 'b>>, Timers) {
+    let attempt = |last_resort| {
+        let view = View {
+            last_resort,
+            ..view
+        };
+        let mut timers = Timers::default();
+        let entry = |backend| Entry::of(view, backend, status, allowed, &mut timers);
+        let entries: Vec<_> = rules.backends.iter().map(entry).collect();
+        (entries, timers)
+    };
+    let mut outcome = attempt(view.last_resort);
+    for last_resort in [LastResort::DrainedPods, LastResort::SilentNodes] {
+        let found = || outcome.0.iter().map(|it| &it.found);
+        if found().all(|it| it.count_ready() == 0) && found().any(Evaluated::avoids_any) {
+            outcome = attempt(last_resort);
+        }
+    }
+    outcome
 }
 
 impl<'a, 'b> Entry<'a, 'b> {
@@ -139,11 +163,22 @@ impl<'a, 'b> Entry<'a, 'b> {
     ) -> Self {
         let found = Evaluated::of(view, rules, allowed, timers);
         let mut status = found.status(rules);
+        let old = old.backends.iter().find(|it| it.name == status.name);
+        // After a restart, what was last found of the Pods is truer than that nothing is known of them.
+        if let (Evaluated::Pods(pods), Some(old)) = (&found, old)
+            && !view.is_trial
+            && old
+                .pods
+                .iter()
+                .any(|it| pods.checked.is_unsettled(&it.name))
+        {
+            status.clone_from(old);
+        }
         // After a restart the status is written before a Lease has been read, and must not lose what that reading needs.
         if let BackendSource::Pods(pods) = &rules.source
             && let Some(lease) = &pods.lease
             && !view.observed.leases.contains_key(lease)
-            && let Some(old) = old.backends.iter().find(|it| it.name == status.name)
+            && let Some(old) = old
         {
             status.expired_lease.clone_from(&old.expired_lease);
         }

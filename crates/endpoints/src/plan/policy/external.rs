@@ -1,6 +1,6 @@
 //! A backend outside the cluster: which addresses may be published and checked, and which are ready.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use trimtab_common::{
@@ -8,11 +8,14 @@ use trimtab_common::{
     hosts::{Host, publishable},
 };
 
-use super::{observed::CheckKey, places::MOST_CHECKED, published::Published, view::View};
+use super::{
+    checks::{CheckJob, CheckKey},
+    places,
+    published::Published,
+    view::View,
+};
 use crate::model::{
-    Family, Port, Ports, Service, TargetPort,
-    policy::{Check, ExternalRules},
-    policy_resource::HostStatus,
+    Family, Port, Ports, Service, TargetPort, policy::ExternalRules, policy_status::HostStatus,
     routing::RoutedHost,
 };
 
@@ -22,14 +25,6 @@ const MOST_ADDRESSES: usize = 8;
 /// The values of `--external-cidr`. Without them, whoever can write a policy could aim traffic and checks anywhere.
 #[derive(Clone, Debug, Default)]
 pub struct AllowedRanges(pub Vec<IpNet>);
-
-/// An address to check.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CheckJob {
-    pub key: CheckKey,
-    pub host: Host,
-    pub check: Check,
-}
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent findings")]
@@ -115,10 +110,7 @@ pub(super) fn evaluate(
     };
     for host in &rules.hosts {
         for ip in backend.addresses_of(view, host, allowed) {
-            let key = CheckKey {
-                backend: name.clone(),
-                ip,
-            };
+            let key = CheckKey::host(name, ip);
             let is_unchecked = view.observed.unchecked.contains(&key);
             let verdict = match (&rules.check, view.observed.checks.get(&key)) {
                 (None, _) => Some(Ok(())),
@@ -126,13 +118,15 @@ pub(super) fn evaluate(
                 (Some(_), _) => None,
             };
             if is_unchecked {
-                backend.problem.get_or_insert_with(|| format!("{ip} is not checked: older policies take all of the controller's {MOST_CHECKED} checks"));
+                backend.problem.get_or_insert_with(|| places::none_for(ip));
             }
             backend.report.push(HostStatus {
                 host: host.to_string(),
                 address: Some(ip.to_string()),
                 ready: verdict.as_ref().map(Result::is_ok),
-                message: verdict.clone().and_then(Result::err),
+                message: verdict
+                    .as_ref()
+                    .and_then(|it| Some(it.as_ref().err()?.to_string())),
             });
             // Two names may share an address.
             if backend.hosts.iter().any(|known| known.ip == ip) {
@@ -146,10 +140,13 @@ pub(super) fn evaluate(
                 ports: ports.clone(),
                 ready,
             });
-            if let Some(check) = &rules.check {
+            if let Some(check) = &rules.check
+                && let Ok(port) = check.port.on(None)
+            {
                 backend.checks.push(CheckJob {
                     key,
                     host: host.clone(),
+                    address: SocketAddr::new(ip, port),
                     check: check.clone(),
                 });
             }

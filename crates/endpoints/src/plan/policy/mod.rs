@@ -4,6 +4,8 @@
 //! and Endpoints are planned as for any selector.
 
 mod backend;
+mod candidate;
+pub mod checks;
 mod choice;
 mod conflicts;
 mod decision;
@@ -13,6 +15,7 @@ mod holder;
 mod leader;
 pub mod observed;
 pub mod places;
+mod pod_checks;
 pub mod pods;
 pub mod published;
 pub mod status;
@@ -24,7 +27,7 @@ mod view;
 pub use self::{
     decision::{Decision, decide, obstacle_in},
     evaluation::{Switch, evaluate},
-    external::{AllowedRanges, CheckJob},
+    external::AllowedRanges,
     versions::Versions,
-    view::{Now, View},
+    view::{LastResort, Now, View},
 };

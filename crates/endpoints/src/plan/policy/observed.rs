@@ -4,14 +4,17 @@ use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
-use trimtab_common::{Text, hosts::Host};
+use trimtab_common::{Text, hosts::Host, probe::Failure};
 
-use super::published::Published;
+use super::{
+    checks::{CheckJob, CheckKey, CheckResults, Subject},
+    published::Published,
+};
 use crate::model::{
     Family, Shared, Target,
     lease::Lease,
-    policy::{BackendSource, Check, ExternalRules, Rules},
-    policy_resource::{BackendStatus, EndpointPolicyStatus},
+    policy::{BackendSource, ExternalRules, Rules},
+    policy_status::{BackendStatus, EndpointPolicyStatus},
 };
 
 /// Anything that is missing here is not known yet.
@@ -69,20 +72,6 @@ pub struct LookupFailure {
     pub has_no_record: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CheckKey {
-    pub backend: Text,
-    pub ip: IpAddr,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct CheckResults {
-    /// None until it has passed often enough, or has failed once.
-    pub verdict: Option<Result<(), String>>,
-    /// Results in a row that contradict the verdict.
-    contrary: usize,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Timers {
     /// Since when each backend has had its `minReady` endpoints.
@@ -93,6 +82,10 @@ pub struct Timers {
     pub holders: HashMap<Text, Holder>,
     /// The Leases whose next renewal would change the decision.
     pub awaited_renewals: HashSet<Text>,
+    /// The checks whose next result would change it, and which should not wait for their period.
+    pub awaited_checks: HashSet<CheckKey>,
+    /// The Pods that are known to pass at the same time as the active one.
+    pub rivals: HashSet<CheckKey>,
 }
 
 /// What goes by the name of a Lease's holder.
@@ -134,6 +127,7 @@ impl Observed {
             }
         }
         status.iter().for_each(|it| observed.restore_backend(it));
+        observed.assume_pods_pass(rules, published);
         observed
     }
 
@@ -152,10 +146,7 @@ impl Observed {
                 it.addresses.push(ip);
             }
             let failure = entry.message.as_deref().unwrap_or_default();
-            let key = CheckKey {
-                backend: backend.name.as_str().into(),
-                ip,
-            };
+            let key = CheckKey::host(&backend.name.as_str().into(), ip);
             self.checks
                 .insert(key, CheckResults::assumed(entry.ready, failure));
         }
@@ -175,14 +166,20 @@ impl Observed {
         }
     }
 
-    /// Another replica has published other hosts, and may know better. Our own lookups and checks go on from there.
+    /// Another replica has published other endpoints, and may know better. Our own lookups and checks go on from there.
     pub fn defer_to(&mut self, rules: &Rules, published: &Published) {
         let preferred = rules.backends.iter().map(|it| &it.name);
         for backend in preferred.take_while(|it| Some(*it) != published.backend) {
-            let has_passed = |it: &CheckResults| it.verdict == Some(Ok(()));
             self.checks
-                .retain(|key, it| key.backend != *backend || !has_passed(it));
+                .retain(|key, it| key.backend != *backend || !it.passes());
         }
+        self.checks.retain(|key, it| match &key.subject {
+            Subject::Pod(pod) if Some(&key.backend) == published.backend => {
+                !it.passes() || published.ready_pods.contains(pod)
+            }
+            _ => true,
+        });
+        self.assume_pods_pass(rules, published);
         let Some((backend, external)) = published_hosts(rules, published) else {
             return;
         };
@@ -193,10 +190,7 @@ impl Observed {
             .values()
             .filter(|it| !(it.ready && rules.fail_open))
         {
-            let key = CheckKey {
-                backend: backend.clone(),
-                ip: host.ip,
-            };
+            let key = CheckKey::host(backend, host.ip);
             let results = self.checks.entry(key).or_default();
             if results.verdict.as_ref().map(Result::is_ok) != Some(host.ready) {
                 *results = CheckResults::assumed(
@@ -205,6 +199,37 @@ impl Observed {
                 );
             }
         }
+    }
+
+    /// Those that take traffic go on doing so until they have failed often enough. No other Pod is assumed to pass: a
+    /// status may be old, and name a primary of long ago.
+    fn assume_pods_pass(&mut self, rules: &Rules, published: &Published) {
+        let active = published.backend.and_then(|name| rules.backend(name));
+        let Some(backend) = active.filter(|it| it.checks_pods()) else {
+            return;
+        };
+        for pod in &published.ready_pods {
+            let key = CheckKey::pod(&backend.name, pod);
+            let results = self.checks.entry(key).or_default();
+            // `failOpen` publishes a failed Pod as ready.
+            let is_only_kept = rules.fail_open && results.verdict.is_some();
+            if !results.passes() && !is_only_kept {
+                *results = CheckResults::assumed(Some(true), "");
+            }
+        }
+    }
+
+    /// Takes in a result of `job`, which ran from `began` until `now`. Returns whether a decision could now differ.
+    pub fn see_check(
+        &mut self,
+        job: &CheckJob,
+        outcome: Result<(), Failure>,
+        began: Instant,
+        now: Instant,
+    ) -> bool {
+        let results = self.checks.entry(job.key.clone()).or_default();
+        results.observe(outcome, &job.check, began, now)
+            || self.timers.awaited_checks.contains(&job.key)
     }
 
     /// Another replica has reported a renewal as run out. We may have met it later, and think it newer than it is.
@@ -350,36 +375,5 @@ impl SeenLease {
     pub fn is_expired(&self, now: Instant) -> bool {
         self.first_sight == Some(FirstSight::ReportedExpired)
             || self.expires_at().is_some_and(|time| now >= time)
-    }
-}
-
-impl CheckResults {
-    pub fn assumed(ready: Option<bool>, failure: &str) -> Self {
-        Self {
-            verdict: ready.map(|ready| if ready { Ok(()) } else { Err(failure.into()) }),
-            contrary: 0,
-        }
-    }
-
-    /// Takes in a result, and returns whether the verdict has changed. A failing address keeps its first cause.
-    pub fn observe(&mut self, outcome: Result<(), String>, check: &Check) -> bool {
-        let needed = match (&self.verdict, &outcome) {
-            (Some(Ok(())), Ok(())) | (Some(Err(_)), Err(_)) => {
-                self.contrary = 0;
-                return false;
-            }
-            (_, Ok(())) => check.success_threshold,
-            (Some(Ok(())), Err(_)) => check.failure_threshold,
-            (None, Err(_)) => 1,
-        };
-        self.contrary += 1;
-        if self.contrary < needed {
-            return false;
-        }
-        *self = Self {
-            verdict: Some(outcome),
-            contrary: 0,
-        };
-        true
     }
 }

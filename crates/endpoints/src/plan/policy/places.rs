@@ -3,6 +3,13 @@
 /// Each address has one check in flight at most, and a place of its own, so none ever waits for another.
 pub const MOST_CHECKED: usize = 4096;
 
+/// What is said of an address that has no place.
+pub fn none_for(subject: impl std::fmt::Display) -> String {
+    format!(
+        "{subject} is not checked: older policies take all of the controller's {MOST_CHECKED} checks"
+    )
+}
+
 /// One version of a policy. The order of the fields is that of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Claim {

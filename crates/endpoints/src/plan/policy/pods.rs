@@ -1,72 +1,33 @@
 //! A backend of Pods: which are ready by its rules, and which of those take traffic.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{cmp::Reverse, time::Duration};
 
 use foldhash::HashMap;
 use tokio::time::Instant;
 use trimtab_common::Text;
 
 use super::{
+    candidate::{Candidate, Exclusion, judge},
     leader::Election,
     observed::Timers,
+    pod_checks::{Checked, PodChecks},
     published::Published,
-    view::{View, earliest},
+    view::{LastResort, View, earliest},
 };
-use crate::{
-    model::{Cluster, Pod, names, policy::PodRules, routing::RoutedPod},
-    plan::{
-        members::Member,
-        membership::{self, Absence},
-    },
-};
-
-/// Why a selected Pod takes no traffic, even while its backend is active.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Exclusion {
-    #[error(transparent)]
-    Absent(Absence),
-    #[error("it has none of the Service's named ports")]
-    NoPort,
-    #[error("it is terminating")]
-    Terminating,
-    #[error("it is not ready")]
-    NotReady,
-    #[error("it has no container {0}")]
-    NoContainer(Text),
-    #[error("its container {0} is not ready")]
-    ContainerNotReady(Text),
-    #[error("its readiness gate {0} is not True")]
-    Gate(Text),
-    #[error("its Node is not Ready, or the Node controller has marked it unready")]
-    NodeLost,
-    #[error("it has been ready for less than minReadySeconds")]
-    TooNew,
-    #[error("it is on standby: it does not hold the Lease {0}")]
-    NotLeader(Text),
-    #[error("it is on standby: maxActive is {0}, and Pods that were chosen earlier are ready")]
-    BeyondMaxActive(usize),
-}
-
-pub struct Candidate<'a> {
-    pub pod: &'a Arc<Pod>,
-    pub exclusion: Option<Exclusion>,
-    /// It could serve, though it may be terminating.
-    pub(super) serving: bool,
-    /// The slices list it while the backend is active.
-    pub(super) is_listed: bool,
-}
+use crate::model::{Pod, names, policy::PodRules, routing::RoutedPod};
 
 #[derive(Default)]
 pub struct PodBackend<'a> {
     pub candidates: Vec<Candidate<'a>>,
-    /// Its Lease has not been read yet.
+    /// Its Lease has not been read yet, or a Pod not been checked.
     pub is_undecided: bool,
-    /// It goes on with its last choice, which its Lease has not confirmed.
+    /// It goes on with its last choice, which its Lease or its check has not confirmed.
     pub is_assumed: bool,
     pub problem: Option<String>,
     pub expired_lease: Option<String>,
     /// When a Lease runs out, or a Pod has been ready for long enough.
     pub changes_at: Option<Instant>,
+    pub(super) checked: Checked,
 }
 
 /// `timers` takes the backend's times for the next decision.
@@ -90,6 +51,15 @@ pub(super) fn evaluate<'a>(
     if !rules.min_ready_time.is_zero() {
         backend.hold_back_new_pods(view, name, rules.min_ready_time, timers);
     }
+    let checks = rules.check.as_ref().map(|check| PodChecks {
+        view,
+        backend: name,
+        check,
+    });
+    if let Some(checks) = &checks {
+        backend.checked = checks.apply(&mut backend.candidates, timers);
+    }
+    backend.avoid_where_possible(view);
     backend.rank(view.published);
     match (&rules.lease, rules.max_active) {
         (Some(lease), _) => {
@@ -106,8 +76,18 @@ pub(super) fn evaluate<'a>(
         (None, Some(most)) => backend.keep_at_most(most),
         (None, None) => {}
     }
+    if let Some(checks) = &checks {
+        checks.report(&backend.candidates, &mut backend.checked, timers);
+    }
+    let checked = &backend.checked;
+    backend.is_undecided |= checked.is_undecided;
+    backend.is_assumed |= checked.is_assumed;
+    backend.changes_at = earliest(backend.changes_at, checked.changes_at);
     if backend.problem.is_none() {
-        backend.problem = backend.missing_container();
+        backend.problem = backend
+            .missing_container()
+            .or_else(|| checked.problem.clone())
+            .or_else(|| backend.drained_but_needed());
     }
     backend
 }
@@ -116,78 +96,6 @@ fn revision(pod: &Pod) -> Option<&Text> {
     names::REVISIONS
         .iter()
         .find_map(|label| pod.labels.get(label))
-}
-
-fn judge<'a>(view: View, rules: &PodRules, pod: &'a Arc<Pod>) -> Candidate<'a> {
-    let service = view.service;
-    let node = pod.node.as_ref().and_then(view.cluster.nodes());
-    let member = Member {
-        pod,
-        ready: pod.ready,
-    };
-    let placements = service
-        .families
-        .iter()
-        .map(|&family| membership::endpoint(service, member, node, family).err());
-    // It has a place if it has one in any family.
-    let absence = placements.reduce(|first, next| next.and(first)).flatten();
-    let has_port = service.ports.is_empty()
-        || service
-            .ports
-            .iter()
-            .any(|port| membership::resolve(port, pod).is_some());
-    let unready = readiness(view.cluster, rules, pod).err();
-    let is_listed = absence.is_none() && (has_port || rules.limit().is_none());
-    let serving = unready.is_none();
-    let exclusion = match absence {
-        Some(absence) => Some(Exclusion::Absent(absence)),
-        None if !has_port => Some(Exclusion::NoPort),
-        None if pod.terminating => Some(Exclusion::Terminating),
-        None => unready,
-    };
-    Candidate {
-        pod,
-        exclusion,
-        serving,
-        is_listed,
-    }
-}
-
-fn readiness(cluster: &Cluster, rules: &PodRules, pod: &Pod) -> Result<(), Exclusion> {
-    if rules.ready_containers.is_empty() {
-        return if cluster.is_ready(pod) {
-            Ok(())
-        } else {
-            Err(Exclusion::NotReady)
-        };
-    }
-    // The kubelet gives every container a status at once.
-    let health = &pod.health;
-    if health.containers.is_empty() {
-        return Err(Exclusion::NotReady);
-    }
-    for wanted in &rules.ready_containers {
-        match health.containers.iter().find(|(name, _)| name == wanted) {
-            None => return Err(Exclusion::NoContainer(wanted.clone())),
-            Some((_, false)) => return Err(Exclusion::ContainerNotReady(wanted.clone())),
-            Some((_, true)) => {}
-        }
-    }
-    if pod.ready {
-        return Ok(());
-    }
-    if let Some(gate) = &health.closed_gate {
-        return Err(Exclusion::Gate(gate.clone()));
-    }
-    // The containers of a lost Node go on reading as ready. A Pod that a sidecar had made unready is not even marked.
-    let has_faulty_node = pod
-        .node
-        .as_ref()
-        .is_some_and(|node| cluster.is_faulty(node));
-    if (has_faulty_node || health.passes()) && !cluster.is_guarded(pod) {
-        return Err(Exclusion::NodeLost);
-    }
-    Ok(())
 }
 
 impl PodBackend<'_> {
@@ -217,11 +125,38 @@ impl PodBackend<'_> {
             };
             timers.available_at.insert(key, available_at);
             if now.instant < available_at {
-                candidate.serving = false;
-                candidate.exclusion.get_or_insert(Exclusion::TooNew);
+                candidate.withdraw(Exclusion::TooNew);
                 self.changes_at = earliest(self.changes_at, Some(available_at));
             }
         }
+    }
+
+    fn avoid_where_possible(&mut self, view: View) {
+        for candidate in &mut self.candidates {
+            let pod = candidate.pod;
+            if view.last_resort < LastResort::SilentNodes && view.cluster.is_on_silent_node(pod) {
+                candidate.withdraw(Exclusion::NodeSilent);
+            } else if view.last_resort < LastResort::DrainedPods && pod.drained {
+                candidate.withdraw(Exclusion::Drained);
+            }
+        }
+    }
+
+    /// Whether it has a Pod that would serve as a last resort.
+    pub(super) fn avoids_any(&self) -> bool {
+        let mut reasons = self
+            .candidates
+            .iter()
+            .filter_map(|it| it.exclusion.as_ref());
+        reasons.any(|it| matches!(it, Exclusion::Drained | Exclusion::NodeSilent))
+    }
+
+    fn drained_but_needed(&self) -> Option<String> {
+        let mut chosen = self.candidates.iter().filter(|it| it.exclusion.is_none());
+        let name = &chosen.find(|it| it.pod.drained)?.pod.key.name;
+        Some(format!(
+            "Pod {name} is drained, and takes traffic only because nothing else can"
+        ))
     }
 
     /// Whoever takes traffic keeps it. Next is the newest revision, which a rollout will not replace, and in that the

@@ -122,6 +122,10 @@ impl<'a> Published<'a> {
             || !routing.hosts.iter().all(is_listed)
     }
 
+    pub fn has_other_pods_than(&self, routing: &Routing) -> bool {
+        Published::routed(routing).ready_pods != self.ready_pods
+    }
+
     /// For when no choice can be made. Nothing is added, and a Pod that has gone or no longer `serves` is withdrawn.
     /// None if no policy has published anything.
     pub(super) fn remainder(

@@ -8,7 +8,7 @@ use trimtab_common::{conditions::Editor, text::one_line};
 use crate::model::{
     names,
     policy::{ACTIVATED, READY},
-    policy_resource::{BackendStatus, EndpointPolicyStatus},
+    policy_status::{BackendStatus, EndpointPolicyStatus},
     routing::Routing,
 };
 
@@ -17,6 +17,7 @@ use crate::model::{
 pub struct Report {
     pub generation: Option<i64>,
     pub active_backend: Option<String>,
+    pub active_pod: Option<String>,
     pub ready_endpoints: Option<usize>,
     pub backends: Vec<BackendStatus>,
     /// Of the present spec.
@@ -142,6 +143,8 @@ impl fmt::Display for Readiness {
 impl Report {
     pub(super) fn describe(&mut self, routing: Option<&Routing>) {
         self.active_backend = routing.map(|it| it.backend.to_string());
+        let pod = routing.and_then(Routing::only_pod);
+        self.active_pod = pod.map(|it| it.key.name.to_string());
         self.ready_endpoints = routing.map(Routing::count_ready);
     }
 
@@ -149,6 +152,7 @@ impl Report {
     pub fn refused(self, why: String, old: &EndpointPolicyStatus) -> Self {
         Self {
             active_backend: old.active_backend.clone(),
+            active_pod: old.active_pod.clone(),
             ready_endpoints: old.ready_endpoints.and_then(|count| count.try_into().ok()),
             readiness: Readiness::WriteFailed(why),
             effect: Effect::None,
@@ -195,6 +199,7 @@ impl Report {
         EndpointPolicyStatus {
             observed_generation: self.generation,
             active_backend: self.active_backend.clone(),
+            active_pod: self.active_pod.clone(),
             ready_endpoints: self.ready_endpoints.and_then(|count| count.try_into().ok()),
             backends: self.backends.clone(),
             conditions,

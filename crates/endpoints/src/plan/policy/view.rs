@@ -19,6 +19,15 @@ pub struct View<'a, 'b> {
     pub is_trial: bool,
     /// The rules that are in force.
     pub last_good: Option<&'b Rules>,
+    pub last_resort: LastResort,
+}
+
+/// Which Pods may serve that are avoided while anything else can. Each includes the one before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum LastResort {
+    None,
+    DrainedPods,
+    SilentNodes,
 }
 
 /// One moment, on both clocks.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::model::*;
-use crate::model::policy_resource::{BackendStatus, EndpointPolicyStatus};
+use crate::model::policy_status::{BackendStatus, EndpointPolicyStatus};
 
 fn led() -> Model {
     Model::new(json!({ "backends": [pods("a", json!({ "leaderLease": "l" }))] }))

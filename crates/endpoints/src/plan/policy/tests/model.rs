@@ -5,14 +5,14 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use trimtab_common::{Key, Text, hosts::Host, watch::Event};
+use trimtab_common::{Key, Text, hosts::Host, probe::Failure, watch::Event};
 use trimtab_lab::merged;
 
 use crate::{
-    model::{lease::Lease, policy::*, *},
+    model::{lease::Lease, policy::*, policy_status::EndpointPolicyStatus, *},
     plan::{
         Controller, Edit, Settings,
-        policy::{observed::*, published::Published, *},
+        policy::{checks::*, observed::*, published::Published, *},
     },
 };
 
@@ -22,6 +22,10 @@ pub fn key() -> Key {
 
 pub fn pods(name: &str, rules: Value) -> Value {
     json!({ "name": name, "pods": merged(json!({ "selector": { "matchLabels": { "app": name } } }), rules) })
+}
+
+pub fn ip_of(pod: &str) -> String {
+    format!("10.1.{}.{}", pod.as_bytes()[0], &pod[1..])
 }
 
 pub fn outside(hosts: &[&str]) -> Value {
@@ -177,7 +181,7 @@ impl Model {
             ready_changed: Some(self.now.wall.as_second()),
             ..Pod::default()
         };
-        pod.add_ip(&format!("10.1.{}.{}", name.as_bytes()[0], &name[1..]));
+        pod.add_ip(&ip_of(name));
         let mut health = PodHealth::default();
         edit(&mut pod, &mut health);
         pod.health = Shared::new(health);
@@ -211,25 +215,35 @@ impl Model {
     }
 
     pub fn probe(&mut self, ip: &str, passes: bool) -> &mut Self {
-        let job = self
-            .checks
-            .iter()
-            .find(|it| it.key.ip.to_string() == ip)
-            .unwrap()
-            .clone();
         let outcome = if passes {
             Ok(())
         } else {
-            Err("refused".to_owned())
+            Err(Failure::Answer("refused".into()))
         };
+        self.finish_check(ip, &outcome, self.now.instant)
+    }
+
+    /// The check of `ip` that `began` then ends now.
+    pub fn finish_check(
+        &mut self,
+        ip: &str,
+        outcome: &Result<(), Failure>,
+        began: Instant,
+    ) -> &mut Self {
+        let mut jobs = self.checks.clone();
+        jobs.retain(|it| it.address.ip().to_string() == ip);
+        assert_ne!(jobs, []);
+        let now = self.now.instant;
         for observed in self.observed() {
-            observed
-                .checks
-                .entry(job.key.clone())
-                .or_default()
-                .observe(outcome.clone(), &job.check);
+            for job in &jobs {
+                observed.see_check(job, outcome.clone(), began, now);
+            }
         }
         self
+    }
+
+    pub fn status(&self) -> EndpointPolicyStatus {
+        self.declared().unwrap().status
     }
 
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
@@ -242,7 +256,9 @@ impl Model {
     pub fn restart(&mut self) -> &mut Self {
         let old = std::mem::take(&mut self.cluster);
         let new = &mut self.cluster;
-        new.apply_node(Event::Apply(old.nodes()(&"n".into()).unwrap().clone()));
+        for node in old.all_nodes() {
+            new.apply_node(Event::Apply((**node).clone()));
+        }
         new.apply_service(Event::Apply((**old.service(&key()).unwrap()).clone()));
         for pod in old.pods_in(&key().namespace) {
             new.apply_pod(Event::Apply((**pod).clone()));
