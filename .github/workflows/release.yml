@@ -8,40 +8,44 @@ permissions:
 
 env:
   RUSTUP_TOOLCHAIN: "1.95"
-  CONTROLLERS: endpoints apiserver-endpoints servicecidr-bootstrap machinedeployment
 
 jobs:
   ci:
     uses: ./.github/workflows/ci.yml
 
-  build:
-    runs-on: ${{ matrix.runner }}
+  macos:
+    runs-on: macos-15
     strategy:
       matrix:
         include:
-          - {arch: amd64, runner: ubuntu-24.04}
-          - {arch: arm64, runner: ubuntu-24.04-arm}
+          - {arch: amd64, target: x86_64-apple-darwin}
+          - {arch: arm64, target: aarch64-apple-darwin}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo xtask images --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA"
-      - name: Collect the images and the binaries, which must be of the tag's version
-        env:
-          ARCH: ${{ matrix.arch }}
-        run: |
-          mkdir -p dist/images dist/binaries
-          for controller in $CONTROLLERS; do
-            name="trimtab-$controller"
-            binary="target/$(uname -m)-unknown-linux-gnu/release/$name"
-            test "$("$binary" --version)" = "$name ${GITHUB_REF_NAME#v}"
-            cp "$binary" "dist/binaries/$name-linux-$ARCH"
-            cp "target/images/$name.tar" "dist/images/$controller-$ARCH.tar"
-          done
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target ${{ matrix.target }}
+      - run: cargo build --release --locked --package kubectl-trimtab --target ${{ matrix.target }}
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}
-          path: dist
+          path: target/${{ matrix.target }}/release/kubectl-trimtab
+
+  # The build runs dependencies' build scripts, so it has no right to publish.
+  build:
+    needs: macos
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v5
+        with: {path: target/macos}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+      - run: >-
+          cargo xtask release --tag "$GITHUB_REF_NAME" --registry "ghcr.io/${GITHUB_REPOSITORY,,}"
+          --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA" --macos target/macos
+      - uses: actions/upload-artifact@v4
+        with: {name: dist, path: target/dist}
 
   publish:
     needs: [ci, build]
@@ -49,31 +53,26 @@ jobs:
     permissions:
       contents: write
       packages: write
+      id-token: write
     env:
       GH_TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v5
-        with: {persist-credentials: false}
       - uses: actions/download-artifact@v5
-        with: {path: dist, merge-multiple: true}
-      - name: Push the images, and the charts that point at them
+        with: {name: dist, path: dist}
+      - uses: sigstore/cosign-installer@v3
+      - name: Push and sign the images and the charts
         run: |
           version="${GITHUB_REF_NAME#v}"
           registry="ghcr.io/${GITHUB_REPOSITORY,,}"
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          for controller in $CONTROLLERS; do
-            image="$registry/$controller:$version"
-            for arch in amd64 arm64; do
-              skopeo copy "oci-archive:dist/images/$controller-$arch.tar" "docker://$image-$arch"
-            done
-            docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
-            sed -i "s|trimtab.dev/$controller|$registry/$controller|" "charts/$controller/values.yaml"
-            helm package "charts/$controller" --version "$version" --app-version "$version" --destination dist/charts
-            helm push "dist/charts/trimtab-$controller-$version.tgz" "oci://$registry/charts"
+          for controller in endpoints apiserver-endpoints servicecidr-bootstrap machinedeployment; do
+            skopeo copy --all --digestfile digest "oci-archive:dist/trimtab-$controller.tar" "docker://$registry/$controller:$version"
+            cosign sign --yes "$registry/$controller@$(cat digest)"
+            helm push "dist/trimtab-$controller-$version.tgz" "oci://$registry/charts"
+            cosign sign --yes "$registry/charts/trimtab-$controller:$version"
           done
-      - name: Publish the binaries, the CRDs and their checksums
+      - name: Sign the checksums, and publish the files
         run: |
-          cp crds/*.yaml dist/binaries/
-          (cd dist/binaries && sha256sum -- *) >dist/SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/binaries/* dist/SHA256SUMS
+          cosign sign-blob --yes --bundle dist/SHA256SUMS.bundle dist/SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes dist/*

@@ -29,7 +29,7 @@ dryRun:
   default: false
 authentication.clientCAFile:
   guards: ^--client-ca-file=
-  description: kube-apiserver's --client-ca-file on the Node. With either file, Trimtab keeps extension-apiserver-authentication too.
+  description: kube-apiserver's --client-ca-file on the Node, whose folder is mounted read-only. With either file, Trimtab keeps extension-apiserver-authentication too.
   default: ""
   pattern: &path ^(/[A-Za-z0-9._/-]+)?$
 authentication.requestHeaderClientCAFile:

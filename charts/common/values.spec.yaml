@@ -139,6 +139,18 @@ flowSchema.enabled:
   optional: true
   description: Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
   default: false
+networkPolicy.enabled:
+  optional: true
+  description: Installs a NetworkPolicy that lets in only the metrics port. It has no effect on Pods of the host's network.
+  default: false
+networkPolicy.metricsFrom:
+  description: Who may reach that port, as a NetworkPolicy's peers. Empty for anybody.
+  default: []
+  items: {type: object}
+networkPolicy.egress:
+  description: A NetworkPolicy's egress rules. They must allow the API servers, DNS, and whatever is checked. Empty allows all.
+  default: []
+  items: {type: object}
 serviceAccount.create:
   description: Creates the ServiceAccount.
   default: true

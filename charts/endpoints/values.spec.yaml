@@ -42,7 +42,7 @@ admissionPolicies:
   default: true
 crds.install:
   optional: true
-  description: Creates the EndpointPolicy CRD if the cluster lacks it. The chart never changes or deletes a CRD.
+  description: Creates the EndpointPolicy CRD if the cluster lacks it. Helm never changes or deletes a CRD, and stops at one that is too old.
   default: false
 rbac.editorsWritePolicies:
   optional: true

@@ -50,7 +50,7 @@ additionalSyncMachineAnnotations:
   default: []
   items: {type: string, pattern: '^[^,]+$'}
 crds.install:
-  description: Creates the CRD of RolloutPolicy where the safeguards run, and, except with safeguardsOnly, Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
+  description: Creates the CRD of RolloutPolicy where the safeguards run, and, except with safeguardsOnly, Trimtab's CRDs for Cluster API's kinds if the cluster has none. Helm never changes or deletes a CRD, and stops at one that is too old.
   default: false
 dryRun:
   guards: ^--dry-run$

@@ -6,7 +6,7 @@ serviceClusterIPRange:
   maxItems: 2
   items: {type: string, pattern: '^([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:]+)/[0-9]{1,3}$'}
 crds.install:
-  description: Creates the ServiceCIDRPool CRD if the cluster lacks it. The chart never changes or deletes a CRD.
+  description: Creates the ServiceCIDRPool CRD if the cluster lacks it. Helm never changes or deletes a CRD, and stops at one that is too old.
   default: false
 dryRun:
   guards: ^--dry-run$

@@ -1,13 +1,18 @@
 //! Runs Cargo, and finds what it has built.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, ffi::OsStr, path::PathBuf, process::Command};
 
 use anyhow::{Context, ensure};
 use trimtab_lab::tools;
 
 /// Cargo, in the workspace's root.
 pub fn command(args: &[&str]) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command_of(env::var_os("CARGO").unwrap_or("cargo".into()), args)
+}
+
+/// The same for the Cargo at `program`.
+pub fn command_of(program: impl AsRef<OsStr>, args: &[&str]) -> Command {
+    let mut command = Command::new(program);
     // Build scripts watch these, so passing on what `cargo run` set for us would rebuild their crates.
     for (name, _) in env::vars()
         .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
@@ -36,9 +41,12 @@ pub fn build(release: bool) -> anyhow::Result<()> {
     )
 }
 
-/// The binary `name`, built as this one was.
+/// The binary `name`, built as this one was, unless `TRIMTAB_TEST_BINARIES` names a folder of others.
 pub fn binary(name: &str) -> PathBuf {
-    built(name, !cfg!(debug_assertions))
+    match tools::folder_in("TRIMTAB_TEST_BINARIES") {
+        Some(folder) => folder.join(name),
+        None => built(name, !cfg!(debug_assertions)),
+    }
 }
 
 /// The binary `name`.

@@ -79,6 +79,11 @@ const PACKAGES: &[Package] = &[
         sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
         programs: &["cargo-deny"],
     },
+    Package {
+        file: "syft-1.44.0-hfc2019e_0.conda",
+        sha256: "52dd0df33a38f6c4d226431bba6da36e6af9a7ed85d1f30c6909bb307bca5f90",
+        programs: &["syft"],
+    },
 ];
 
 /// As [`ensure`], and prints the version of each, so that a result says what it was had on.
@@ -140,21 +145,32 @@ pub fn ensure(programs: &[&str]) -> anyhow::Result<()> {
             // What is there already may be the user's own.
             .filter(|it| !tools::location(it).exists())
             .collect();
-        let archive = download(package)
-            .with_context(|| format!("fetching {} from conda-forge", package.file))?;
-        unpack(package, &archive, &wanted)
-            .with_context(|| format!("unpacking {}", package.file))?;
+        read_package(Subdir::Linux64, package.file, package.sha256, |tar| {
+            install(&wanted, tar)
+        })?;
         ensure!(path.exists(), "{} has no {program}", package.file);
     }
     Ok(())
 }
 
-fn download(package: &Package) -> anyhow::Result<Vec<u8>> {
+/// Fetches a package, and has `read` take the tar of its files.
+pub fn read_package(
+    subdir: Subdir,
+    file: &str,
+    sha256: &str,
+    read: impl FnOnce(&mut dyn Read) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let archive = download(subdir, file, sha256)
+        .with_context(|| format!("fetching {file} from conda-forge"))?;
+    unpack(file, &archive, read).with_context(|| format!("unpacking {file}"))
+}
+
+fn download(subdir: Subdir, file: &str, sha256: &str) -> anyhow::Result<Vec<u8>> {
     let channel = Channel::from_name(
         "conda-forge",
         &ChannelConfig::default_with_root_dir(tools::target_dir()),
     );
-    let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
+    let url = channel.platform_url(subdir).join(file)?;
     #[expect(deprecated, reason = "the provider that the controllers use")]
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
@@ -166,7 +182,7 @@ fn download(package: &Package) -> anyhow::Result<Vec<u8>> {
         .get(url.as_str())
         .call()?
         .into_body();
-    eprintln!("Fetching {}", package.file);
+    eprintln!("Fetching {file}");
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
     let progress = ProgressBar::new(body.content_length().unwrap_or(0)).with_style(style);
     let mut archive = Vec::new();
@@ -176,22 +192,23 @@ fn download(package: &Package) -> anyhow::Result<Vec<u8>> {
     progress.finish_and_clear();
     let checksum = format!("{:x}", Sha256::digest(&archive));
     ensure!(
-        checksum == package.sha256,
-        "its sha256 is {checksum}, not the pinned {}",
-        package.sha256
+        checksum == sha256,
+        "its sha256 is {checksum}, not the pinned {sha256}"
     );
     Ok(archive)
 }
 
-fn unpack(package: &Package, archive: &[u8], programs: &[&str]) -> anyhow::Result<()> {
-    if package.file.ends_with(".tar.bz2") {
-        return install(programs, bzip2::read::MultiBzDecoder::new(archive));
+fn unpack(
+    file: &str,
+    archive: &[u8],
+    read: impl FnOnce(&mut dyn Read) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    if file.ends_with(".tar.bz2") {
+        return read(&mut bzip2::read::MultiBzDecoder::new(archive));
     }
-    let payload = format!("pkg-{}.tar.zst", package.file.trim_end_matches(".conda"));
-    install(
-        programs,
-        zstd::Decoder::new(zip::ZipArchive::new(Cursor::new(archive))?.by_name(&payload)?)?,
-    )
+    let payload = format!("pkg-{}.tar.zst", file.trim_end_matches(".conda"));
+    let mut zip = zip::ZipArchive::new(Cursor::new(archive))?;
+    read(&mut zstd::Decoder::new(zip.by_name(&payload)?)?)
 }
 
 fn install(programs: &[&str], tar: impl Read) -> anyhow::Result<()> {

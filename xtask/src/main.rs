@@ -11,6 +11,7 @@ mod images;
 mod lint;
 mod node;
 mod reference;
+mod release;
 mod report;
 mod suites;
 mod test;
@@ -33,8 +34,10 @@ enum Task {
     Bench(bench::Args),
     /// Run all four controllers under churn and faults
     Chaos(chaos::Args),
-    /// Build each controller's image into target/images
+    /// Build each controller's image, for this machine alone, into target/images
     Images(images::Args),
+    /// Build all that a tag publishes into target/dist, for amd64 and arm64
+    Release(release::Args),
     /// Generate crds/ from the Rust types
     Crds(generated::Args),
     /// Generate docs/reference/, and each chart's values.yaml and schema
@@ -49,6 +52,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Chaos(args) => chaos::run(&args),
         Task::Images(args) => images::run(&args),
+        Task::Release(args) => release::run(&args),
         Task::Crds(args) => args.emit("crds", &crds::files()?),
         Task::Docs(args) => reference::run(&args),
     }

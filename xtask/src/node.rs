@@ -1,11 +1,11 @@
-//! Makes what the `node` suite boots: a Debian root file system, our images, and the last release's.
+//! Makes what the `node` suite boots: a Debian root file system, a release, and the last release's images.
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use anyhow::Context;
 use trimtab_lab::tools;
 
-use crate::cargo::finish;
+use crate::{cargo::finish, release};
 
 const PACKAGES: &str = "linux-image-cloud-amd64,containerd,runc,containernetworking-plugins,nftables,iptables,busybox-static,iproute2,kmod,socat";
 /// Whatever changes between runs is on a second disk, so the first can be kept.
@@ -18,7 +18,7 @@ pub fn prepare() -> anyhow::Result<()> {
         make_root(&folder)
             .context("cannot make the Node's disk, which takes root, debootstrap and e2fsprogs")?;
     }
-    finish(Command::new(env::current_exe()?).arg("images"))?;
+    release::ensure()?;
     build_release(&folder.join("released"))
 }
 

@@ -3,7 +3,7 @@
 use clap::builder::PossibleValuesParser;
 use trimtab_lab::{suite::CONTROLLERS, tools};
 
-use crate::{cargo, fetch, node, suites};
+use crate::{cargo, fetch, node, release, suites};
 
 const PROGRAMS: [&str; 8] = [
     "etcd",
@@ -21,10 +21,10 @@ const SHOWS_OUTPUT: [&str; 4] = ["--nocapture", "--no-capture", "--show-output",
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One controller's cluster tests, or the charts'. Four run only when named: `databases`, on real
+    /// One controller's cluster tests, the charts' or the plugin's. Four run only when named: `databases`, on real
     /// PostgreSQL and Redis; `release`, for images and
     /// `cargo install`; `node`, on an emulated Node; and `cluster-api`, with the real programs in the folder that `TRIMTAB_TEST_CAPI` names
-    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "databases", "release", "node", "cluster-api"])))]
+    #[arg(long, value_parser = PossibleValuesParser::new(CONTROLLERS.into_iter().chain(["charts", "plugin", "databases", "release", "node", "cluster-api"])))]
     only: Option<String>,
     /// For the test harness: names to filter by, --nocapture, ...
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -39,6 +39,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     fetch::ensure_and_announce(&programs)?;
     match only {
+        Some("release") => release::ensure()?,
         Some("node") => node::prepare()?,
         Some("cluster-api") => fetch::announce_cluster_api()?,
         _ => {}

@@ -55,10 +55,13 @@ nodeSelector: {node-role.kubernetes.io/control-plane: ""}
 env:
   - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
 {{- end }}
-{{- $paths := values $files | compact | uniq | sortAlpha }}
+{{- /* Folders, since the mount of a single file keeps the old content once that is replaced by a rename. */}}
+{{- $paths := list }}
+{{- range values $files | compact }}{{ $paths = append $paths (dir .) | uniq | sortAlpha }}{{ end }}
+{{- if has "/" $paths }}{{ fail "authentication: a CA file's folder is mounted, so it cannot be /" }}{{ end }}
 volumes:
   {{- range $number, $path := $paths }}
-  - {name: ca-{{ $number }}, hostPath: {path: {{ quote $path }}, type: File}}
+  - {name: ca-{{ $number }}, hostPath: {path: {{ quote $path }}, type: Directory}}
   {{- end }}
 volumeMounts:
   {{- range $number, $path := $paths }}

@@ -105,6 +105,23 @@ spec:
           resources: {{ .Values.resources | default dict | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {{ ternary .Values.securityContext $security (kindIs "map" .Values.securityContext) | toJson }}
+{{- if (.Values.networkPolicy).enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "trimtab.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: {{ int .Values.metrics.port }}}]
+      {{- with .Values.networkPolicy.metricsFrom }}
+      from: {{ toJson . }}
+      {{- end }}
+  # Allowing all is not the same as no rule, in a namespace that denies by default.
+  egress: {{ .Values.networkPolicy.egress | default (list dict) | toJson }}
+{{- end }}
 {{- if and .Values.podDisruptionBudget.enabled (not $own.daemonSet) }}
 ---
 apiVersion: policy/v1

@@ -12,7 +12,7 @@ mod controller;
 mod model;
 mod plan;
 
-pub use crate::{cli::Cli, plan::fuzzing};
+pub use crate::{cli::Cli, model::member::LABEL as MEMBER_LABEL, plan::fuzzing};
 
 /// The binary's, the Leases' and the field manager's name.
 const NAME: &str = "trimtab-apiserver-endpoints";

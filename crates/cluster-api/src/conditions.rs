@@ -60,6 +60,7 @@ pub enum Reason {
     Autoscaled,
     AwaitingApproval,
     AwaitingCluster,
+    AwaitingRestore,
     AwaitingVersion,
     CannotBeRemediated,
     CheckFailed,

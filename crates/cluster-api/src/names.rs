@@ -40,6 +40,8 @@ pub const ROLLED_BACK: &str = "trimtab.dev/rolled-back";
 pub const PROGRESS: &str = "trimtab.dev/progress";
 /// On a set: the `rollout.after` that it was made for.
 pub const MADE_AFTER: &str = "trimtab.dev/rollout-after";
+/// On a restored deployment or set: it makes and deletes nothing until its sets or Machines are back.
+pub const AWAITS_RESTORE: &str = "trimtab.dev/awaits-restore";
 /// On a set: the names of Machines that it is about to create.
 pub const CREATING: &str = "trimtab.dev/creating";
 /// On a set: the names of Machines that it is about to delete.

@@ -35,6 +35,17 @@ pub fn target_dir() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
+/// A file that `cargo xtask release` has built.
+pub fn dist(name: &str) -> PathBuf {
+    let path = target_dir().join("dist").join(name);
+    assert!(
+        path.exists(),
+        "{} is missing: run `cargo xtask release`",
+        path.display()
+    );
+    path
+}
+
 /// The pinned Kubernetes release that is asked for: `TRIMTAB_TEST_KUBERNETES`, such as `1.33`.
 pub fn kubernetes() -> String {
     env::var("TRIMTAB_TEST_KUBERNETES").unwrap_or(DEFAULT_KUBERNETES.into())

@@ -95,7 +95,7 @@ impl Fleet {
             let standby = checking(ns.namespace());
             self.lose_node(0, "Trimtab", table, || ());
             self.lose_node(1, "Trimtab, its leader on that Node", table, || {
-                leader.signal(Signal::STOP)
+                leader.signal(Signal::STOP);
             });
             drop((leader, standby));
             let _stock = self.cluster.controller_manager(ENDPOINT_CONTROLLERS, &[]);

@@ -1,4 +1,4 @@
-//! Nothing that Trimtab ships changes or deletes an installed CRD.
+//! Helm neither changes nor deletes an installed CRD, and stops at one that is too old.
 
 use super::{release::Release, *};
 
@@ -78,5 +78,54 @@ fn a_rendered_crd_is_no_hook_and_is_never_pruned() {
     assert_eq!(
         marks["argocd.argoproj.io/sync-options"],
         "Prune=false,Delete=false"
+    );
+}
+
+#[test]
+fn an_upgrade_stops_at_a_crd_that_would_drop_a_field() {
+    let cluster = Cluster::start();
+    let release = Release::install(
+        &cluster,
+        "endpoints",
+        &json!({ "crds": { "install": true } }),
+    );
+    let pods = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/backends/items/properties/pods";
+    let older = json!([{ "op": "remove", "path": format!("{pods}/properties/check") }]).to_string();
+    let patch = [
+        "patch",
+        "crd/endpointpolicies.trimtab.dev",
+        "--type=json",
+        "-p",
+        &older,
+    ];
+    cluster.kubectl(&patch).succeeded();
+    for flag in ["--reuse-values", "--set=crds.install=false"] {
+        let Output { code, stderr, .. } = release.try_upgrade(&[flag]);
+        let advice = [
+            "the field .spec.backends.pods.check.",
+            "`kubectl apply -f crds/`",
+        ];
+        assert!(
+            code != 0 && advice.iter().all(|it| stderr.contains(it)),
+            "{stderr}"
+        );
+    }
+    cluster.kubectl(&["apply", "-f", "crds/"]).succeeded();
+    release.try_upgrade(&["--reuse-values"]).succeeded();
+}
+
+#[test]
+fn a_renderer_always_brings_trimtabs_own_crds() {
+    let served = "--api-versions=trimtab.dev/v1alpha1/EndpointPolicy";
+    let args = [
+        "template",
+        "charts/endpoints",
+        "--set=crds.install=true",
+        served,
+    ];
+    let objects = parse(&helm(None, &args, &Value::Null).succeeded());
+    assert_eq!(
+        name(of_kind(&objects, CRD.name)),
+        "endpointpolicies.trimtab.dev"
     );
 }

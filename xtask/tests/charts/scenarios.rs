@@ -85,6 +85,28 @@ fn endpoints_goes_from_a_dry_run_to_annotated_services_to_all() {
 }
 
 #[test]
+fn the_node_check_has_the_rights_that_it_needs() {
+    in_private_network(|| {
+        let cluster = Cluster::start();
+        let shop = cluster.new_namespace("shop");
+        let nodes = [1, 2, 3].map(|it| traffic::Node::start(&shop, it));
+        let values = json!({ "mode": "all", "controllers": ["endpoints"], "nodeCheck": { "enabled": true } });
+        let release = Release::install(&cluster, "endpoints", &values);
+        let trimtab = release.run_pod();
+        let count = |state| trimtab.count("trimtab_endpoints_checked_nodes", &[state]);
+        eventually(|| count("answering"), 3);
+        nodes[0].cut_off();
+        let events = cluster.within("default");
+        events.wait_for_event("node-1", "NodeSilent");
+        wait_until("a renewal to count", || {
+            nodes[0].renew();
+            count("unjudged") == 1
+        });
+        events.wait_for_event("node-1", "NodeAnswers");
+    });
+}
+
+#[test]
 fn editors_can_write_policies_only_if_a_value_says_so() {
     let cluster = Cluster::start();
     let _aggregation = cluster.controller_manager("clusterrole-aggregation-controller", &[]);

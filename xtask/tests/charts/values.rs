@@ -244,3 +244,29 @@ fn any_release_name_installs_beside_another_with_its_monitoring() {
         );
     }
 }
+
+#[test]
+fn a_network_policy_lets_in_only_the_metrics_port() {
+    let cluster = Cluster::start();
+    let peers = json!([{ "podSelector": { "matchLabels": { "app": "prometheus" } } }]);
+    let values = json!({ "networkPolicy": { "enabled": true, "metricsFrom": peers } });
+    let release = release::Release::install(&cluster, "endpoints", &values);
+    let kind = Kind::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
+    let spec = release.objects(kind)[0]["spec"].take();
+    let ports = json!([{ "port": 8080, "protocol": "TCP" }]);
+    assert_eq!(spec["ingress"], json!([{ "from": peers, "ports": ports }]));
+    assert_eq!(spec["egress"], json!([{}]));
+}
+
+#[test]
+fn a_ca_is_mounted_by_its_folder_so_that_a_rename_shows() {
+    let files =
+        json!({ "clientCAFile": "/pki/ca.crt", "requestHeaderClientCAFile": "/pki/proxy.crt" });
+    let objects =
+        parse(&template("apiserver-endpoints", &json!({ "authentication": files })).succeeded());
+    let pod = &of_kind(&objects, "DaemonSet")["spec"]["template"]["spec"];
+    let volume = json!({ "name": "ca-0", "hostPath": { "path": "/pki", "type": "Directory" } });
+    assert_eq!(pod["volumes"], json!([volume]));
+    let mount = json!({ "name": "ca-0", "mountPath": "/pki", "readOnly": true });
+    assert_eq!(pod["containers"][0]["volumeMounts"], json!([mount]));
+}

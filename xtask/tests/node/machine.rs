@@ -102,7 +102,7 @@ fn shell(script: &str) -> std::io::Result<String> {
     Ok(output)
 }
 
-/// The programs, the images, and the script that starts them.
+/// The programs, the images that no registry has, and the script that starts them.
 fn second_disk(cluster: &Cluster) -> PathBuf {
     let files = scratch_dir();
     let copy = |from: &Path, name: &str| fs::copy(from, files.join(name)).unwrap();
@@ -113,10 +113,6 @@ fn second_disk(cluster: &Cluster) -> PathBuf {
     fs::write(files.join("start.sh"), include_str!("start.sh")).unwrap();
     for controller in CONTROLLERS {
         let image = format!("images/trimtab-{controller}.tar");
-        copy(
-            &tools::target_dir().join(&image),
-            &format!("{controller}.tar"),
-        );
         copy(
             &prepared("released/target").join(&image),
             &format!("released-{controller}.tar"),
@@ -139,7 +135,18 @@ fn second_disk(cluster: &Cluster) -> PathBuf {
     ] {
         let config =
             json!({ "os": "linux", "architecture": "amd64", "config": { "Entrypoint": command } });
-        fs::write(files.join(file), oci::image(tag, config, &layer).unwrap()).unwrap();
+        fs::write(
+            files.join(file),
+            oci::image(
+                tag,
+                &[oci::Platform {
+                    config,
+                    layer: layer.clone(),
+                }],
+            )
+            .unwrap(),
+        )
+        .unwrap();
     }
     let disk = scratch_dir().join("second.img");
     configure(&format!(

@@ -1,7 +1,11 @@
 //! The images and the charts on a real Node, in an emulated machine. It runs by `cargo xtask test --only node`.
 
 mod machine;
+mod registry;
 mod site;
+mod upgrade;
+
+use std::net::SocketAddr;
 
 use trimtab_lab::{kinds::*, network::in_private_network, traffic::Requests, *};
 
@@ -23,8 +27,10 @@ fn the_charts_install_upgrade_and_take_over_on_a_real_node() {
     in_private_network(|| {
         let mut site = Site::start();
         install_and_uninstall(&site);
-        upgrade_from_the_release(&site);
-        take_over_all_services_and_hand_them_back(&mut site);
+        let web = site.serve();
+        upgrade::from_the_release(&site, web);
+        take_over_all_services_and_hand_them_back(&mut site, web);
+        follow_a_replaced_ca(&site);
         run_as_a_static_pod(&site);
     });
 }
@@ -39,7 +45,7 @@ fn least_values(chart: &str) -> Vec<&'static str> {
 
 fn install_and_uninstall(site: &Site) {
     for chart in CHARTS {
-        site.deploy(tools::workspace(), chart, &least_values(chart));
+        site.deploy(chart, &least_values(chart));
         assert_runs_this_version(site, chart);
     }
     CHARTS.iter().for_each(|chart| site.uninstall(chart));
@@ -55,35 +61,21 @@ fn assert_runs_this_version(site: &Site, chart: &str) {
     eventually(|| site.images(chart), [image]);
 }
 
-fn upgrade_from_the_release(site: &Site) {
-    let tag = format!("--set-string=image.tag={}", tools::RELEASED);
-    for chart in CHARTS {
-        let args = [&least_values(chart)[..], &[&tag, "--set=replicas=1"]].concat();
-        site.deploy(&machine::prepared("released"), chart, &args);
-        site.deploy(
-            tools::workspace(),
-            chart,
-            &["--reuse-values", "--set=image.tag="],
-        );
-        assert_runs_this_version(site, chart);
-    }
-}
-
-fn take_over_all_services_and_hand_them_back(site: &mut Site) {
+fn take_over_all_services_and_hand_them_back(site: &mut Site, web: SocketAddr) {
     let set_mode = |site: &Site, mode: &str| {
         let args = ["--reuse-values", &format!("--set=mode={mode}")];
-        site.deploy(tools::workspace(), "endpoints", &args);
+        site.deploy("endpoints", &args);
         wait_until("the new Pod to lead", || {
-            let status = site.trimtab_endpoints(&["status"]);
+            let status = site.plugin(&["endpoints", "status"]);
             status.contains(&format!("--services={mode}"))
         });
     };
-    let requests = Requests::start(site.serve());
+    let requests = Requests::start(web);
 
     set_mode(site, "annotated");
-    site.trimtab_endpoints(&["adopt", "shop/web"]);
+    site.plugin(&["endpoints", "adopt", "shop/web"]);
     site.roll();
-    site.trimtab_endpoints(&["release", "shop/web"]);
+    site.plugin(&["endpoints", "release", "shop/web"]);
 
     set_mode(site, "all");
     site.roll();
@@ -92,10 +84,26 @@ fn take_over_all_services_and_hand_them_back(site: &mut Site) {
 
     site.restart_kcm("*");
     set_mode(site, "annotated");
-    site.trimtab_endpoints(&["release", "--all", "-A"]);
+    site.plugin(&["endpoints", "release", "--all", "-A"]);
     site.uninstall("endpoints");
     site.roll();
     requests.assert_none_lost();
+}
+
+fn follow_a_replaced_ca(site: &Site) {
+    let path = "/etc/kubernetes/ca.crt";
+    let [old, new] = ["old", "new"].map(|name| pki::Authority::new(name).pem());
+    let system = site.cluster.within("kube-system");
+    let is_published = |pem: &str| {
+        let trusted = system.get(CONFIG_MAP, "extension-apiserver-authentication");
+        text(&trusted["data"]["client-ca-file"]).contains(pem.lines().nth(3).unwrap().trim())
+    };
+    site.machine.write(path, &old);
+    let value = format!("--set=authentication.clientCAFile={path}");
+    site.deploy("apiserver-endpoints", &["--reuse-values", &value]);
+    wait_until("the first CA", || is_published(&old));
+    site.machine.write(path, &new);
+    wait_until("the CA that was renamed over it", || is_published(&new));
 }
 
 fn run_as_a_static_pod(site: &Site) {
@@ -105,11 +113,7 @@ fn run_as_a_static_pod(site: &Site) {
     default.delete(ENDPOINTS, "kubernetes");
     default.delete(SLICE, "kubernetes");
 
-    site.deploy(
-        tools::workspace(),
-        "apiserver-endpoints",
-        &["--set=rbac.user=trimtab"],
-    );
+    site.deploy("apiserver-endpoints", &["--set=rbac.user=trimtab"]);
     let kubeconfig = cluster.write_kubeconfig(
         &cluster.servers[0].url(),
         &cluster.credentials("trimtab", None),

@@ -1,10 +1,13 @@
 //! A whole control plane, its one Node, and what an operator does to them.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, process::Command};
 
 use trimtab_lab::{kinds::*, network::host, *};
 
-use crate::machine::{Machine, WEB_IMAGE};
+use crate::{
+    machine::{self, Machine, WEB_IMAGE},
+    registry,
+};
 
 pub const DEPLOYMENTS: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 
@@ -12,6 +15,7 @@ pub struct Site {
     pub machine: Machine,
     kcm: Child,
     _scheduler: Child,
+    _registry: Child,
     pub cluster: Cluster,
 }
 
@@ -30,6 +34,7 @@ impl Site {
                 .arg(cluster.kubeconfig("scheduler")),
         );
         Self {
+            _registry: registry::start(),
             kcm: start_kcm(&cluster, "*"),
             machine: Machine::boot(&cluster),
             _scheduler: scheduler,
@@ -42,29 +47,44 @@ impl Site {
         self.kcm = start_kcm(&self.cluster, controllers);
     }
 
-    /// Installs or upgrades a chart of the sources in `workspace`, and waits for its Pods.
-    pub fn deploy(&self, workspace: &Path, chart: &str, args: &[&str]) {
-        let path = workspace.join("charts").join(chart);
+    /// Installs or upgrades a chart from the registry, and waits for its Pods.
+    #[track_caller]
+    pub fn deploy(&self, chart: &str, args: &[&str]) {
+        self.try_deploy(chart, &registry::chart(chart), args)
+            .succeeded();
+    }
+
+    /// The same with the last release's chart and image.
+    pub fn deploy_released(&self, chart: &str, args: &[&str]) {
+        let path = machine::prepared("released").join("charts").join(chart);
+        let tag = format!("--set-string=image.tag={}", tools::RELEASED);
+        let args = [args, &[&tag, "--set=replicas=1"]].concat();
+        self.try_deploy(chart, path.to_str().unwrap(), &args)
+            .succeeded();
+    }
+
+    pub fn try_deploy(&self, release: &str, source: &str, args: &[&str]) -> Output {
         let upgrade = [
             "upgrade",
             "--install",
-            chart,
-            path.to_str().unwrap(),
+            release,
+            source,
             "--create-namespace",
+            "--plain-http",
         ];
-        self.helm(&[&upgrade, args].concat());
+        self.helm(&[&upgrade, args].concat())
     }
 
     /// Returns once its Pods have gone.
     pub fn uninstall(&self, chart: &str) {
-        self.helm(&["uninstall", chart]);
+        self.helm(&["uninstall", chart]).succeeded();
         eventually(|| self.images(chart), [""; 0]);
     }
 
-    fn helm(&self, args: &[&str]) {
+    fn helm(&self, args: &[&str]) -> Output {
         eprintln!("helm {}", args.join(" "));
         let args = [args, &["--namespace=trimtab", "--wait", "--timeout=5m"]].concat();
-        helm(Some(&self.cluster), &args, &Value::Null).succeeded();
+        helm(Some(&self.cluster), &args, &Value::Null)
     }
 
     /// The different images of a release's Pods, none of which may have crashed.
@@ -120,9 +140,9 @@ impl Site {
         self.cluster.kubectl(&args).succeeded();
     }
 
-    /// Runs the binary that the image has.
-    pub fn trimtab_endpoints(&self, args: &[&str]) -> String {
-        let binary = tools::target_dir().join("x86_64-unknown-linux-gnu/release/trimtab-endpoints");
+    /// Runs the release's plugin.
+    pub fn plugin(&self, args: &[&str]) -> String {
+        let binary = tools::dist("kubectl-trimtab");
         let kubeconfig = self.cluster.kubeconfig("person");
         run(Command::new(binary)
             .args(args)

@@ -29,6 +29,7 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "trimtab.dev/lab/pause:1"
 cni.bin_dir = "/usr/lib/cni"
+registry.mirrors."trimtab.dev".endpoint = ["http://198.18.0.1:5000"]
 END
 cat >/etc/kubernetes/kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1

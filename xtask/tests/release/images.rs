@@ -1,55 +1,36 @@
 //! Each image, as skopeo reads it and as it runs inside its own root.
 
-use std::{net::UdpSocket, path::PathBuf, sync::Once};
+use std::{net::UdpSocket, path::PathBuf};
 
 use super::*;
 
-fn build() {
-    run(Command::new(env!("CARGO_BIN_EXE_xtask")).arg("images")).succeeded();
-}
+const ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
+const BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
 
-fn archive(controller: &str) -> PathBuf {
-    static BUILT: Once = Once::new();
-    if !network::is_private() {
-        BUILT.call_once(build);
-    }
-    tools::target_dir().join(format!("images/trimtab-{controller}.tar"))
-}
-
-fn skopeo(args: &[&str]) -> String {
-    run(Command::new("skopeo").arg("--insecure-policy").args(args)).succeeded()
-}
-
-/// The image's root, and how it is to be run.
-fn unpack(controller: &str) -> (PathBuf, Value) {
-    let layout = scratch_dir();
+/// The image's root, and its configuration. skopeo chooses it from the index, and checks every digest.
+fn unpack(controller: &str, architecture: &str) -> (PathBuf, Value) {
+    let archive = tools::dist(&format!("trimtab-{controller}.tar"));
+    let copy = scratch_dir();
+    let mut skopeo = Command::new("skopeo");
+    skopeo.args(["--insecure-policy", "--override-arch", architecture, "copy"]);
+    skopeo.arg(format!("oci-archive:{}", archive.display()));
+    run(skopeo.arg(format!("dir:{}", copy.display()))).succeeded();
+    let json = |path: &Path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+    let blob = |entry: &Value| copy.join(text(&entry["digest"]).trim_start_matches("sha256:"));
+    let manifest = json(&copy.join("manifest.json"));
     let root = scratch_dir();
-    untar(&archive(controller), &layout);
-    let json = |path: &str| {
-        serde_json::from_slice::<Value>(&fs::read(layout.join(path)).unwrap()).unwrap()
-    };
-    let manifest = json("manifest.json")[0].take();
-    items(&manifest["Layers"]).for_each(|layer| untar(&layout.join(text(layer)), &root));
-    (root, json(text(&manifest["Config"]))["config"].take())
+    items(&manifest["layers"]).for_each(|layer| untar(&blob(layer), &root));
+    let mut config = json(&blob(&manifest["config"]));
+    assert_eq!(config["architecture"], architecture);
+    (root, config["config"].take())
 }
 
 #[test]
 fn each_image_is_small_bare_labelled_and_free_of_its_builder() {
     for controller in CONTROLLERS {
-        let path = archive(controller);
         let name = format!("trimtab-{controller}");
-        let bytes = fs::read(&path).unwrap();
-        assert!(bytes.len() < 20_000_000, "{name} has {} bytes", bytes.len());
-        let tag = format!("trimtab.dev/{controller}:{}", env!("CARGO_PKG_VERSION"));
-        for source in [
-            format!("oci-archive:{}", path.display()),
-            format!("docker-archive:{}:{tag}", path.display()),
-        ] {
-            // A copy checks every digest.
-            skopeo(&["copy", &source, &format!("dir:{}", scratch_dir().display())]);
-            let config = serde_json::from_str::<Value>(&skopeo(&["inspect", "--config", &source]))
-                .unwrap()["config"]
-                .take();
+        for architecture in ARCHITECTURES {
+            let (root, config) = unpack(controller, architecture);
             let label =
                 |key: &str| text(&config["Labels"][format!("org.opencontainers.image.{key}")]);
             assert_eq!(
@@ -61,26 +42,90 @@ fn each_image_is_small_bare_labelled_and_free_of_its_builder() {
                     .iter()
                     .all(|key| !label(key).is_empty())
             );
-        }
-        let root = unpack(controller).0;
-        let files =
-            run(Command::new("find")
-                .current_dir(&root)
-                .args(["-type", "f", "-executable"]))
-            .succeeded();
-        assert_eq!(files, format!("./{name}\n"));
-        let content = String::from_utf8_lossy(&bytes);
-        for folder in [
-            tools::workspace().to_owned(),
-            std::env::var("CARGO_HOME").unwrap().into(),
-        ] {
+            let mut find = Command::new("find");
+            let programs = run(find.current_dir(&root).args(["-type", "f", "-executable"]));
+            assert_eq!(programs.succeeded(), format!("./{name}\n"));
+            let [binary, bundle] = [&name, BUNDLE].map(|it| fs::read(root.join(it)).unwrap());
+            let size = binary.len() + bundle.len();
             assert!(
-                !content.contains(&format!("{}/", folder.display())),
-                "{name} names {}",
-                folder.display()
+                size < 20_000_000,
+                "{name} has {size} bytes on {architecture}"
             );
+            assert!(
+                String::from_utf8_lossy(&bundle)
+                    .matches("BEGIN CERTIFICATE")
+                    .count()
+                    > 100
+            );
+            let content = String::from_utf8_lossy(&binary);
+            for folder in [
+                tools::workspace().to_owned(),
+                std::env::var("CARGO_HOME").unwrap().into(),
+            ] {
+                let folder = format!("{}/", folder.display());
+                assert!(!content.contains(&folder), "{name} names {folder}");
+            }
         }
+        let for_docker = format!(
+            "docker-archive:{}:trimtab.dev/{controller}:{}",
+            tools::dist(&format!("{name}.tar")).display(),
+            env!("CARGO_PKG_VERSION")
+        );
+        let copy = format!("dir:{}", scratch_dir().display());
+        run(Command::new("skopeo").args(["--insecure-policy", "copy", &for_docker, &copy]))
+            .succeeded();
     }
+}
+
+#[test]
+fn the_arm64_binaries_do_their_jobs_under_emulation() {
+    in_private_network(|| {
+        let scripts = scratch_dir();
+        for controller in CONTROLLERS {
+            let name = format!("trimtab-{controller}");
+            let binary = unpack(controller, "arm64").0.join(&name);
+            let script = format!(
+                "#!/bin/sh\nexec qemu-aarch64-static '{}' \"$@\"\n",
+                binary.display()
+            );
+            fs::write(scripts.join(&name), script).unwrap();
+            run(Command::new("chmod").arg("+x").arg(scripts.join(name))).succeeded();
+        }
+        let cluster = suite::cluster();
+        let _running = suite::exercise(&cluster, &scripts);
+        untar(&tools::dist("kubectl-trimtab-linux-arm64.tar.gz"), &scripts);
+        let mut plugin = Command::new("qemu-aarch64-static");
+        plugin
+            .arg(scripts.join("kubectl-trimtab"))
+            .args(["endpoints", "explain", "shop/web"]);
+        let explanation = run(plugin.env("KUBECONFIG", cluster.kubeconfig("person"))).succeeded();
+        assert!(explanation.contains("it is ready"), "{explanation}");
+    });
+}
+
+#[test]
+fn a_kubeconfig_without_a_ca_is_verified_by_the_images_bundle() {
+    let cluster = Cluster::start();
+    let root = unpack("endpoints", "amd64").0;
+    let mut kubeconfig: Value =
+        serde_json::from_slice(&fs::read(cluster.kubeconfig("person")).unwrap()).unwrap();
+    kubeconfig["clusters"][0]["cluster"] = json!({ "server": cluster.servers[0].url() });
+    fs::write(root.join("kubeconfig"), kubeconfig.to_string()).unwrap();
+    let diff = || {
+        let mut command = Command::new("unshare");
+        command.env_clear().env("PATH", "/usr/bin:/bin");
+        command
+            .args(["--map-root-user", "--mount", "sh", "-ec", WITH_DEVICES])
+            .arg(&root);
+        command.args(["unshare", "--root"]).arg(&root);
+        run(command.args(["/trimtab-endpoints", "diff", "--kubeconfig=/kubeconfig"]))
+    };
+    let refusal = diff().stderr;
+    assert!(refusal.contains("UnknownIssuer"), "{refusal}");
+    // The lab's authority stands in for a public one.
+    let bundle = fs::read_to_string(root.join(BUNDLE)).unwrap();
+    fs::write(root.join(BUNDLE), bundle + &cluster.authority.pem()).unwrap();
+    diff().succeeded();
 }
 
 /// A name server that says of every name that it is at 198.18.0.1.
@@ -108,8 +153,6 @@ exec "$@""#;
 
 #[test]
 fn each_image_does_its_job_inside_its_own_root() {
-    // Built here, where Cargo can reach its registry.
-    archive(CONTROLLERS[0]);
     in_private_network(|| {
         let cluster = suite::cluster();
         serve_names();
@@ -128,7 +171,7 @@ fn each_image_does_its_job_inside_its_own_root() {
             ])
             .succeeded();
         for controller in CONTROLLERS {
-            let (root, config) = unpack(controller);
+            let (root, config) = unpack(controller, "amd64");
             // What a kubelet would mount.
             let account = root.join("var/run/secrets/kubernetes.io/serviceaccount");
             fs::create_dir_all(&account).unwrap();

@@ -1,5 +1,6 @@
-//! What a release ships, built as a release builds it. These take long, so they run by `cargo xtask test --only release`.
+//! What a release ships. It takes long to build, so these run by `cargo xtask test --only release`.
 
+mod files;
 mod images;
 mod install;
 

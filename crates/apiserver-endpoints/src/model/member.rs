@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 /// Marks the Leases of instances.
+/// Every instance's Lease has this label.
 pub const LABEL: &str = "trimtab.dev/apiserver-member";
 const ADDRESS: &str = "trimtab.dev/address";
 const ANSWERING: &str = "trimtab.dev/answering";

@@ -9,7 +9,7 @@ mod variables;
 
 pub use self::{
     parsing::parse,
-    program::{Program, main, print},
+    program::{Program, main, print, run},
     shared::{ListenAddress, LogFormat, SharedArgs},
     values::{duration, list_of, listed, namespace},
 };

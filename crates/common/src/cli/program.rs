@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     io::{self, Write as _},
     process::ExitCode,
 };
@@ -32,8 +33,13 @@ pub trait Program: Parser {
 
 /// The whole of a binary's `main`. Any failure is one line on standard error.
 pub fn main<P: Program>() -> ExitCode {
-    let mut command = P::command().subcommand(completion());
-    let parsed = parse(command.clone(), env::args_os(), env::vars_os());
+    run::<P>(P::command(), env::args_os().collect())
+}
+
+/// As [`main`], for a `command` that parses as `P`'s own does.
+pub fn run<P: Program>(command: Command, args: Vec<OsString>) -> ExitCode {
+    let mut command = command.subcommand(completion());
+    let parsed = parse(command.clone(), args, env::vars_os());
     if let Ok(matches) = &parsed
         && let Some(asked) = matches.subcommand_matches("completion")
         && let Some(&shell) = asked.get_one::<Shell>("SHELL")

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::{Shutdown, SocketAddr, TcpStream},
     path::PathBuf,
     process::Command,
     time::Duration,
@@ -28,8 +28,9 @@ fn exchange(address: SocketAddr, commands: &str) -> Option<String> {
     let patience = Duration::from_secs(2);
     let mut stream = TcpStream::connect_timeout(&address, patience).ok()?;
     stream.set_read_timeout(Some(patience)).ok()?;
-    let request = format!("{commands}\r\nQUIT\r\n");
+    let request = format!("{commands}\r\n");
     stream.write_all(request.as_bytes()).ok()?;
+    stream.shutdown(Shutdown::Write).ok()?;
     let mut replies = String::new();
     stream.read_to_string(&mut replies).ok()?;
     Some(replies)

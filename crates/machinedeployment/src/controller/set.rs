@@ -21,7 +21,7 @@ use crate::{
     plan::{
         Problem, set,
         set::{Plan, View, candidates, clones},
-        writes,
+        sooner, writes,
         writes::Edit,
     },
 };
@@ -92,7 +92,7 @@ impl SetReconciler {
             update = save::update(&self.0, &*stored, &plan.set);
         }
         let held = update.write_rest(writer).await?;
-        outcome.map(|()| held)
+        outcome.map(|()| sooner(held, plan.requeue_after))
     }
 
     /// Its templates, their clones and its control plane.

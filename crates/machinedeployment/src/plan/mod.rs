@@ -15,6 +15,7 @@ pub mod machine;
 pub mod manifest;
 pub mod providers;
 pub mod resource_set;
+pub mod restore;
 pub mod scope;
 pub mod set;
 pub mod settings;

@@ -40,11 +40,25 @@ fn restore(lab: &Lab, kind: Kind, objects: &[Value]) {
 
 #[test]
 fn restored_under_a_paused_cluster_no_machine_is_made_or_lost() {
-    let mut lab = Lab::new("restore");
+    restore_all("restore", true);
+}
+
+#[test]
+fn restored_under_a_running_cluster_each_object_waits_for_its_children() {
+    restore_all("restore-unpaused", false);
+}
+
+fn restore_all(namespace: &str, is_paused: bool) {
+    let mut lab = Lab::new(namespace);
     let backup = back_up_and_lose(&mut lab);
     let machines = lab.watch(MACHINE);
     for (kind, objects) in ORDER.into_iter().zip(&backup) {
         restore(&lab, kind, objects);
+        if kind == CLUSTER {
+            pause(&lab, is_paused);
+        } else if !is_paused && [DEPLOYMENT, SET].contains(&kind) {
+            lab.await_reason(kind, name(&objects[0]), "Stalled", "AwaitingRestore");
+        }
     }
     pause(&lab, false);
     lab.await_rollout();
@@ -76,12 +90,20 @@ fn restored_under_a_paused_cluster_no_machine_is_made_or_lost() {
 }
 
 #[test]
-fn restored_under_a_running_cluster_a_set_makes_its_machines_again() {
-    let mut lab = Lab::new("restore-unpaused");
+fn a_restored_set_makes_its_machines_again_when_told_to() {
+    let mut lab = Lab::new("restore-in-part");
     let backup = back_up_and_lose(&mut lab);
     restore(&lab, CLUSTER, &backup[0]);
     pause(&lab, false);
     restore(&lab, SET, &backup[2]);
-    // No Machine has been restored yet.
+    let set = name(&backup[2][0]);
+    lab.await_reason(SET, set, "Stalled", "AwaitingRestore");
+    assert_eq!(lab.list(HOST).len(), 0);
+    let annotations = json!({ "trimtab.dev/awaits-restore": null });
+    lab.patch(
+        SET,
+        set,
+        json!({ "metadata": { "annotations": annotations } }),
+    );
     eventually(|| lab.list(HOST).len(), 2);
 }

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     model::{MachineSet, conditions::Reason, names, owners},
-    plan::{bounds::Bounds, problem::Problem, template, validation, values::int32, writes::Edit},
+    plan::{
+        bounds::Bounds, problem::Problem, restore, template, validation, values::int32,
+        writes::Edit,
+    },
 };
 
 pub fn plan(view: &View) -> Plan {
@@ -84,6 +87,11 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
             ),
         ));
     }
+    restore::recognise(
+        &mut deployment.metadata,
+        names::DEPLOYMENT_FINALIZER,
+        view.now,
+    );
     owners::set_finalizer(&mut deployment.metadata, names::DEPLOYMENT_FINALIZER, true);
     owners::add(&mut deployment.metadata, cluster, false);
     plan.deployment = deployment.clone();
@@ -98,6 +106,11 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
     plan.sets = settle_ownership(view, &deployment, &selector);
     if !plan.sets.is_empty() {
         return Ok(());
+    }
+    let missing = missing_from_restore(view, bounds);
+    if let Some(wait) = restore::wait(&mut plan.deployment.metadata, missing, view.now) {
+        plan.requeue_after = Some(wait.ends_in);
+        return Err(wait.problem);
     }
     let current = template::current(view.sets.iter().map(|(set, _)| *set), &deployment, view.now);
     plan.is_rolling_out = view
@@ -126,6 +139,27 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
         false => Mode::Rolling,
     };
     templates.and(roll(view, plan, mode, bounds, current))
+}
+
+/// What a deployment would still lack if it had just been restored.
+fn missing_from_restore(view: &View, bounds: Bounds) -> Option<&'static str> {
+    let sets = || view.sets.iter().map(|(set, _)| *set);
+    let revision = view.deployment.annotation(names::REVISION);
+    let has_latest =
+        sets().any(|set| set.annotations().get(names::REVISION).map(|it| &**it) == revision);
+    if (revision.is_some() && !has_latest)
+        || sets().map(|it| it.spec.wanted()).sum::<usize>() < bounds.replicas
+    {
+        return Some("its sets");
+    }
+    if sets().any(|set| restore::is_marked(&set.metadata)) {
+        return Some("its sets' Machines");
+    }
+    // A rollout gives up unavailable Machines first, and a restored one is unavailable until its status is back.
+    let is_in_rollout = sets().filter(|it| it.spec.wanted() > 0).count() > 1;
+    let mut machines = view.sets.iter().flat_map(|(_, machines)| machines);
+    (is_in_rollout && machines.any(|it| !it.is_available()))
+        .then_some("its Machines to be available")
 }
 
 /// Whether the safeguards forbid the new set, or the return to an old one.

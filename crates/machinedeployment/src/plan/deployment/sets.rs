@@ -13,7 +13,9 @@ use super::{
 };
 use crate::{
     model::{Cluster, MachineDeployment, MachineSet, Map, names, owners},
-    plan::{bounds::Bounds, inherit, set, template, validation, values::suffix, writes::Edit},
+    plan::{
+        bounds::Bounds, inherit, restore, set, template, validation, values::suffix, writes::Edit,
+    },
 };
 
 /// Adopts and releases sets, and gives each its hash: to its Machines first, or it would release them.
@@ -36,6 +38,7 @@ pub(super) fn settle_ownership(
             set,
             "it has no owner, and matches the deployment's selector",
             &|set| {
+                restore::recognise(&mut set.metadata, names::SET_FINALIZER, view.now);
                 owners::remove::<Cluster>(&mut set.metadata);
                 owners::add(&mut set.metadata, deployment, true);
             },

@@ -19,6 +19,7 @@ use crate::{
     plan::{
         inherit,
         problem::Problem,
+        restore,
         scope::Scope,
         summary,
         summary::{Summary, needs_remediation},
@@ -36,6 +37,7 @@ pub fn plan(view: &View) -> Plan {
         create: Vec::new(),
         delete: Vec::new(),
         may_tidy: false,
+        requeue_after: None,
     };
     let pause = view.scope.pause(&view.set.metadata, view.cluster);
     let deleting = owners::is_deleting(view.set);
@@ -116,6 +118,7 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
             ),
         ));
     }
+    restore::recognise(&mut set.metadata, names::SET_FINALIZER, view.now);
     owners::set_finalizer(&mut set.metadata, names::SET_FINALIZER, true);
     match owners::controller(&set.metadata) {
         Some(_) => managed_fields::hand_over(&view.set.metadata, &mut set.metadata, Child::Set),
@@ -170,8 +173,18 @@ fn plan_active(view: &View, plan: &mut Plan) -> Result<(), Problem> {
             inherit_from,
         );
     }
+    await_restored_machines(view, plan)?;
     plan.may_tidy = true;
     scale(view, plan)
+}
+
+fn await_restored_machines(view: &View, plan: &mut Plan) -> Result<(), Problem> {
+    let missing = (view.machines.len() < plan.set.spec.wanted()).then_some("its Machines");
+    let Some(wait) = restore::wait(&mut plan.set.metadata, missing, view.now) else {
+        return Ok(());
+    };
+    plan.requeue_after = Some(wait.ends_in);
+    Err(wait.problem)
 }
 
 fn edit(

@@ -1,5 +1,7 @@
 //! What the planner of a MachineSet is given, and what it returns.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::preflight;
@@ -36,6 +38,7 @@ pub struct Plan {
     pub delete: Vec<(Machine, &'static str)>,
     /// Whether clones that no Machine and no reservation names may be cleared away.
     pub may_tidy: bool,
+    pub requeue_after: Option<Duration>,
 }
 
 impl View<'_> {
