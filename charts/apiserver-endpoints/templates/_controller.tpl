@@ -58,7 +58,9 @@ env:
 {{- /* Folders, since the mount of a single file keeps the old content once that is replaced by a rename. */}}
 {{- $paths := list }}
 {{- range values $files | compact }}{{ $paths = append $paths (dir .) | uniq | sortAlpha }}{{ end }}
-{{- if has "/" $paths }}{{ fail "authentication: a CA file's folder is mounted, so it cannot be /" }}{{ end }}
+{{- if or (has "/" $paths) (has "/etc" $paths) }}{{ fail "authentication: a CA file's folder is mounted, so it cannot be / or /etc" }}{{ end }}
+{{- $users := list (.Values.podSecurityContext).runAsUser (.Values.securityContext).runAsUser | toStrings }}
+{{- if and $paths (has "0" $users) }}{{ fail "authentication: a CA file's folder is mounted, and root could read the keys in it: do not set runAsUser to 0" }}{{ end }}
 volumes:
   {{- range $number, $path := $paths }}
   - {name: ca-{{ $number }}, hostPath: {path: {{ quote $path }}, type: Directory}}

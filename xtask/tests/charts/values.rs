@@ -269,4 +269,18 @@ fn a_ca_is_mounted_by_its_folder_so_that_a_rename_shows() {
     assert_eq!(pod["volumes"], json!([volume]));
     let mount = json!({ "name": "ca-0", "mountPath": "/pki", "readOnly": true });
     assert_eq!(pod["containers"][0]["volumeMounts"], json!([mount]));
+
+    for (values, cause) in [
+        (
+            json!({ "authentication": { "clientCAFile": "/etc/ca.crt" } }),
+            "cannot be / or /etc",
+        ),
+        (
+            json!({ "authentication": files, "securityContext": { "runAsUser": 0 } }),
+            "root could read the keys",
+        ),
+    ] {
+        let refusal = template("apiserver-endpoints", &values).stderr;
+        assert!(refusal.contains(cause), "{refusal}");
+    }
 }

@@ -53,6 +53,12 @@ impl Leaders {
         self.0.is_empty()
     }
 
+    /// Whether a leader reports `flag`, which takes no value.
+    pub fn has_switch(&self, flag: &str) -> bool {
+        let modes = self.0.iter().filter_map(|it| it.mode.as_deref());
+        modes.flat_map(str::split_whitespace).any(|it| it == flag)
+    }
+
     /// Each value that a leader reports for `flag`, such as `--services`.
     pub fn values_of<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
         let modes = self.0.iter().filter_map(|it| it.mode.as_deref());

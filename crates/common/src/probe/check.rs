@@ -2,10 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use tokio::{
-    net::TcpStream,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Failure, grpc, http, tcp};
 use crate::hosts::Host;
@@ -54,10 +51,9 @@ impl Probe {
     ) -> Result<(), Failure> {
         let end = Instant::now() + deadline;
         let timed_out = |_| Failure::timed_out(deadline);
-        let connected = timeout_at(end, TcpStream::connect(address)).await;
-        let stream = connected
-            .map_err(timed_out)?
-            .map_err(|error| Failure::of_connection(&error))?;
+        let stream = timeout_at(end, tcp::connect(address))
+            .await
+            .map_err(timed_out)??;
         match self {
             Self::Tcp { send, expect } => tcp::ask(stream, send, expect, end, deadline).await,
             Self::Http { path, tls } => {

@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
+use socket2::{SockRef, Socket};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
@@ -12,6 +13,40 @@ use super::Failure;
 
 /// How much of a reply is read.
 const LONGEST_REPLY: u64 = 16 << 10;
+
+/// Some network plugins enforce a `NetworkPolicy` by an ICMP error, which reads as a refusal. That is no word from the
+/// host, so it counts as silence.
+pub(super) async fn connect(address: SocketAddr) -> Result<TcpStream, Failure> {
+    let failure = |error| Failure::of_connection(&error);
+    let socket = socket_for(address).map_err(failure)?;
+    // A failed attempt closes its own handle.
+    let handle = SockRef::from(&socket).try_clone().map_err(failure)?;
+    match socket.connect(address).await.map_err(failure) {
+        Err(Failure::Answer(_)) if has_icmp_error(&handle) => Err(Failure::Silence(
+            "cannot connect: a firewall or a NetworkPolicy rejects it".into(),
+        )),
+        outcome => outcome,
+    }
+}
+
+fn socket_for(address: SocketAddr) -> io::Result<TcpSocket> {
+    match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4(),
+        SocketAddr::V6(_) => TcpSocket::new_v6(),
+    }
+}
+
+/// Linux queues the ICMP errors of a handshake on its socket, since 5.8. A host's own reset leaves nothing there.
+#[cfg(target_os = "linux")]
+fn has_icmp_error(socket: &Socket) -> bool {
+    use rustix::net::{RecvFlags, recv};
+    recv(socket, &mut [0; 1], RecvFlags::ERRQUEUE).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn has_icmp_error(_: &Socket) -> bool {
+    false
+}
 
 /// The check's `deadline` runs out at `end`.
 pub(super) async fn ask(
@@ -81,13 +116,10 @@ fn contains(reply: &str, expect: &str) -> bool {
 /// nothing, and neither side is left with a socket in `TIME_WAIT`.
 pub async fn is_reachable(address: SocketAddr) -> bool {
     let connect = async {
-        let socket = match address {
-            SocketAddr::V4(_) => TcpSocket::new_v4(),
-            SocketAddr::V6(_) => TcpSocket::new_v6(),
-        }?;
+        let socket = socket_for(address)?;
         socket.set_zero_linger()?;
         #[cfg(target_os = "linux")]
-        socket2::SockRef::from(&socket).set_tcp_quickack(false)?;
+        SockRef::from(&socket).set_tcp_quickack(false)?;
         socket.connect(address).await
     };
     match connect.await {

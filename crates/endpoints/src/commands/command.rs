@@ -5,9 +5,9 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 use trimtab_common::{
-    cli,
+    Api, cli,
     cli::SharedArgs,
-    command::{Namespaces, ObjectName, Outcome, Output},
+    command::{Leaders, Namespaces, ObjectName, Outcome, Output},
     connection,
 };
 
@@ -83,6 +83,12 @@ impl Command {
         allowed: AllowedRanges,
     ) -> anyhow::Result<ExitCode> {
         let api = connection::connect(shared, NAME).await?;
+        let guard = match (guard, &self) {
+            (None, Self::Status(_) | Self::Diff(_) | Self::Explain { .. }) => {
+                leaders_guard(&api, shared).await
+            }
+            _ => guard,
+        };
         match self {
             Self::Status(Common { namespaces, output }) => {
                 let report = status::run(
@@ -159,4 +165,18 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// None too for a user who may not read the leader's Lease.
+async fn leaders_guard(api: &Api, shared: &SharedArgs) -> Option<GuardSettings> {
+    let namespace = shared.leader_elect_namespace.as_deref();
+    let leaders = Leaders::read(api, NAME, namespace).await.ok()?;
+    let value = |flag| leaders.values_of(flag).next();
+    Some(GuardSettings {
+        percent: value("--node-outage-guard")?
+            .parse()
+            .ok()
+            .filter(|it| *it < 100)?,
+        timeout: cli::duration(value("--node-outage-timeout")?).ok()?,
+    })
 }

@@ -1,16 +1,19 @@
 //! Reads the cluster once.
 
-use std::collections::BTreeSet;
-
-use trimtab_common::{Api, ApiError, Collection, Text, command::find_leases, watch::Source};
+use trimtab_common::{
+    Api, ApiError, Collection,
+    command::{Leaders, find_leases},
+    watch::Source,
+};
 
 use super::policies::Policies;
 use crate::{
+    NAME,
     model::{
         Cluster, Endpoints, Node, Pod, Service, Slice,
         collections::{ENDPOINTS, NODES, PODS, SERVICES, SLICES},
         policy::Policy,
-        silent_nodes,
+        silent_nodes::{self, SilentNodes},
     },
     plan::{
         needs::NeededKinds,
@@ -46,23 +49,39 @@ impl Snapshot {
                 Guard::default().next(&cluster, settings, jiff::Timestamp::now().as_second());
             cluster.set_guarded_nodes(guard.nodes());
         }
-        cluster.set_silent_nodes(read_silent_nodes(api).await?.into_iter().collect());
+        cluster.set_silent_nodes(
+            read_silent_nodes(api)
+                .await?
+                .withdrawn
+                .into_iter()
+                .collect(),
+        );
         let policies = Policies::route(api, &mut cluster).await?;
         Ok(Self { cluster, policies })
     }
 }
 
-/// The Nodes that a running Node check has withdrawn. None for a user who may not read its Lease.
-pub async fn read_silent_nodes(api: &Api) -> Result<BTreeSet<Text>, ApiError> {
+/// What a running Node check has found. Nothing for a user who may not read its Lease.
+pub async fn read_silent_nodes(api: &Api) -> Result<SilentNodes, ApiError> {
     let leases = match find_leases(api, silent_nodes::LEASE, None).await {
         Err(error) if error.code() == Some(403) => Vec::new(),
         outcome => outcome?,
     };
     let now = jiff::Timestamp::now();
-    Ok(leases
-        .iter()
-        .flat_map(|it| silent_nodes::listed(it, now))
-        .collect())
+    let mut silent = SilentNodes::default();
+    for lease in &leases {
+        let mut listed = SilentNodes::listed_on(lease, now);
+        if listed.is_empty() {
+            continue;
+        }
+        // The list outlasts the check by a minute.
+        let leaders = Leaders::read(api, NAME, lease.metadata.namespace.as_deref()).await?;
+        if leaders.is_empty() || leaders.has_switch("--node-check") {
+            silent.withdrawn.append(&mut listed.withdrawn);
+            silent.spared.append(&mut listed.spared);
+        }
+    }
+    Ok(silent)
 }
 
 /// Reads the Nodes and each of `namespaces` once, consistently. The namespace "" stands for all.

@@ -1,10 +1,10 @@
 //! `status`: who leads, which Services are adopted or differ, and what each policy has chosen.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
 use serde::Serialize;
 use trimtab_common::{
-    Api, Key, Text, cli::SharedArgs, command::Leaders, table::table, text::one_line, watch::Event,
+    Api, Key, cli::SharedArgs, command::Leaders, table::table, text::one_line, watch::Event,
 };
 
 use super::{adopted, adopted::Adopted, diff, in_use, policy_summary::PolicySummary, snapshot};
@@ -13,6 +13,7 @@ use crate::{
     model::{
         in_use::{ALL, LEASE},
         policy::Policy,
+        silent_nodes::SilentNodes,
     },
     plan::{Controller, Settings, outage::GuardSettings},
 };
@@ -24,9 +25,8 @@ pub struct Report {
     leaders: Leaders,
     /// None while a Trimtab leads, or nothing needs one.
     pub unkept: Option<Unkept>,
-    /// Those that the Node check has withdrawn.
-    #[serde(rename = "silentNodes")]
-    silent_nodes: BTreeSet<Text>,
+    #[serde(flatten)]
+    silent_nodes: SilentNodes,
     adopted: Vec<Adopted>,
     policies: Vec<PolicySummary>,
     differing: diff::Report,
@@ -120,12 +120,21 @@ impl fmt::Display for Report {
         if let Some(unkept) = &self.unkept {
             write!(f, "{unkept}")?;
         }
-        if !self.silent_nodes.is_empty() {
-            writeln!(
-                f,
-                "Silent:    the Node check withdraws the Pods of these Nodes"
-            )?;
-            write_some(f, self.silent_nodes.iter().map(|it| one_line(it)))?;
+        let SilentNodes { withdrawn, spared } = &self.silent_nodes;
+        for (heading, nodes) in [
+            (
+                "Silent:    the Node check withdraws the Pods of these Nodes",
+                withdrawn,
+            ),
+            (
+                "Unjudged:  the Node check cannot reach these Nodes, and leaves their Pods alone",
+                spared,
+            ),
+        ] {
+            if !nodes.is_empty() {
+                writeln!(f, "{heading}")?;
+                write_some(f, nodes.iter().map(|it| one_line(it)))?;
+            }
         }
         writeln!(f, "Adopted:   {}", self.adopted.len())?;
         writeln!(f, "Policies:  {}", self.policies.len())?;

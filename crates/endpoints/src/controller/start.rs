@@ -170,6 +170,10 @@ impl Config {
                 .iter()
                 .map(|range| format!("--external-cidr={range}")),
         );
+        if let Some(GuardSettings { percent, timeout }) = self.guard {
+            flags.push(format!("--node-outage-guard={percent}"));
+            flags.push(format!("--node-outage-timeout={}s", timeout.as_secs()));
+        }
         flags.extend(self.checks_nodes.then_some("--node-check".into()));
         flags.join(" ")
     }

@@ -198,8 +198,12 @@ impl Pod {
     }
 }
 
+/// Whoever sets the mark means it, whether as `yes`, `1` or with no value.
 fn is_drain(&(key, value): &(&str, &str)) -> bool {
-    key == names::DRAIN && value.trim().eq_ignore_ascii_case("true")
+    key == names::DRAIN
+        && !["false", "no", "off", "0"]
+            .iter()
+            .any(|it| value.trim().eq_ignore_ascii_case(it))
 }
 
 fn read_named_ports(container: &[u8], ports: &mut Vec<NamedPort>) -> Result<(), Malformed> {

@@ -85,7 +85,7 @@ fn withdraw_from_silent_nodes(cluster: &Cluster, service: &Service, members: &mu
 }
 
 /// Each IP family in which a Pod has an address, alone and with each port of the Service that leads to the Pod.
-fn routes<'a>(
+pub(super) fn routes<'a>(
     service: &'a Service,
     pod: &'a Pod,
 ) -> impl Iterator<Item = (Family, Option<&'a Text>)> {

@@ -101,6 +101,10 @@ fn a_silent_node_is_withdrawn_across_a_restart_until_it_renews_its_lease() {
         });
         fleet.serves("web", &[1, 2, 3, 4, 5]);
         fleet.serves("db", &[2]);
+        wait_until("status to name the Node that is not judged", || {
+            let status = fleet.site.command(&["status"]).succeeded();
+            status.contains("their Pods alone\n           node-1\n")
+        });
         cluster.assert_no_request("trimtab", |it| {
             it.is_write() && ["pods", "nodes"].contains(&&*it.resource)
         });

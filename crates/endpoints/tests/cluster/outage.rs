@@ -118,7 +118,7 @@ fn the_guard_keeps_pods_through_a_large_outage_only() {
     let fleet = Fleet::start();
     let shop = &fleet.shop;
     let guarded = ["--node-outage-guard=50%"];
-    let trimtab = fleet.trimtab(&guarded);
+    let trimtab = Controller::start(BINARY, &fleet.cluster.kubeconfig("trimtab"), &guarded);
     shop.patch(POD, "web-4/status", containers(false, true));
     fleet.serves("web", &[1, 2, 3]);
 
@@ -131,7 +131,7 @@ fn the_guard_keeps_pods_through_a_large_outage_only() {
     assert!(holds(&trimtab));
     let explanation = command(
         &fleet.cluster.kubeconfig("person"),
-        &["explain", "shop/web", guarded[0]],
+        &["explain", "shop/web"],
     )
     .succeeded();
     assert!(

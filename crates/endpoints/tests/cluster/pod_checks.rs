@@ -58,7 +58,7 @@ fn traffic_follows_the_role_through_a_rival_a_drain_a_restart_and_a_network_faul
         let rival = shop.wait_for_event("db", "RivalPod");
         assert_eq!(
             rival,
-            "Pod db-1 passes the check too, and the traffic stays with db-3"
+            "the check also passes on db-1, and the traffic stays with db-3"
         );
         db.restart();
         let table = db
@@ -72,16 +72,19 @@ fn traffic_follows_the_role_through_a_rival_a_drain_a_restart_and_a_network_faul
         db.site.cluster.kubectl(&drain).succeeded();
         db.reaches(&["db-1"]);
 
-        configure(
-            "nft 'add table ip lab; add chain ip lab in { type filter hook input priority 0; }; add rule ip lab in tcp dport 7000 drop'",
-        );
-        eventually(|| verdict(&shop), ["primary", "Unverified"]);
+        // Network plugins enforce a NetworkPolicy in either way.
+        for action in ["drop", "reject"] {
+            configure(&format!(
+                "nft 'add table ip lab; add chain ip lab in {{ type filter hook input priority 0; }}; add rule ip lab in tcp dport 7000 {action}'",
+            ));
+            eventually(|| verdict(&shop), ["primary", "Unverified"]);
+            configure("nft delete table ip lab");
+            eventually(|| verdict(&shop), ["primary", "Serving"]);
+        }
         assert!(
             shop.wait_for_event("db", "Unverified")
                 .contains("every Pod is silent")
         );
-        configure("nft delete table ip lab");
-        eventually(|| verdict(&shop), ["primary", "Serving"]);
         let expected = [102, 103, 101].map(|number| [host(number).to_string()]);
         assert_eq!(ready_at_each_revision(&slices, "IPv4"), expected);
 

@@ -17,14 +17,20 @@ use trimtab_common::{
 use super::prober::Prober;
 use crate::{
     controller::{metrics, state::State},
-    model::{Cluster, collections::LEASES, silent_nodes},
+    model::{
+        Cluster,
+        collections::LEASES,
+        silent_nodes::{self, SilentNodes},
+    },
     plan::node_check::{NodeCheck, Reach, Sight, Summary},
 };
 
 /// It is locked before the [`State`], never after.
 pub struct Checker {
-    pub rules: NodeCheck,
-    /// Has one key, which is added when the withdrawn Nodes change.
+    rules: NodeCheck,
+    /// As of the last review.
+    pub silent: SilentNodes,
+    /// Has one key, which is added when the silent Nodes change.
     pub record_queue: Queue<Key>,
     state: Arc<Mutex<State>>,
     thread: Handle,
@@ -38,6 +44,7 @@ impl Checker {
     pub fn new(rules: NodeCheck, state: Arc<Mutex<State>>, thread: Handle) -> Self {
         Self {
             rules,
+            silent: SilentNodes::default(),
             record_queue: Queue::new("node_check"),
             state,
             thread,
@@ -50,9 +57,9 @@ impl Checker {
     /// Takes in the Lease on which the leader lists what it has withdrawn.
     pub fn on_record(&mut self, event: Event<Lease>) {
         if let Event::InitApply(lease) | Event::Apply(lease) = event {
-            let listed = silent_nodes::listed(&lease, jiff::Timestamp::now());
-            self.rules.adopt(listed);
-            self.publish(&mut self.state.lock());
+            let listed = SilentNodes::listed_on(&lease, jiff::Timestamp::now());
+            self.rules.adopt(listed.withdrawn);
+            self.publish(&mut self.state.clone().lock());
         }
     }
 
@@ -115,7 +122,7 @@ impl Checker {
         self.summary = summary;
     }
 
-    fn publish(&self, state: &mut State) {
+    fn publish(&mut self, state: &mut State) {
         let withdrawn = self.rules.withdrawn();
         for node in state
             .cluster
@@ -127,6 +134,15 @@ impl Checker {
                 info!("the Node check no longer withdraws the Pods of Node {node}");
             }
             state.enqueue_services_on(&node);
+        }
+        let silent = SilentNodes::new(withdrawn, self.rules.spared());
+        let newly_spared = &silent.spared - &self.silent.spared;
+        if !newly_spared.is_empty() {
+            let names = silent_nodes::joined(&newly_spared);
+            warn!("the Node check cannot reach these Nodes, and leaves their Pods alone: {names}");
+        }
+        if self.silent != silent {
+            self.silent = silent;
             self.record_queue.add(Key::global(silent_nodes::LEASE));
         }
     }

@@ -1,4 +1,4 @@
-//! Lists the withdrawn Nodes on a Lease, and tells of each change in an Event.
+//! Lists the silent Nodes on a Lease, and tells of each change in an Event.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use super::checker::Checker;
 use crate::{
     model::{
         collections::{LEASES, NODES},
-        silent_nodes::{self, LEASE, RENEWAL_PERIOD},
+        silent_nodes::{LEASE, RENEWAL_PERIOD, SilentNodes},
     },
     plan::reason::Reason,
 };
@@ -34,7 +34,7 @@ impl Reconciler for RecordReconciler {
     }
 
     async fn reconcile(&self, _: &Key, writer: &Writer) -> anyhow::Result<Option<Duration>> {
-        let nodes = self.checker.lock().rules.withdrawn().clone();
+        let nodes = self.checker.lock().silent.clone();
         let again = |pause| Some(pause).filter(|_| !nodes.is_empty());
         if writer.role() == Role::Standby {
             return Ok(again(STANDBY_LOOKS_AGAIN));
@@ -47,13 +47,13 @@ impl Reconciler for RecordReconciler {
         let now = jiff::Timestamp::now();
         let listed = stored
             .as_ref()
-            .map(|it| silent_nodes::listed(it, now))
+            .map(|it| SilentNodes::listed_on(it, now))
             .unwrap_or_default();
         if nodes.is_empty() && listed.is_empty() {
             return Ok(None);
         }
-        let lease = silent_nodes::lease(&nodes, now);
-        let reason = format!("{} Nodes are silent", nodes.len());
+        let lease = nodes.lease(now);
+        let reason = format!("{} Nodes are withdrawn", nodes.withdrawn.len());
         let write = match stored.and_then(|it| it.resource_version()) {
             Some(revision) => Write::patch(&LEASES, key, &revision, lease, reason),
             None => Write::create(&LEASES, key, Body::Json(lease), reason),
@@ -61,7 +61,7 @@ impl Reconciler for RecordReconciler {
         writer.write(write.routine()).await?;
         // As the kubelet does, give the name for the UID. `kubectl describe` looks for both.
         let subject = |node: &Text| events::reference(&NODES, &Key::global(node), node);
-        for node in nodes.difference(&listed) {
+        for node in nodes.withdrawn.difference(&listed.withdrawn) {
             let message = "it does not answer, so its Pods are withdrawn wherever others can serve";
             writer.record(Event::warning(
                 subject(node),
@@ -69,7 +69,7 @@ impl Reconciler for RecordReconciler {
                 message,
             ));
         }
-        for node in listed.difference(&nodes) {
+        for node in listed.withdrawn.difference(&nodes.withdrawn) {
             let message = "the Node check no longer withdraws its Pods";
             writer.record(Event::normal(
                 subject(node),

@@ -158,7 +158,7 @@ fn warn_of_rivals(old: &Policy, report: &Report, writer: &Writer) {
     if let (Some(active), false) = (&report.active_pod, new.is_empty()) {
         let subject = events::reference(&POLICIES, &old.key, &old.uid);
         let message = format!(
-            "Pod {} passes the check too, and the traffic stays with {active}",
+            "the check also passes on {}, and the traffic stays with {active}",
             new.join(", ")
         );
         writer.record(Event::warning(subject, Reason::RivalPod.as_str(), message));

@@ -45,6 +45,8 @@ pub struct NodeCheck {
     /// A Node that has never answered has no record.
     records: HashMap<Text, Record>,
     withdrawn: BTreeSet<Text>,
+    /// They are Ready and silent, and their Pods stay.
+    spared: BTreeSet<Text>,
     /// Until when no Node is withdrawn, because too many have just been late together.
     paused_until: Option<Instant>,
 }
@@ -77,8 +79,10 @@ struct Flaps {
 enum Standing {
     #[default]
     Answering,
-    /// It is silent, but is not judged until it has answered again.
+    /// It fell silent with too many others, and is not judged until it has answered again.
     Excused,
+    /// It is silent but has renewed its Lease. It is not even counted until it has answered again.
+    Unreachable,
     Withdrawn,
     /// It is still withdrawn, and comes back at that time unless it falls silent again.
     Returning(Instant),
@@ -96,6 +100,10 @@ impl NodeCheck {
 
     pub fn withdrawn(&self) -> &BTreeSet<Text> {
         &self.withdrawn
+    }
+
+    pub fn spared(&self) -> &BTreeSet<Text> {
+        &self.spared
     }
 
     /// Goes on from what another process has withdrawn, for each Node that we have not heard from ourselves.
@@ -137,10 +145,13 @@ impl NodeCheck {
             if node.reach == Reach::Answers && !self.records.contains_key(node.name) {
                 self.records.insert(node.name.clone(), Record::default());
             }
-            if self.records.contains_key(node.name) {
+            if let Some(record) = self.records.get(node.name) {
                 recorded += 1;
                 // A Node that the cluster has given up on says nothing about our own network.
-                if !node.is_faulty && node.reach != Reach::Unknown {
+                if !node.is_faulty
+                    && node.reach != Reach::Unknown
+                    && record.standing != Standing::Unreachable
+                {
                     judged += 1;
                     late += usize::from(node.reach == Reach::Late);
                     silent += usize::from(node.reach == Reach::Silent);
@@ -170,10 +181,16 @@ impl NodeCheck {
             ..Summary::default()
         };
         self.withdrawn.clear();
+        self.spared.clear();
         for node in nodes {
             let record = self.records.get_mut(node.name);
             let count = match record.map(|it| it.advance(node.reach, on_silence, now)) {
-                None | Some(Standing::Excused) => &mut summary.unjudged,
+                None | Some(Standing::Excused | Standing::Unreachable) => {
+                    if node.reach == Reach::Silent && !node.is_faulty {
+                        self.spared.insert(node.name.clone());
+                    }
+                    &mut summary.unjudged
+                }
                 Some(Standing::Answering) => &mut summary.answering,
                 Some(Standing::Withdrawn | Standing::Returning(_) | Standing::Alive(_)) => {
                     self.withdrawn.insert(node.name.clone());
@@ -191,11 +208,11 @@ impl Record {
     fn advance(&mut self, reach: Reach, on_silence: Standing, now: Instant) -> Standing {
         let next = match (self.standing, reach) {
             (Standing::Answering, Reach::Silent) => on_silence,
-            (Standing::Excused, Reach::Answers) => Standing::Answering,
+            (Standing::Excused | Standing::Unreachable, Reach::Answers) => Standing::Answering,
             (Standing::Withdrawn, Reach::Answers) => Standing::Returning(now + self.wait()),
             (Standing::Returning(_), Reach::Silent) => Standing::Withdrawn,
             (Standing::Returning(at), Reach::Answers) if now >= at => Standing::Answering,
-            (Standing::Alive(at), _) if now >= at => Standing::Excused,
+            (Standing::Alive(at), _) if now >= at => Standing::Unreachable,
             (Standing::Alive(at), Reach::Answers) => Standing::Returning(at),
             (same, _) => same,
         };

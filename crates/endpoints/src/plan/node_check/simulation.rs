@@ -202,6 +202,14 @@ fn a_renewal_brings_a_node_back_until_it_has_answered_again() {
 }
 
 #[test]
+fn a_node_that_is_known_to_be_alive_does_not_hide_the_death_of_another() {
+    let mut fleet = Fleet::settled(5, 1);
+    fleet.connect([0], false).run(3.0);
+    assert_eq!(fleet.renew(0).run(5.0), NONE);
+    assert_eq!(fleet.connect([1], false).run(3.0), [1]);
+}
+
+#[test]
 fn a_flapping_node_comes_back_ever_more_slowly_until_it_has_been_calm() {
     let mut fleet = Fleet::settled(5, 1);
     for wait in [5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 160.0] {

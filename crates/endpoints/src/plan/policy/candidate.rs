@@ -38,7 +38,7 @@ pub enum Exclusion {
     FailsCheck(Failure),
     #[error("it has yet to pass its check")]
     Unchecked,
-    #[error("it has the mark trimtab.dev/drain")]
+    #[error("it has the annotation or label trimtab.dev/drain")]
     Drained,
     #[error("its Node does not answer the Node check")]
     NodeSilent,

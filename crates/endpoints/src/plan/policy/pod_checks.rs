@@ -81,9 +81,13 @@ impl<'b> PodChecks<'_, 'b> {
                     checked.is_assumed |= stays;
                     stays
                 }
-                (Some(Err(_)), Some(timing)) if self.is_active(pod) && candidate.serving => {
+                (Some(Err(failure)), Some(timing)) if self.is_active(pod) && candidate.serving => {
                     if timing.answering_since.is_none() {
                         self.outlasts_silence(pod, timing, &answering, &mut checked, timers)
+                    } else if failure.is_silence() {
+                        // It has stayed through a silence, and is on its way to `successThreshold`.
+                        checked.is_assumed = true;
+                        true
                     } else {
                         !has_passing
                             && self.awaits_successor(pod, timing, &answering, &mut checked, timers)
@@ -159,21 +163,24 @@ impl<'b> PodChecks<'_, 'b> {
         checked: &mut Checked,
         timers: &mut Timers,
     ) -> bool {
-        let answered_before = |it: &CheckResults| it.answering_since() <= Some(silence.last_began);
-        let answered_after = |it: &CheckResults| it.is_newer_than(silence.verdict_since);
-        if answering
-            .iter()
-            .any(|(_, it)| answered_before(it) && answered_after(it))
-        {
-            return false;
-        }
-        for (key, results) in answering {
-            let awaited = if answered_after(results) {
-                self.key(pod)
-            } else {
-                key.clone()
+        for (key, other) in answering {
+            let Some(since) = other.answering_since() else {
+                continue;
             };
-            timers.awaited_checks.insert(awaited);
+            // By then the check that was under way has ended, and so has one that began after that first answer.
+            let proof_at = silence
+                .verdict_since
+                .max(since + self.check.schedule.deadline * 2);
+            let is_asked_since = silence.last_began >= since;
+            if is_asked_since && other.is_newer_than(proof_at) {
+                return false;
+            } else if !is_asked_since {
+                timers.awaited_checks.insert(self.key(pod));
+            } else if self.view.now.instant < proof_at {
+                checked.changes_at = earliest(checked.changes_at, Some(proof_at));
+            } else {
+                timers.awaited_checks.insert(key.clone());
+            }
         }
         if answering.is_empty() {
             checked.is_assumed = true;
@@ -281,6 +288,6 @@ impl<'b> PodChecks<'_, 'b> {
     fn is_active(&self, pod: &Pod) -> bool {
         !self.view.is_trial
             && self.view.published.backend == Some(self.backend)
-            && self.view.published.has_ready(pod)
+            && self.view.published.has_serving(pod)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 use trimtab_common::Text;
 
@@ -14,7 +14,10 @@ use super::{
     published::Published,
     view::{LastResort, View, earliest},
 };
-use crate::model::{Pod, names, policy::PodRules, routing::RoutedPod};
+use crate::{
+    model::{Pod, names, policy::PodRules, routing::RoutedPod},
+    plan::members::routes,
+};
 
 #[derive(Default)]
 pub struct PodBackend<'a> {
@@ -59,7 +62,7 @@ pub(super) fn evaluate<'a>(
     if let Some(checks) = &checks {
         backend.checked = checks.apply(&mut backend.candidates, timers);
     }
-    backend.avoid_where_possible(view);
+    backend.avoid_where_possible(view, rules);
     backend.rank(view.published);
     match (&rules.lease, rules.max_active) {
         (Some(lease), _) => {
@@ -87,7 +90,8 @@ pub(super) fn evaluate<'a>(
         backend.problem = backend
             .missing_container()
             .or_else(|| checked.problem.clone())
-            .or_else(|| backend.drained_but_needed());
+            .or_else(|| backend.drained_but_needed())
+            .or_else(|| backend.unmatched_selector(rules));
     }
     backend
 }
@@ -131,13 +135,27 @@ impl PodBackend<'_> {
         }
     }
 
-    fn avoid_where_possible(&mut self, view: View) {
-        for candidate in &mut self.candidates {
-            let pod = candidate.pod;
-            if view.last_resort < LastResort::SilentNodes && view.cluster.is_on_silent_node(pod) {
-                candidate.withdraw(Exclusion::NodeSilent);
-            } else if view.last_resort < LastResort::DrainedPods && pod.drained {
+    fn avoid_where_possible(&mut self, view: View, rules: &PodRules) {
+        if view.last_resort < LastResort::DrainedPods {
+            for candidate in self.candidates.iter_mut().filter(|it| it.pod.drained) {
                 candidate.withdraw(Exclusion::Drained);
+            }
+        }
+        let is_suspect = |it: &Candidate| view.cluster.is_on_silent_node(it.pod);
+        if view.last_resort == LastResort::SilentNodes || !self.candidates.iter().any(is_suspect) {
+            return;
+        }
+        let others = self
+            .candidates
+            .iter()
+            .filter(|it| it.exclusion.is_none() && !is_suspect(it));
+        let covered: HashSet<_> = others.flat_map(|it| routes(view.service, it.pod)).collect();
+        // Where other Pods keep the backend in use, each port and IP family keeps an endpoint.
+        let keeps_routes = rules.limit().is_none() && !covered.is_empty();
+        for candidate in self.candidates.iter_mut().filter(|it| is_suspect(it)) {
+            if !keeps_routes || routes(view.service, candidate.pod).all(|it| covered.contains(&it))
+            {
+                candidate.withdraw(Exclusion::NodeSilent);
             }
         }
     }
@@ -232,6 +250,14 @@ impl PodBackend<'_> {
             }
             _ => None,
         })
+    }
+
+    fn unmatched_selector(&self, rules: &PodRules) -> Option<String> {
+        if self.candidates.is_empty() {
+            Some(format!("no Pod matches the selector {}", rules.selector))
+        } else {
+            None
+        }
     }
 
     pub fn count_ready(&self) -> usize {

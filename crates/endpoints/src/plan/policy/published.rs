@@ -16,6 +16,8 @@ pub struct Published<'a> {
     pub backend: Option<&'a Text>,
     pub ready_pods: HashSet<&'a Shared<Target>>,
     listed_pods: HashSet<&'a Shared<Target>>,
+    /// Terminating Pods that still serve. Proxies turn to them when no Pod is ready.
+    departing_pods: HashSet<&'a Shared<Target>>,
     pub hosts: BTreeMap<IpAddr, RoutedHost>,
     /// The Pods of the last choice, whose slice somebody may have deleted.
     chosen_pods: HashSet<&'a Shared<Target>>,
@@ -45,6 +47,9 @@ impl<'a> Published<'a> {
             for endpoint in &slice.endpoints {
                 // Under `publishNotReadyAddresses` only `serving` tells.
                 let ready = endpoint.is_ready() && endpoint.conditions.serving != Some(false);
+                if !ready && endpoint.conditions.serving == Some(true) {
+                    published.departing_pods.extend(&endpoint.target);
+                }
                 for address in &endpoint.addresses {
                     published.add(endpoint.target.as_ref(), address, &slice.ports, ready);
                 }
@@ -66,10 +71,15 @@ impl<'a> Published<'a> {
 
     fn routed(routing: &'a Routing) -> Self {
         let ready = routing.pods.iter().filter(|it| it.takes_traffic());
+        let departing = routing
+            .pods
+            .iter()
+            .filter(|it| it.ready && it.pod.terminating);
         Self {
             backend: Some(&routing.backend),
             ready_pods: ready.map(|it| &it.pod.target).collect(),
             listed_pods: routing.pods.iter().map(|it| &it.pod.target).collect(),
+            departing_pods: departing.map(|it| &it.pod.target).collect(),
             hosts: routing.hosts.iter().map(|it| (it.ip, it.clone())).collect(),
             chosen_pods: HashSet::default(),
         }
@@ -100,6 +110,10 @@ impl<'a> Published<'a> {
 
     pub fn has_ready(&self, pod: &Pod) -> bool {
         self.ready_pods.contains(&pod.target)
+    }
+
+    pub fn has_serving(&self, pod: &Pod) -> bool {
+        self.has_ready(pod) || self.departing_pods.contains(&pod.target)
     }
 
     pub fn lists(&self, pod: &Pod) -> bool {

@@ -75,3 +75,24 @@ fn a_selector_keeps_its_last_ready_pods_and_the_outage_guard_wins() {
     });
     assert_eq!(model.settle(), ["a1", "a3"]);
 }
+
+#[test]
+fn a_policy_keeps_the_only_pod_that_has_a_port() {
+    let mut model = Model::new(json!({ "backends": [pods("a", json!({}))] }));
+    model.edit_service(|it| {
+        let mut admin = it.ports[0].clone();
+        admin.name = "admin".into();
+        admin.target = TargetPort::Name("admin".into());
+        it.ports.push(admin);
+    });
+    assert_eq!(model.set(&["a1"], true).strand("a2").settle(), ["a1"]);
+    model.set_pod("a3", true, |pod, _| {
+        pod.node = Some("dead".into());
+        pod.ports = Shared::new(vec![NamedPort {
+            name: "admin".into(),
+            protocol: "TCP".into(),
+            number: 1,
+        }]);
+    });
+    assert_eq!(model.settle(), ["a1", "a3"]);
+}

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use trimtab_common::probe::Failure;
 
 use super::model::*;
-use crate::plan::policy::checks::Subject;
+use crate::{model::Manager, plan::policy::checks::Subject};
 
 const STEP: Duration = Duration::from_millis(50);
 const SECOND: Duration = Duration::from_secs(1);
@@ -43,7 +43,11 @@ fn spec(failure_threshold: u8) -> Value {
 impl Database {
     /// The first Pod is the primary, and takes the traffic.
     fn start(failure_threshold: u8, phases: [u32; 3]) -> Self {
-        let mut model = Model::new(spec(failure_threshold));
+        Self::with_spec(spec(failure_threshold), phases)
+    }
+
+    fn with_spec(spec: Value, phases: [u32; 3]) -> Self {
+        let mut model = Model::new(spec);
         assert_eq!(model.set(&PODS, true).settle(), NOTHING);
         let member = |(name, phase)| {
             let member = Member {
@@ -63,7 +67,7 @@ impl Database {
             members,
             is_blocked: false,
         };
-        assert_eq!(database.run(50), ["a1"]);
+        assert_eq!(database.run(70), ["a1"]);
         database.model.revisions.clear();
         database
     }
@@ -142,8 +146,11 @@ proptest! {
         phases in phases(),
         lasts in 1..120_u32,
         restarts: bool,
+        successes in 1..3_u8,
     ) {
-        let mut db = Database::start(threshold, phases);
+        let mut spec = spec(threshold);
+        spec["backends"][0]["pods"]["check"]["successThreshold"] = json!(successes);
+        let mut db = Database::with_spec(spec, phases);
         db.is_blocked = true;
         if restarts {
             db.model.restart().settle();
@@ -156,6 +163,16 @@ proptest! {
         db.is_blocked = false;
         db.run(70);
         prop_assert_eq!((db.model.reason, db.model.revisions.len()), ("Serving", 0));
+    }
+
+    #[test]
+    fn a_network_that_returns_for_a_moment_moves_nothing(phases in phases(), after in 80..100_u32, lasts in 1..30_u32) {
+        let mut db = Database::start(1, phases);
+        for (is_blocked, steps) in [(true, after), (false, lasts), (true, 100)] {
+            db.is_blocked = is_blocked;
+            db.run(steps);
+        }
+        prop_assert_eq!(db.model.revisions.len(), 0);
     }
 
     #[test]
@@ -201,6 +218,35 @@ fn a_pod_must_be_ready_too_and_a_new_one_of_its_name_is_asked_again() {
     });
     assert_eq!(db.model.settle(), NOTHING);
     assert_eq!(db.run(21), ["a1"]);
+}
+
+#[test]
+fn a_terminating_primary_goes_on_serving_through_a_restart() {
+    let mut db = Database::start(1, [0, 0, 0]);
+    let serving = |model: &Model| {
+        let slices = model.cluster.slices(&key(), Manager::Trimtab);
+        let endpoints = slices.iter().flat_map(|it| &it.endpoints);
+        endpoints
+            .filter(|it| it.conditions.serving == Some(true))
+            .count()
+    };
+    db.model
+        .set_pod("a1", true, |pod, _| pod.terminating = true);
+    db.run(25);
+    assert_eq!(serving(&db.model), 1);
+    db.model.restart().settle();
+    assert_eq!(serving(&db.model), 1);
+}
+
+#[test]
+fn a_mistyped_label_is_named() {
+    let mut model = Model::new(spec(1));
+    model.settle();
+    assert!(
+        model.message.contains("no Pod matches the selector"),
+        "{}",
+        model.message
+    );
 }
 
 #[test]
