@@ -19,7 +19,7 @@ addresses: []
 # dryRun: false
 
 # authentication:
-  # kube-apiserver's --client-ca-file on the Node. With either file, Trimtab keeps extension-apiserver-authentication too. An upgrade that forgets it is refused.
+  # kube-apiserver's --client-ca-file on the Node, whose folder is mounted read-only. With either file, Trimtab keeps extension-apiserver-authentication too. An upgrade that forgets it is refused.
   # clientCAFile: ''
   # kube-apiserver's --requestheader-client-ca-file on the Node. Its other --requestheader flags go in extraArgs. An upgrade that forgets it is refused.
   # requestHeaderClientCAFile: ''
@@ -139,6 +139,14 @@ rbac:
 flowSchema:
   # Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
   enabled: false
+
+networkPolicy:
+  # Installs a NetworkPolicy that lets in only the metrics port. It has no effect on Pods of the host's network.
+  enabled: false
+  # Who may reach that port, as a NetworkPolicy's peers. Empty for anybody.
+  metricsFrom: []
+  # A NetworkPolicy's egress rules. They must allow the API servers, DNS, and whatever is checked. Empty allows all.
+  egress: []
 
 serviceAccount:
   # Creates the ServiceAccount.

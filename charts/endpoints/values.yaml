@@ -29,7 +29,7 @@ nodeOutageGuard:
 admissionPolicies: true
 
 crds:
-  # Creates the EndpointPolicy CRD if the cluster lacks it. The chart never changes or deletes a CRD.
+  # Creates the EndpointPolicy CRD if the cluster lacks it. Helm never changes or deletes a CRD, and stops at one that is too old.
   install: false
 
 rbac:
@@ -154,6 +154,14 @@ rbac:
 flowSchema:
   # Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
   enabled: false
+
+networkPolicy:
+  # Installs a NetworkPolicy that lets in only the metrics port. It has no effect on Pods of the host's network.
+  enabled: false
+  # Who may reach that port, as a NetworkPolicy's peers. Empty for anybody.
+  metricsFrom: []
+  # A NetworkPolicy's egress rules. They must allow the API servers, DNS, and whatever is checked. Empty allows all.
+  egress: []
 
 serviceAccount:
   # Creates the ServiceAccount.

@@ -34,7 +34,7 @@ admissionPolicy: false
 # additionalSyncMachineAnnotations: []
 
 crds:
-  # Creates the CRD of RolloutPolicy where the safeguards run, and, except with safeguardsOnly, Trimtab's CRDs for Cluster API's kinds if the cluster has none. The chart never changes or deletes a CRD.
+  # Creates the CRD of RolloutPolicy where the safeguards run, and, except with safeguardsOnly, Trimtab's CRDs for Cluster API's kinds if the cluster has none. Helm never changes or deletes a CRD, and stops at one that is too old.
   install: false
 
 # Only logs what it would write, with read-only rights. An upgrade that forgets it is refused.
@@ -158,6 +158,14 @@ rbac:
 flowSchema:
   # Gives requests for the Lease the priority that kube-controller-manager's have, so that a busy API server deposes no leader.
   enabled: false
+
+networkPolicy:
+  # Installs a NetworkPolicy that lets in only the metrics port. It has no effect on Pods of the host's network.
+  enabled: false
+  # Who may reach that port, as a NetworkPolicy's peers. Empty for anybody.
+  metricsFrom: []
+  # A NetworkPolicy's egress rules. They must allow the API servers, DNS, and whatever is checked. Empty allows all.
+  egress: []
 
 serviceAccount:
   # Creates the ServiceAccount.

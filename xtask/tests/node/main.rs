@@ -119,7 +119,7 @@ fn run_as_a_static_pod(site: &Site) {
         &cluster.credentials("trimtab", None),
     );
     site.machine.write(
-        "/etc/kubernetes/trimtab.conf",
+        "/etc/kubernetes/trimtab/kubeconfig",
         &std::fs::read_to_string(kubeconfig).unwrap(),
     );
     let manifest =

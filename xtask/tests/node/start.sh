@@ -4,7 +4,7 @@ export PATH=/mnt:/usr/sbin:/usr/bin:/sbin:/bin
 [ $$ = 1 ]
 
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-mkdir -p /dev/shm /etc/cni/net.d /etc/kubernetes/manifests
+mkdir -p /dev/shm /etc/cni/net.d /etc/kubernetes/manifests /etc/kubernetes/trimtab
 mount -t tmpfs tmpfs /dev/shm
 mount --make-rshared /
 modprobe -a virtio_net overlay br_netfilter veth nf_conntrack
