@@ -46,7 +46,7 @@ spec:
             properties:
               approval:
                 default: Automatic
-                description: With Manual, each change waits for `trimtab-machinedeployment rollout approve`.
+                description: With Manual, each change waits for `kubectl trimtab rollout approve`.
                 enum:
                 - Automatic
                 - Manual

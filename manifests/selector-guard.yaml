@@ -21,7 +21,7 @@ spec:
       messageExpression: >-
         'this Service follows an EndpointPolicy. spec.selector would end that, and send traffic to every Pod that it matches, standbys too.'
         + ' Leave spec.selector out of the manifest. To end the policy, label the Service trimtab.dev/forget-policy=true or, if it is adopted, run'
-        + ' `trimtab-endpoints release ' + request.namespace + '/' + request.name + '`'
+        + ' `kubectl trimtab endpoints release ' + request.namespace + '/' + request.name + '`'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -38,7 +38,7 @@ spec:
         !('trimtab.dev/' + it in oldObject.metadata.?annotations.orValue({})) || 'trimtab.dev/' + it in object.metadata.?annotations.orValue({}))
       message: >-
         Trimtab holds this Cluster's marks, which this edit would remove. Use `kubectl apply` in place of `replace`,
-        or end the guard with `trimtab-machinedeployment rollout release cluster/NAME`
+        or end the guard with `kubectl trimtab rollout release cluster/NAME`
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -114,8 +114,8 @@ spec:
       messageExpression: >-
         'Trimtab holds the control plane of ' + variables.key + ': '
         + params.metadata.annotations[?'trimtab.dev/rollout-waits-for'].orValue('no RolloutPolicy has allowed this change')
-        + '. See it with `trimtab-machinedeployment rollout approve ' + variables.key
-        + ' --dry-run`, or end the guard with `trimtab-machinedeployment rollout release ' + variables.key + '`'
+        + '. See it with `kubectl trimtab rollout approve ' + variables.key
+        + ' --dry-run`, or end the guard with `kubectl trimtab rollout release ' + variables.key + '`'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

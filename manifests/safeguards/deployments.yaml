@@ -1,6 +1,6 @@
 # How the API server holds the rollout of a MachineDeployment. The chart installs the same; without it, run
 # `kubectl apply -f manifests/safeguards/`. Only sets that Trimtab has marked are affected.
-# Deleting these starts every held change at once: use `trimtab-machinedeployment rollout release` first.
+# Deleting these starts every held change at once: use `kubectl trimtab rollout release` first.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -62,8 +62,8 @@ spec:
       messageExpression: >-
         'Trimtab holds the rollout of ' + variables.key + ': '
         + variables.marks[?'trimtab.dev/rollout-waits-for'].orValue('no RolloutPolicy has allowed this change')
-        + '. See it with `trimtab-machinedeployment rollout approve ' + variables.key
-        + ' --dry-run`, or end the guard with `trimtab-machinedeployment rollout release ' + variables.key + '`'
+        + '. See it with `kubectl trimtab rollout approve ' + variables.key
+        + ' --dry-run`, or end the guard with `kubectl trimtab rollout release ' + variables.key + '`'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -117,13 +117,13 @@ spec:
       messageExpression: >-
         'Trimtab holds the return of ' + variables.key + ' to this set: '
         + variables.before[?'trimtab.dev/rollout-waits-for'].orValue('no RolloutPolicy has allowed this change')
-        + '. See it with `trimtab-machinedeployment rollout approve ' + variables.key
-        + ' --dry-run`, or end the guard with `trimtab-machinedeployment rollout release ' + variables.key + '`'
+        + '. See it with `kubectl trimtab rollout approve ' + variables.key
+        + ' --dry-run`, or end the guard with `kubectl trimtab rollout release ' + variables.key + '`'
     - expression: >-
         'trimtab.dev/rollout-record' in variables.after || 'trimtab.dev/rollout-policies' in variables.after
         || 'trimtab.dev/released-change' in variables.after
         || request.options.?fieldManager.orValue('') == 'trimtab-machinedeployment'
-      message: Trimtab holds this set's marks, and only `trimtab-machinedeployment rollout release` removes them
+      message: Trimtab holds this set's marks, and only `kubectl trimtab rollout release` removes them
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -169,7 +169,7 @@ spec:
         + params.metadata.?annotations[?'trimtab.dev/rollout-waits-for'].orValue('no RolloutPolicy allows it')
         + '. To delete this Machine all the same, first run `kubectl annotate machine -n ' + request.namespace + ' '
         + oldObject.metadata.name + ' cluster.x-k8s.io/delete-machine=yes`. To end the guard, run '
-        + '`trimtab-machinedeployment rollout release ' + variables.key + '`'
+        + '`kubectl trimtab rollout release ' + variables.key + '`'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -52,13 +52,13 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'Services depend on Trimtab (' + string(variables.marks['trimtab.dev/dependent-services']) + ' at its last count), and their endpoints would freeze.'
-        + ' Run `trimtab-endpoints release --all -A` first. `helm uninstall --no-hooks` skips this check'
+        + ' Run `kubectl trimtab endpoints release --all -A` first. `helm uninstall --no-hooks` skips this check'
     {{- if $writes }}
     - expression: "!('trimtab.dev/keeps-all-services' in variables.marks)"
       reason: Forbidden
       message: >-
         Trimtab keeps every Service, and their endpoints would freeze. Turn kube-controller-manager's controllers on again, upgrade
-        this release to mode=annotated, and run `trimtab-endpoints release --all -A`. `helm uninstall --no-hooks` skips this check
+        this release to mode=annotated, and run `kubectl trimtab endpoints release --all -A`. `helm uninstall --no-hooks` skips this check
     {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -120,7 +120,7 @@ fn neither_a_selector_nor_an_uninstall_gets_past_a_service_that_follows_a_policy
             || condition(&shop.get(ENDPOINT_POLICY, "db"), "Ready")["status"].clone(),
             "True",
         );
-        assert_refused(&deploy(), "trimtab-endpoints release shop/db");
+        assert_refused(&deploy(), "kubectl trimtab endpoints release shop/db");
 
         let own = cluster.within(release::NAMESPACE);
         wait_until("the count", || {
@@ -129,7 +129,7 @@ fn neither_a_selector_nor_an_uninstall_gets_past_a_service_that_follows_a_policy
         assert!(trimtab.terminate().success());
         assert_refused(
             &release.try_uninstall(),
-            "trimtab-endpoints release --all -A",
+            "kubectl trimtab endpoints release --all -A",
         );
         let notes = release
             .try_upgrade(&["--reuse-values", "--set=mode=dry-run"])
@@ -137,9 +137,9 @@ fn neither_a_selector_nor_an_uninstall_gets_past_a_service_that_follows_a_policy
         assert!(notes.contains("their endpoints are now frozen"), "{notes}");
         assert_refused(
             &release.try_uninstall(),
-            "trimtab-endpoints release --all -A",
+            "kubectl trimtab endpoints release --all -A",
         );
-        assert_refused(&deploy(), "trimtab-endpoints release shop/db");
+        assert_refused(&deploy(), "kubectl trimtab endpoints release shop/db");
         assert_eq!(shop.published("db"), ["10.1.0.1"]);
 
         release.command(&["release", "shop/db"]).succeeded();

@@ -74,7 +74,7 @@ pub async fn run(handover: &Handover<'_>) -> anyhow::Result<String> {
         "warning: load balancers' controllers, such as AWS's and GKE's, find a Service's Pods by spec.selector, and without it give them no readiness gates. If a rollout relies on those, release this Service and use a second one"
     );
     Ok(format!(
-        "{key} is adopted: Trimtab keeps its endpoints. To undo: trimtab-endpoints release {key}"
+        "{key} is adopted: Trimtab keeps its endpoints. To undo: kubectl trimtab endpoints release {key}"
     ))
 }
 

@@ -123,7 +123,8 @@ fn explain(
     notes.extend(untold.map(|notice| notice.message.clone()));
     if plans.iter().any(|plan| !plan.changes.is_empty()) {
         notes.push(
-            "the cluster's objects differ from this: `trimtab-endpoints diff` shows how".into(),
+            "the cluster's objects differ from this: `kubectl trimtab endpoints diff` shows how"
+                .into(),
         );
     }
     notes.dedup();

@@ -57,7 +57,7 @@ pub async fn run(
         let key = &service.key;
         if cluster.selector_behind_policy(service).is_some() {
             eprintln!(
-                "left {key}: it follows an EndpointPolicy, and a selector would send traffic to its standbys too. To release it all the same: trimtab-endpoints release {key}"
+                "left {key}: it follows an EndpointPolicy, and a selector would send traffic to its standbys too. To release it all the same: kubectl trimtab endpoints release {key}"
             );
         } else {
             eprintln!(

@@ -133,7 +133,7 @@ fn note_fault(service: &Key, fault: &SelectorFault, plan: &mut Plan) {
         Cause::Missing => plan.note(
             Reason::SelectorMissing,
             format!(
-                "{fault}. Put the annotation back, or run `trimtab-endpoints release {service}`. To have the endpoints deleted, label the Service {}=true",
+                "{fault}. Put the annotation back, or run `kubectl trimtab endpoints release {service}`. To have the endpoints deleted, label the Service {}=true",
                 names::FORGET_SELECTOR
             ),
         ),

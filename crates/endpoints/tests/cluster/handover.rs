@@ -259,7 +259,7 @@ fn a_dropped_annotation_stays_in_force_and_an_event_gives_the_way_back() {
     let ns = annotated("unannotated", "app=web");
     select(&ns, None);
     let advice = ns.wait_for_event("web", "SelectorMissing");
-    assert!(advice.contains("trimtab-endpoints release unannotated/web"));
+    assert!(advice.contains("kubectl trimtab endpoints release unannotated/web"));
     assert_follows_its_pod(&ns);
 }
 

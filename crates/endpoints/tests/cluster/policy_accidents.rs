@@ -81,7 +81,7 @@ fn no_loss_of_a_rule_sends_a_request_to_a_standby() {
 
         let refusal = shop.try_patch(SERVICE, "db", selector()).unwrap_err();
         assert!(
-            format!("{refusal:?}").contains("trimtab-endpoints release shop/db"),
+            format!("{refusal:?}").contains("kubectl trimtab endpoints release shop/db"),
             "{refusal:?}"
         );
         let all = db.site.command(&["release", "--all", "-A"]);

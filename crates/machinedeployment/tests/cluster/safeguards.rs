@@ -196,7 +196,7 @@ fn the_api_server_refuses_each_step_that_is_not_allowed() {
         let large = machine_spec(&json!({ "infrastructureRef": { "name": "large" } }));
         let reason_and_command = [
             "needs approval of change",
-            "`trimtab-machinedeployment rollout approve admission/md",
+            "`kubectl trimtab rollout approve admission/md",
         ];
         wait_until("the reason", || {
             create(large.clone()).contains("needs approval")

@@ -73,7 +73,7 @@ pub struct PolicySpec {
     #[schemars(schema_with = "selector")]
     pub namespace_selector: Option<LabelSelector>,
 
-    /// With Manual, each change waits for `trimtab-machinedeployment rollout approve`.
+    /// With Manual, each change waits for `kubectl trimtab rollout approve`.
     #[serde(default)]
     pub approval: Approval,
 

@@ -134,7 +134,7 @@ impl fmt::Display for Readiness {
             Self::InvalidSpec(why) => f.write_str(why),
             Self::ServiceIsReserved => f.write_str("default/kubernetes leads to the API servers, and cannot have a policy"),
             Self::ServiceNotFound => f.write_str("there is no Service of this name"),
-            Self::ServiceHasSelector => f.write_str("the Service has spec.selector, and is left alone: remove that, or run `trimtab-endpoints adopt`"),
+            Self::ServiceHasSelector => f.write_str("the Service has spec.selector, and is left alone: remove that, or run `kubectl trimtab endpoints adopt`"),
             Self::ServiceIsExternalName => f.write_str("the Service is an ExternalName, which has no endpoints"),
         }
     }
