@@ -6,7 +6,8 @@ may not take an argument from the running Pods. Where the chart is only rendered
 {{- define "trimtab.refuseForgottenValues" -}}
 {{- if and .Release.IsUpgrade (include "trimtab.enabled" .) }}
 {{- $forgotten := dict }}
-{{- $running := include "trimtab.runningArgs" . | fromJsonArray }}
+{{- $container := include "trimtab.runningContainer" . | fromJson }}
+{{- $running := $container.args | default list }}
 {{- $own := include (print (include "trimtab.controller" .) ".pod") . | fromYaml }}
 {{- $next := concat ($own.args | default list) (.Values.extraArgs | default list) }}
 {{- $spec := .Files.Get "values.spec.yaml" | fromYaml }}
@@ -35,26 +36,31 @@ may not take an argument from the running Pods. Where the chart is only rendered
 {{- range initial $keys }}{{ $parent = index $parent . | default dict }}{{ end }}
 {{- if not (hasKey $parent (last $keys)) }}{{ $named = append $named (printf "%s (now %s)" $path $evidence) }}{{ end }}
 {{- end }}
+{{- /* No registry serves the default of the sources. */}}
+{{- $isUnserved := and (hasPrefix "trimtab.dev/" .Values.image.repository) (ne .Values.image.pullPolicy "Never") }}
+{{- if and $isUnserved $container.image (not (hasPrefix "trimtab.dev/" $container.image)) }}
+{{- $named = append $named (printf "image.repository (now %s; for an image that the Nodes have loaded, set image.pullPolicy=Never)" $container.image) }}
+{{- end }}
 {{- with $named }}
 {{- fail (printf "this upgrade forgets %s. Add --reuse-values, or give each of these, even if you want its default. An empty list is --set-json 'NAME=[]'" (join ", " .)) }}
 {{- end }}
 {{- end }}
 {{- end }}
 
-{{/* The arguments of the release's Pods, as a JSON list. Its labels find it, since its name may be the forgotten value. */}}
-{{- define "trimtab.runningArgs" -}}
+{{/* The controller's container in the release's Pods, as JSON. Its labels find it, since its name may be the forgotten value. */}}
+{{- define "trimtab.runningContainer" -}}
 {{- $selector := include "trimtab.selector" . | fromYaml }}
-{{- $args := list }}
+{{- $container := dict }}
 {{- range $kind := eq (include "trimtab.controller" .) "trimtab-apiserver-endpoints" | ternary (list "Deployment" "DaemonSet") (list "Deployment") }}
 {{- range (lookup "apps/v1" $kind $.Release.Namespace "").items }}
 {{- if deepEqual .spec.selector.matchLabels $selector }}
 {{- range .spec.template.spec.containers }}
-{{- if eq .name "controller" }}{{ $args = .args | default list }}{{ end }}
+{{- if eq .name "controller" }}{{ $container = . }}{{ end }}
 {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
-{{- toJson $args }}
+{{- toJson $container }}
 {{- end }}
 
 {{/* For a release without Pods, which only grants rights to rbac.user: the values that its role shows to be set. */}}

@@ -52,7 +52,8 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'Services depend on Trimtab (' + string(variables.marks['trimtab.dev/dependent-services']) + ' at its last count), and their endpoints would freeze.'
-        + ' Run `kubectl trimtab endpoints release --all -A` first. `helm uninstall --no-hooks` skips this check'
+        + ' Run `kubectl trimtab endpoints release --all -A` first. It leaves each Service that follows an EndpointPolicy:'
+        + ' release that by its name, or delete it. `helm uninstall --no-hooks` skips this check'
     {{- if $writes }}
     - expression: "!('trimtab.dev/keeps-all-services' in variables.marks)"
       reason: Forbidden

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, process::ExitCode};
 
-use clap::{Args, Command, CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, Command, CommandFactory, Parser, Subcommand};
 use trimtab_common::{
     cli::{Program, SharedArgs},
     command::{Namespaces, Output},
@@ -66,28 +66,42 @@ pub fn tree() -> Command {
         .subcommands(Controller::ALL.map(Controller::command))
 }
 
-/// Moves any flags that stand before the first word to just after the subcommand, so that they count for that.
-pub fn put_first_word_first(args: &mut [OsString]) {
+/// Moves the flags that every subcommand takes behind the words, so that they may stand anywhere, as in kubectl.
+pub fn put_words_first(args: Vec<OsString>) -> Vec<OsString> {
     let status = StatusArgs::augment_args(SharedArgs::augment_args(Command::new("flags")));
-    let takes_next_word = |arg: &OsString| {
-        status.get_arguments().any(|flag| {
-            let long = flag.get_long().map(|it| format!("--{it}"));
-            let short = flag.get_short().map(|it| format!("-{it}"));
-            let is_named = long.into_iter().chain(short).any(|it| *arg == *it);
-            is_named && flag.get_action().takes_values() && !flag.is_require_equals_set()
-        })
-    };
-    let is_flag = |arg: &OsString| arg.as_encoded_bytes().starts_with(b"-");
-    let Some((_, typed)) = args.split_first_mut() else {
-        return;
-    };
-    let mut flags = 0;
-    while let Some(flag) = typed.get(flags).filter(|it| is_flag(it)) {
-        flags += 1 + usize::from(takes_next_word(flag));
+    let mut words = Vec::new();
+    let mut flags = Vec::new();
+    let mut args = args.into_iter();
+    while let Some(arg) = args.next() {
+        let typed = arg.to_string_lossy().into_owned();
+        if !typed.starts_with('-') {
+            words.push(arg);
+            continue;
+        }
+        flags.push(arg);
+        // The word after any other flag may be its value.
+        let Some((flag, has_value)) = find_flag(&status, &typed) else {
+            break;
+        };
+        if !has_value && flag.get_action().takes_values() && !flag.is_require_equals_set() {
+            flags.extend(args.next());
+        }
     }
-    if flags < typed.len() {
-        let words = typed[flags..].iter().take_while(|it| !is_flag(it)).count();
-        typed[..flags + words].rotate_left(flags);
+    words.into_iter().chain(flags).chain(args).collect()
+}
+
+/// The flag that `typed` names, and whether its value is attached, as in `--context=a` and `-nshop`.
+fn find_flag<'a>(command: &'a Command, typed: &str) -> Option<(&'a Arg, bool)> {
+    let mut flags = command.get_arguments();
+    if let Some(long) = typed.strip_prefix("--") {
+        let name = long.split('=').next();
+        Some((flags.find(|it| it.get_long() == name)?, long.contains('=')))
+    } else {
+        let letter = typed.chars().nth(1)?;
+        Some((
+            flags.find(|it| it.get_short() == Some(letter))?,
+            typed.len() > 2,
+        ))
     }
 }
 
@@ -96,9 +110,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn flags_may_stand_before_the_first_word() {
+    fn common_flags_may_stand_anywhere() {
         for (typed, expected) in [
-            ("p endpoints -n shop diff", "p endpoints -n shop diff"),
+            ("p endpoints -n shop diff", "p endpoints diff -n shop"),
+            (
+                "p endpoints -ojson -A status",
+                "p endpoints status -ojson -A",
+            ),
+            (
+                "p endpoints --timeout 1s adopt web",
+                "p endpoints --timeout 1s adopt web",
+            ),
             (
                 "p -n shop endpoints diff -o json",
                 "p endpoints diff -n shop -o json",
@@ -114,8 +136,7 @@ mod tests {
             ("p --context", "p --context"),
             ("p --help", "p --help"),
         ] {
-            let mut args: Vec<_> = typed.split(' ').map(OsString::from).collect();
-            put_first_word_first(&mut args);
+            let args = put_words_first(typed.split(' ').map(OsString::from).collect());
             assert_eq!(args.join(" ".as_ref()), expected);
         }
     }

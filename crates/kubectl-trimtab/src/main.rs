@@ -12,12 +12,12 @@ use trimtab_common::cli::{print, run};
 use crate::controllers::Controller;
 
 fn main() -> ExitCode {
-    let mut args: Vec<_> = env::args_os().collect();
+    let args: Vec<_> = env::args_os().collect();
     if args.get(1).is_some_and(|it| it == completion::WORD) {
         print(completion::answer(cli::tree(), &args[2..]));
         return ExitCode::SUCCESS;
     }
-    cli::put_first_word_first(&mut args);
+    let mut args = cli::put_words_first(args);
     let word = args.get(1).and_then(|it| it.to_str()).unwrap_or_default();
     if word == cli::ROLLOUT {
         return Controller::MachineDeployment.run(cli::NAME, args);

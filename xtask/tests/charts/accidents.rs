@@ -23,6 +23,12 @@ fn an_upgrade_that_forgets_a_value_is_refused_unless_the_default_is_given() {
             r#"mode="dry-run",externalCIDRs=[],extraArgs=[]"#,
         ),
         (
+            "servicecidr-bootstrap",
+            json!({ "image": { "repository": "registry.example.com/ranges" } }),
+            "image.repository (now registry.example.com/ranges:",
+            r#"image.pullPolicy="Never""#,
+        ),
+        (
             "endpoints",
             json!({ "mode": "all", "rbac": { "user": "trimtab" } }),
             "mode (now one that writes), rbac.user (now trimtab)",

@@ -9,7 +9,7 @@ use std::{
 
 use clap::{
     Arg, Command, Parser,
-    error::{ContextKind, ContextValue},
+    error::{ContextKind, ContextValue, ErrorKind},
 };
 use clap_complete::Shell;
 use tracing_subscriber::EnvFilter;
@@ -52,7 +52,12 @@ pub fn run<P: Program>(command: Command, args: Vec<OsString>) -> ExitCode {
     }
     let program = match parsed.and_then(|matches| P::from_arg_matches(&matches)) {
         Ok(program) => program,
-        Err(error) if !error.use_stderr() => error.exit(),
+        Err(error)
+            if !error.use_stderr()
+                || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            error.exit()
+        }
         Err(error) => {
             let mut text = error.to_string();
             // What stands before an `@` in a refused value may be a password.
@@ -61,8 +66,15 @@ pub fn run<P: Program>(command: Command, args: Vec<OsString>) -> ExitCode {
             {
                 text = text.replace(value, &format!("...@{host}"));
             }
-            let cause = text.split("\n\n").next().unwrap_or_default();
-            eprintln!("{}", cause.split_whitespace().collect::<Vec<_>>().join(" "));
+            let mut paragraphs = text.split("\n\n");
+            let cause = paragraphs.next();
+            let nearest = paragraphs
+                .find(|it| it.contains("tip: a similar") || it.contains("tip: some similar"));
+            let words = cause
+                .into_iter()
+                .chain(nearest)
+                .flat_map(str::split_whitespace);
+            eprintln!("{}", words.collect::<Vec<_>>().join(" "));
             return ExitCode::from(2);
         }
     };

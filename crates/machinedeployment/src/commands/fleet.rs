@@ -11,6 +11,9 @@ use super::{cluster_tree::ClusterTree, tree::DeploymentTree};
 #[derive(Serialize)]
 pub(super) struct Fleet {
     subjects: Vec<Row>,
+    /// Empty for all.
+    #[serde(skip)]
+    namespace: String,
 }
 
 /// Of `namespace`, or of all if that is empty.
@@ -20,13 +23,22 @@ pub(super) async fn read(api: &Api, namespace: &str) -> anyhow::Result<Fleet> {
     let deployments = DeploymentTree::list(api, namespace, None).await?;
     subjects.extend(deployments.iter().filter_map(|it| it.guarded().row()));
     Row::line_up(&mut subjects);
-    Ok(Fleet { subjects })
+    Ok(Fleet {
+        subjects,
+        namespace: namespace.into(),
+    })
 }
 
 impl fmt::Display for Fleet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.subjects.is_empty() {
-            return writeln!(f, "No Cluster or deployment is guarded here.");
+            return match &*self.namespace {
+                "" => writeln!(f, "No Cluster or deployment is guarded."),
+                namespace => writeln!(
+                    f,
+                    "Nothing is guarded in the namespace {namespace}. -A looks at all."
+                ),
+            };
         }
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
         let rows = self.subjects.iter().map(|it| {
