@@ -12,6 +12,8 @@ use trimtab_lab::{kinds::NODE, network::configure, suite::CONTROLLERS, *};
 
 /// The Node's address, which `start.sh` gives it.
 pub const ADDRESS: &str = "198.18.1.2";
+/// As in `start.sh`.
+const POD_RANGE: &str = "198.18.2.0/24";
 /// Answers HTTP on port 8080. As a container's first process it ignores SIGTERM, so it serves for its whole grace period.
 pub const WEB_IMAGE: &str = "trimtab.dev/lab/web:1";
 
@@ -31,10 +33,12 @@ pub struct Machine(Child);
 impl Machine {
     /// Waits until the Node is ready.
     pub fn boot(cluster: &Cluster) -> Self {
-        configure(&format!(
-            "ip tuntap add node mode tap && ip address add 198.18.1.1/24 dev node && ip link set node up && ip route add {} via {ADDRESS}",
-            traffic::SERVICE_RANGE
-        ));
+        configure(
+            "ip tuntap add node mode tap && ip address add 198.18.1.1/24 dev node && ip link set node up",
+        );
+        for range in [traffic::SERVICE_RANGE, POD_RANGE] {
+            configure(&format!("ip route add {range} via {ADDRESS}"));
+        }
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(["-accel", "tcg,thread=multi", "-smp", "2", "-m", "3G"]);
         qemu.args([
