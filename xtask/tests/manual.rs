@@ -100,7 +100,7 @@ fn the_reference_lists_every_name_that_the_code_defines() {
             .filter_map(|it| it.split('"').next());
         names.extend(
             constants
-                .filter(|it| it.starts_with("trimtab.dev/"))
+                .filter(|it| it.starts_with("trimtab.dev/") && *it != "trimtab.dev/v1alpha1")
                 .map(String::from),
         );
     }

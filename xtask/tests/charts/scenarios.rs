@@ -238,6 +238,10 @@ fn apiserver_endpoints_starts_while_the_service_is_empty_in_every_mode() {
                 "kubernetes",
                 json!({ "metadata": { "finalizers": null } }),
             );
+            // Until then the bridge alone gives the right list.
+            wait_until("the slice to be made again", || {
+                !default.get(SLICE, "kubernetes").is_null()
+            });
             let await_list = || {
                 eventually(
                     || {

@@ -293,8 +293,10 @@ fn explain_gives_each_pods_reason() {
         page.contains("no topology hints: the Ready Nodes are in fewer than two zones"),
         "{page}"
     );
+    // It asks for Trimtab's own Leases by name, and does without them here.
     let is_confined = |request: &Request| {
         request.namespace == "explain"
+            || (request.resource == "leases" && request.name.starts_with("trimtab-endpoints"))
             || ["nodes", "/readyz", "/apis/trimtab.dev/v1alpha1"].contains(&&*request.resource)
     };
     lab.assert_no_request("explain-reader", |it| !is_confined(it));

@@ -150,7 +150,7 @@ fn a_policy_that_cannot_apply_says_why_and_changes_nothing() {
         .kubectl(&["get", "endpointpolicies", "-n", "unfit"])
         .succeeded();
     assert!(
-        table.contains("db     primary   1           True    Serving"),
+        table.contains("db     primary   db-1   1           True    Serving"),
         "{table}"
     );
 
@@ -249,7 +249,7 @@ fn the_api_server_refuses_what_it_can() {
         ),
         (json!([hosts(json!(["127.0.0.1"]))]), "loopback"),
         (json!([hosts(json!(["fe80::1"]))]), "link-local"),
-        (json!([check(json!({}))]), "either tcpSocket or httpGet"),
+        (json!([check(json!({}))]), "one of tcpSocket, httpGet and grpc"),
         (
             json!([check(
                 json!({ "httpGet": { "port": 80, "path": "healthz" } })
