@@ -86,7 +86,7 @@ fn traffic_follows_patronis_primary() {
 fn traffic_follows_sentinels_primary_and_not_the_old_one_that_returns() {
     in_private_network(|| {
         follow::<Redis>(true, |shop| {
-            let warning = "Pod redis-2 passes the check too, and the traffic stays with redis-1";
+            let warning = "the check also passes on redis-2, and the traffic stays with redis-1";
             wait_until("the rival's Event", || {
                 shop.events("redis", "RivalPod")
                     .contains(&warning.to_owned())
