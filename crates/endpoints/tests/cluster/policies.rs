@@ -249,7 +249,10 @@ fn the_api_server_refuses_what_it_can() {
         ),
         (json!([hosts(json!(["127.0.0.1"]))]), "loopback"),
         (json!([hosts(json!(["fe80::1"]))]), "link-local"),
-        (json!([check(json!({}))]), "one of tcpSocket, httpGet and grpc"),
+        (
+            json!([check(json!({}))]),
+            "one of tcpSocket, httpGet and grpc",
+        ),
         (
             json!([check(
                 json!({ "httpGet": { "port": 80, "path": "healthz" } })
