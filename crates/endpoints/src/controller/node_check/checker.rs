@@ -34,6 +34,7 @@ pub struct Checker {
     pub record_queue: Queue<Key>,
     state: Arc<Mutex<State>>,
     thread: Handle,
+    started: Instant,
     probers: HashMap<Text, Prober>,
     summary: Summary,
     /// Only while a renewal would matter, since 5,000 Nodes renew 500 times a second.
@@ -48,6 +49,7 @@ impl Checker {
             record_queue: Queue::new("node_check"),
             state,
             thread,
+            started: Instant::now(),
             probers: HashMap::default(),
             summary: Summary::default(),
             renewals: None,
@@ -93,7 +95,9 @@ impl Checker {
                 if self.probers.remove(name).is_some() {
                     self.rules.forget(name);
                 }
-                let prober = node.kubelet.map(|it| Prober::start(&self.thread, it));
+                let prober = node
+                    .kubelet
+                    .map(|it| Prober::start(&self.thread, self.started, it));
                 self.probers.extend(prober.map(|it| (name.clone(), it)));
             }
             with_address += usize::from(node.kubelet.is_some());

@@ -21,9 +21,10 @@ pub struct Prober {
 }
 
 impl Prober {
-    pub fn start(thread: &Handle, address: SocketAddr) -> Self {
+    /// Probers with the same `origin` share their batches.
+    pub fn start(thread: &Handle, origin: Instant, address: SocketAddr) -> Self {
         let reach = Arc::default();
-        let task = thread.spawn(follow(address, Arc::clone(&reach)));
+        let task = thread.spawn(follow(origin, address, Arc::clone(&reach)));
         Self {
             address,
             reach,
@@ -36,10 +37,11 @@ impl Prober {
     }
 }
 
-async fn follow(address: SocketAddr, reach: Arc<Mutex<Reach>>) {
-    // The Nodes' checks are spread over the period, in batches that each wake the thread once.
-    let mut due = Instant::now() + PERIOD * fastrand::u32(..50) / 50;
+async fn follow(origin: Instant, address: SocketAddr, reach: Arc<Mutex<Reach>>) {
+    // The Nodes' checks are spread over the period.
+    let mut due = Instant::now() + PERIOD.mul_f64(fastrand::f64());
     loop {
+        due = next_batch(origin, due);
         sleep_until(due).await;
         let was_silent = *reach.lock() == Reach::Silent;
         // Boxed, so that a task is small between its checks.
